@@ -1,0 +1,3 @@
+"""Object-oriented probabilistic programming."""
+
+from contextlib import nullcontext as Universe

@@ -1,0 +1,50 @@
+"""The errors that users meet."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+class ModelError(Exception):
+    """A model, its evidence or a request about them is at fault.
+
+    >>> ppl.Flip(1.2, name="coin")
+    Traceback (most recent call last):
+    ppl.errors.BadValue: coin: p must be between 0 and 1, but it is 1.2. Change that argument.
+    """
+
+
+class BadValue(ModelError, ValueError):
+    """An argument, a datum or a function's result is one that the model cannot take."""
+
+
+class BadType(ModelError, TypeError):
+    """Something is used where its kind makes no sense, such as a model in a Python `if`."""
+
+
+class ImpossibleEvidence(ModelError):
+    """The evidence has probability zero. `conflict` holds the handles that cannot all hold.
+
+    >>> a = ppl.Flip(0.5, name="a")
+    >>> seen = [a.condition(True), (~a).condition(True)]
+    >>> try:
+    ...     ppl.exact(a)
+    ... except ppl.ImpossibleEvidence as error:
+    ...     len(error.conflict)
+    2
+    """
+
+    def __init__(self, message: str, conflict: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.conflict = tuple(conflict)
+
+
+class SearchExhausted(ModelError):
+    """A bounded search found no state that satisfies the evidence, though one may exist."""
+
+
+class LimitExceeded(ModelError):
+    """A job is past one of the stated limits."""
+
+
+class Unsupported(ModelError):
+    """A method or an engine cannot run this model. The message names the model responsible."""

@@ -1,0 +1,1 @@
+"""The inference algorithms, and the blocks that they are composed of."""

@@ -1,0 +1,54 @@
+"""The contract between a Markov chain sampler and whatever drives it."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ppl.structure.draws import Batch, Column
+
+if TYPE_CHECKING:
+    from ppl.model.core import Model
+
+State = TypeVar("State")
+
+
+class PlanStep(NamedTuple):
+    """What runs on one part of a model, and why."""
+
+    method: str
+    engine: str  # "compiled" or "objects"
+    part: str
+    reason: str
+
+
+class Sampler(ABC, Generic[State]):
+    """`init` plus `advance`. One sampler serves all chains, each of which owns a state.
+
+    Samplers and states pickle, and `advance` may run on several threads at once for different
+    states. A chain's draws do not depend on how they are split into calls to `advance`.
+    """
+
+    columns: "dict[Model[Any], Column]"  # where each reported model lies in a batch
+    plan: tuple[PlanStep, ...]
+    warmup: int = 0  # the warm-up draws that this sampler wants by default
+    independent: bool = False  # draws are exact and independent by construction
+    releases_gil: bool = True
+    updates_per_draw: int = 1  # single-site updates or MH steps in one draw
+
+    @abstractmethod
+    def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> State:
+        """A state of positive weight, which adapts during its first `warmup` draws.
+
+        `previous` is a chain's state from before an edit, perhaps another sampler's. It is a hint
+        for the position and the tuning, and is ignored where it does not fit.
+        Raises `ImpossibleEvidence` or `SearchExhausted`.
+        """
+
+    @abstractmethod
+    def advance(self, state: State, n: int) -> Batch:
+        """Move `state` in place by `n` draws, warm-up ones included, and return them."""
+
+    def retune(self, states: list[State]) -> bool:
+        """Make chains that diverged more careful. If so, they start their warm-up again."""
+        return False

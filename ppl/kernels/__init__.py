@@ -1,0 +1,1 @@
+"""Numba functions over a program, compiled once and cached on disk."""

@@ -1,0 +1,1 @@
+"""A headless controller that samples while its evidence is edited."""

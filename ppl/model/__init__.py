@@ -1,0 +1,1 @@
+"""What a model is: composition, distributions, evidence and universes."""

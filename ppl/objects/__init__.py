@@ -1,0 +1,1 @@
+"""The paper's engine, which runs any model on its objects."""

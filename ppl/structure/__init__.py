@@ -1,0 +1,1 @@
+"""What can be known about a query before it runs: its graph, domains and evidence."""
