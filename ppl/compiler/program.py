@@ -58,6 +58,10 @@ class IntegerInputs(NamedTuple):
 NO_INTEGERS = IntegerInputs(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.bool_))
 
 
+def _nothing_to_explain(position: NDArray[np.float64], integers: NDArray[Any] | None) -> None:
+    """A factor graph has no NaN."""
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A problem in the form that the kernels run. It has a factor graph or a tape, never both.
@@ -84,5 +88,7 @@ class Program:
     slots: Mapping[Model[Any], slice] = field(default_factory=dict)
     # A model that makes the density jump, or that has no derivative.
     rough: Model[Any] | None = None
+    # Given a position and integers where the density is NaN, raises unless overflow is the cause.
+    explain: Callable[[NDArray[np.float64], NDArray[Any] | None], None] = _nothing_to_explain
     # Finite variables that the tape sums out. `inference.mixed` draws them back, and then reads.
     summed: Any = None
