@@ -1,0 +1,241 @@
+"""`Chain`, the probability monad's bind, and the classes that inherit from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, overload
+
+import numpy as np
+
+from ppl.errors import BadType, BadValue
+from ppl.model.compose import A, B, Inverter, Inverters, gather, split_function
+from ppl.model.core import Model, NoRandModel, T_co, as_model
+from ppl.model.discrete import Select
+from ppl.model.evidence import Evidence, Fact
+from ppl.model.universe import Scope, current_universe, scope, serials
+from ppl.model.values import show
+
+_KINDS = ("bool", "int", "real")
+
+
+class Chain(NoRandModel[T_co]):
+    """The value of the model that `f` returns for the values of `args`.
+
+    Evidence that `f` attaches counts only while its result is the active one.
+
+    >>> sides = ppl.Dist((1, 2), (1, 4))
+    >>> roll = ppl.Chain(sides, lambda n: ppl.DiscreteUniform(1, n))
+    >>> ppl.exact(roll).prob(roll, 1)
+    0.375
+    """
+
+    inverters: tuple[Inverter | None, ...] | None = None
+    results: tuple[Model[Any], ...] | None = None  # all of them, where they exist beforehand
+
+    @overload
+    def __init__(
+        self,
+        a: Model[A],
+        f: Callable[[A], Model[T_co]],
+        /,
+        *,
+        inverter: Inverters = None,
+        name: str | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        a: Model[A],
+        b: Model[B],
+        f: Callable[[A, B], Model[T_co]],
+        /,
+        *,
+        inverter: Inverters = None,
+        name: str | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, *args: Any, f: Any = None, inverter: Inverters = None, name: str | None = None
+    ) -> None: ...
+    def __init__(
+        self, *args: Any, f: Any = None, inverter: Inverters = None, name: str | None = None
+    ) -> None:
+        args, self.f, self.inverters = split_function(type(self), args, f, inverter)
+        self.opens = True
+        super().__init__(*map(gather, args), name=name)
+
+    def expand(self, *values: Any) -> Model[T_co]:
+        """The result for these values of the arguments. Engines cache it for the run."""
+        return branch(self, self.f, values)
+
+    def compute_value(self, rand: Any, *values: Any) -> T_co:
+        """The last of `values`, which is the active result's."""
+        return values[-1]  # type: ignore[no-any-return]
+
+    def links(self) -> tuple[Model[Any], ...]:
+        return self.args + (self.results or ())
+
+
+def branch(chain: Model[Any], f: Callable[..., Any], values: Iterable[Any]) -> Model[Any]:
+    """Call a Chain's function, and tie the evidence that it attaches to its result."""
+    handles: list[Evidence] = []
+    began = next(serials)
+    token = scope.set(Scope(chain.home or current_universe(), branch=handles))
+    try:
+        returned = f(*values)
+        if returned is None:
+            raise BadType(
+                f"The function of {chain.label} returned None for {show(list(values))}. "
+                "Return a model, or `Constant(None)`."
+            )
+        result = as_model(gather(returned))
+        if not handles:
+            return vars(result).get("_scoped", result)  # type: ignore[no-any-return]
+        scoped = Scoped(result, _in_force(handles))
+        if result.serial > began and not result.fixed:
+            # A memoised function will return this result again, and attach nothing then.
+            vars(result)["_scoped"] = scoped
+        return scoped
+    finally:
+        scope.reset(token)
+
+
+def _in_force(handles: list[Evidence]) -> tuple[Fact, ...]:
+    """The facts of a branch, where a later condition replaces an earlier one on its model."""
+    latest = {(h.model if h.sole else h): h for h in handles}
+    return tuple(h.fact for h in latest.values() if h.enabled)
+
+
+class Scoped(NoRandModel[T_co]):
+    """A Chain's result together with `evidence`, which counts while this model is active.
+
+    The first argument is the result, and the others are the models of the evidence. A fact that
+    is in several active models counts once.
+    """
+
+    def __init__(self, result: Model[T_co], evidence: tuple[Fact, ...]) -> None:
+        super().__init__(result, *(fact.model for fact in evidence))
+        self.evidence = evidence
+        self.shape, self.kind, self.continuous = result.shape, result.kind, result.continuous
+
+    def compute_value(self, rand: Any, *values: Any) -> T_co:
+        return values[0]  # type: ignore[no-any-return]
+
+
+class Switch(Chain[T_co]):
+    """A Chain that picks among results made beforehand. A subclass defines `pick`."""
+
+    results: tuple[Model[Any], ...]
+
+    def __init__(self, args: Iterable[Any], results: Iterable[Any], name: str | None) -> None:
+        Model.__init__(self, *args, name=name)
+        self.results = tuple([as_model(gather(result)) for result in results])
+        self.join(self.results)
+        shapes, kinds = {r.shape for r in self.results}, {r.kind for r in self.results}
+        self.shape = shapes.pop() if len(shapes) == 1 else None
+        self.kind = None if None in kinds else max(kinds, key=_KINDS.index)
+        self.continuous = all(result.continuous for result in self.results)
+
+    def pick(self, *values: Any) -> int:
+        """The index in `results` for these values of the arguments."""
+        raise NotImplementedError
+
+    def expand(self, *values: Any) -> Model[T_co]:
+        return self.results[self.pick(*values)]
+
+    @property
+    def f(self) -> Callable[..., Any]:  # type: ignore[override]
+        """The function from the arguments' values to the result."""
+        return self.expand
+
+
+class If(Switch[T_co]):
+    """`then` where `test` is true, else `otherwise`. An array-valued test picks by entry.
+
+    >>> wet = ppl.If(ppl.Flip(0.5), ppl.Flip(0.5), False)
+    >>> ppl.exact(wet).prob(wet)
+    0.25
+    """
+
+    def __new__(cls, test: Any = None, *branches: Any, **options: Any) -> Any:
+        if not getattr(test, "shape", None):
+            return super().__new__(cls)
+        given = [*branches, *(options[k] for k in ("then", "otherwise") if k in options)]
+        chosen: Any = np.where(as_model(test), *given)  # type: ignore[call-overload]
+        chosen.name = options.get("name")
+        return chosen
+
+    def __init__(
+        self,
+        test: Any,
+        then: Model[T_co] | T_co,
+        otherwise: Model[T_co] | T_co,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__((test,), (then, otherwise), name)
+
+    def pick(self, *values: Any) -> int:
+        test = values[0]
+        if isinstance(test, np.ndarray | list | str) or test is None:
+            raise BadValue(
+                f"The test of {self.label} must be true or false, but it is {show(test)}. "
+                "Compare it with a value, or use `np.where` for an array of tests."
+            )
+        return 0 if test else 1
+
+
+class Dist(Switch[T_co]):
+    """One of several `(weight, model)` clauses, chosen in proportion to its weight.
+
+    >>> mission = ppl.Dist((1, "attack"), (3, "defend"))
+    >>> ppl.exact(mission).prob(mission, "attack")
+    0.25
+    """
+
+    def __init__(self, *clauses: Any, name: str | None = None) -> None:
+        if len(clauses) == 1 and not isinstance(clauses[0], tuple | Model | Mapping):
+            clauses = tuple(clauses[0])
+        for clause in clauses or [None]:
+            if not isinstance(clause, tuple | list) or len(clause) != 2:
+                raise BadType(f"Dist takes `(weight, model)` pairs, but was given {show(clause)}.")
+        weights, results = zip(*clauses, strict=True)
+        choice = Select(list(weights), name=name and f"the choice of {name}")
+        super().__init__((choice,), results, name)
+
+    def pick(self, *values: Any) -> int:
+        return int(values[0])
+
+
+class CPD(Switch[T_co]):
+    """A table from the values of the parents to a model. With one parent the keys are bare.
+
+    >>> rain = ppl.Flip(0.5)
+    >>> wet = ppl.CPD(rain, {True: ppl.Flip(0.75), False: ppl.Flip(0.25)})
+    >>> _ = wet.condition(True)
+    >>> round(ppl.exact(rain).prob(rain), 6)
+    0.75
+    """
+
+    def __init__(self, *args: Any, name: str | None = None) -> None:
+        *parents, table = args or [None]
+        if not parents or not isinstance(table, Mapping) or not table:
+            raise BadType("CPD takes its parents and then a table: `CPD(a, b, {(x, y): model})`.")
+        for key in table if len(parents) > 1 else ():
+            if not isinstance(key, tuple) or len(key) != len(parents):
+                raise BadValue(
+                    f"{name or 'CPD'} has {len(parents)} parents, so each key is a tuple of "
+                    f"{len(parents)} values, but one is {show(key)}."
+                )
+        self.rows = {key: row for row, key in enumerate(table)}
+        super().__init__(parents, table.values(), name)
+
+    def pick(self, *values: Any) -> int:
+        key = values if len(values) > 1 else values[0]
+        try:
+            return self.rows[key]
+        except (KeyError, TypeError):
+            raise BadValue(
+                f"The table of {self.label} has no row for {show(key)}. Its rows are "
+                f"{show(list(self.rows))}. Add the missing one."
+            ) from None

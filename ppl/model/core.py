@@ -1,0 +1,326 @@
+"""`Model`, the class that all models derive from, and the models that have no arguments."""
+
+from __future__ import annotations
+
+import dis
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Generic, NoReturn, SupportsIndex, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import BadType, BadValue
+from ppl.model import pickling
+from ppl.model.data import frozen, is_array, split
+from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, LOG_CONSTRAINT, Evidence
+from ppl.model.origin import Origin, describe, user_frame
+from ppl.model.syntax import Syntax
+from ppl.model.universe import Universe, scope, serials
+from ppl.model.values import SCALARS, kind_of, plain, show
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Model(Syntax, Generic[T_co]):
+    """A process that produces a value from its own randomness and the values of its `args`.
+
+    A model holds no sampler's state: each method of the protocol is given what it needs.
+
+    >>> x = ppl.Flip(0.3)
+    >>> y = ppl.If(x, x, ppl.Flip(0.6))
+    >>> round(ppl.exact(y).prob(y), 6)
+    0.72
+    """
+
+    args: tuple[Model[Any], ...] = ()
+    name: str | None = None
+    shape: tuple[int, ...] | None = None  # None if the value is no array, or is not known yet
+    kind: str | None = None  # "bool", "int" or "real", where that is known
+    continuous = False  # the value is known to have a density and no point mass
+    fixed = False  # the value depends on no randomness
+    used = False  # another model takes this one as an argument
+    opens = False  # in a group's oldest model: a Chain's function may lead out of the group
+    home: Universe | None = None
+    origin: Origin | None = None
+    serial = 0  # models are numbered as they are made
+    _older: Model[Any] | None = None
+
+    def __init__(self, *args: Any, name: str | None = None) -> None:
+        here, frame = scope.get(), user_frame()
+        self.args = tuple([a if isinstance(a, Model) else as_model(a) for a in args])
+        self.serial = next(serials)
+        self.home = here.universe
+        self.origin = frame.f_code.co_filename, frame.f_lineno
+        if name is not None:
+            self.name = str(name)
+        if here.made is not None:
+            here.made.append(self)
+        self.join(self.args)
+
+    # Evidence
+
+    def condition(self, condition: Any) -> Evidence:
+        """Observe a value or data, or require a predicate or a `Condition`.
+
+        This replaces the model's previous condition.
+        """
+        return Evidence(self, CONDITION, condition)
+
+    def constrain(self, f: Callable[[T_co], Any]) -> Evidence:
+        """Weight each value `v` by `f(v)`, beside any other constraints."""
+        return Evidence(self, CONSTRAINT, f)
+
+    def log_constrain(self, f: Callable[[T_co], Any]) -> Evidence:
+        """Weight each value `v` by `exp(f(v))`, beside any other constraints."""
+        return Evidence(self, LOG_CONSTRAINT, f)
+
+    def intervene(self, value: Any) -> Evidence:
+        """Set the value by force: unlike an observation, this says nothing about its causes."""
+        return Evidence(self, INTERVENTION, value)
+
+    def accept_data(self, data: Any) -> None:
+        """Raise an error if `data` cannot be an observation of this model."""
+        if self.shape is not None and np.shape(data) != self.shape:
+            raise BadValue(
+                f"{self.label} has shape {self.shape}, but the data has shape {np.shape(data)}. "
+                "Reshape the data, or give the model that shape."
+            )
+
+    def release_data(self) -> None:
+        """Undo what `accept_data` did to fit the data."""
+
+    # The extension protocol. `values` are the values of the arguments.
+
+    def init_rand(self, rng: np.random.Generator, *values: Any) -> Any:
+        """Draw the model's randomness from its prior."""
+        raise NotImplementedError
+
+    def density_rand(self, rand: Any, *values: Any) -> float:
+        """The prior density, or mass, of the randomness."""
+        raise NotImplementedError
+
+    def log_density_rand(self, rand: Any, *values: Any) -> float:
+        """The log of `density_rand`. Override it where the density may underflow."""
+        density = self.density_rand(rand, *values)
+        return math.log(density) if density != 0 else -math.inf
+
+    def compute_value(self, rand: Any, *values: Any) -> T_co:
+        """The value, given the randomness. By default they are the same."""
+        return rand  # type: ignore[no-any-return]
+
+    # Groups: the models that are tied by arguments, as a union-find forest.
+
+    def links(self) -> tuple[Model[Any], ...]:
+        """The models that this one is known to use, without calling any function."""
+        return self.args
+
+    def group(self) -> Model[Any]:
+        """The oldest model that is tied to this one through `links`."""
+        model = self
+        while (older := model._older) is not None:
+            if older._older is not None:
+                model._older = older._older
+            model = older
+        return model
+
+    def join(self, others: Iterable[Model[Any]]) -> None:
+        """Record that this model uses `others`."""
+        ours = self.group()
+        for other in others:
+            other.used = True
+            if not other.fixed and (theirs := other.group()) is not ours:
+                if theirs.serial < ours.serial:
+                    ours, theirs = theirs, ours
+                theirs._older = ours
+                if theirs.opens:
+                    ours.opens = True
+
+    # Python's protocols
+
+    @property
+    def label(self) -> str:
+        """What messages call this model: its name, or its class and the line that made it."""
+        place = f" ({describe(self.origin)})" if self.origin else ""
+        return self.name or type(self).__name__ + place
+
+    def named(self, name: str) -> Model[T_co]:
+        """Give this model a name, and return it: `(a + b).named("total")`."""
+        self.name = str(name)
+        return self
+
+    def __repr__(self) -> str:
+        if self.name:
+            return f"<{type(self).__name__} {self.name}>"
+        shown = [show(a.value) if isinstance(a, Constant) else a.name or "…" for a in self.args[:6]]
+        return f"{type(self).__name__}({', '.join(shown + ['…'] * (len(self.args) > 6))})"
+
+    def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Model[Any]:
+        from ppl.model import operators  # it builds subclasses of Model
+
+        return operators.call(function, args, options)
+
+    def __bool__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, so Python's `if`, `and`, `or`, `not` and `in` cannot test "
+            "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, not a number. Use NumPy's functions (`np.exp(m)`), or "
+            "`Apply(m, f)` or `Chain(m, f)` to work with its value."
+        )
+
+    def __index__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, so it cannot index a plain list or array, nor count a "
+            "loop. Write `Constant(table)[m]`, or `Chain(m, lambda i: models[i])`."
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType(f"{self.label} has no known length. Index it, or use `Apply(m, f)`.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Model[Any]]:
+        return iter([self[i] for i in range(len(self))])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        """An array of objects, with a model for each entry."""
+        caller = sys._getframe(1)
+        if dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("BINARY_SUBSCR", "BINARY_OP"):
+            self.__index__()  # NumPy swallows this error in `array[model]`, and then comes here
+        shape = self.shape or ()
+        entries = [self[at] for at in np.ndindex(shape)] if shape else [self]
+        return np.fromiter(entries, dtype=object, count=len(entries)).reshape(shape)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return pickling.reduce(self)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        pickling.restore(self, state)
+
+
+class NoRandModel(Model[T_co]):
+    """A model with no randomness of its own: a subclass defines `compute_value`.
+
+    >>> class Twice(ppl.NoRandModel):
+    ...     def compute_value(self, rand, x):
+    ...         return 2 * x
+    >>> Twice(ppl.Constant(4)).compute_value(None, 4)
+    8
+    """
+
+    def init_rand(self, rng: np.random.Generator, *values: Any) -> None:
+        return None
+
+    def density_rand(self, rand: Any, *values: Any) -> float:
+        return 1.0
+
+
+class Constant(NoRandModel[T_co]):
+    """Always `value`. An array is copied.
+
+    >>> ppl.Constant(np.eye(2)).shape
+    (2, 2)
+    """
+
+    fixed = True
+
+    def __init__(self, value: T_co, *, name: str | None = None) -> None:
+        if isinstance(value, Evidence):
+            value.refuse()
+        self.serial = next(serials)
+        self._value: Any = plain(frozen(value) if is_array(value) else value)
+        self.kind = kind_of(self._value)
+        if self.kind or isinstance(self._value, np.ndarray):
+            self.shape = getattr(self._value, "shape", ())
+        if name is not None:
+            self.name = str(name)
+
+    @property
+    def value(self) -> T_co:
+        """The value."""
+        return self._value  # type: ignore[no-any-return]
+
+    def compute_value(self, rand: Any, *values: Any) -> T_co:
+        return self._value  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: Any) -> Model[Any]:
+        if isinstance(self._value, list | tuple) and kind_of(split(self._value)[0]):
+            return Constant(frozen(self._value))[key]
+        return super().__getitem__(key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({show(self._value)})"
+
+    @property
+    def label(self) -> str:
+        return self.name or repr(self)
+
+
+class Knob(Constant[float]):
+    """A constant that the workbench shows as a slider. Any function may read its `value`.
+
+    `step=1` makes a knob of whole numbers.
+
+    >>> strength = ppl.Knob(3, 1, 50, name="strength")
+    >>> strength.value = 10
+    >>> strength
+    Knob(10)
+    """
+
+    def __init__(
+        self,
+        value: float,
+        low: float,
+        high: float,
+        *,
+        step: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(value, name=name)
+        if not all(kind_of(n) and not np.ndim(n) and math.isfinite(n) for n in (low, high)):
+            raise BadValue(f"{self.label} needs two numbers as its ends, not {low!r} and {high!r}.")
+        self.low, self.high, self.step = low, high, step
+        self.kind = "int" if isinstance(step, int) and isinstance(value, int) else "real"
+        self._turn(value)
+
+    @property
+    def value(self) -> float:
+        """The current setting. Assigning to it counts as an edit in every workbench."""
+        return self._value  # type: ignore[no-any-return]
+
+    @value.setter
+    def value(self, value: float) -> None:
+        self._turn(value)
+        Universe.knob_turns += 1
+
+    def _turn(self, value: float) -> None:
+        if not kind_of(value) or np.ndim(value) or not self.low <= value <= self.high:
+            raise BadValue(
+                f"{self.label} goes from {self.low} to {self.high}, so it cannot be {show(value)}."
+            )
+        self._value = round(value) if self.kind == "int" else plain(value)
+
+
+class Wrapper:
+    """A base for objects that stand in for a `model` while a function is traced."""
+
+    model: Model[Any]
+
+
+_shared_constant = lru_cache(maxsize=1024, typed=True)(Constant)
+
+
+def as_model(value: Any) -> Model[Any]:
+    """A model as it is, and any other value as a `Constant`."""
+    if type(value) in SCALARS:
+        return _shared_constant(value)
+    if isinstance(value, Model):
+        return value
+    return value.model if isinstance(value, Wrapper) else Constant(value)

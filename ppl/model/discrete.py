@@ -1,0 +1,247 @@
+"""Distributions of Booleans and whole numbers."""
+
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ppl.errors import BadType
+from ppl.model.distribution import Rng, Shape, ShapeLike, Univariate
+from ppl.model.special import special, stats
+from ppl.model.supports import (
+    CHANCE,
+    COUNT,
+    EXTENDED,
+    INTEGER,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    WEIGHTS,
+    Integers,
+    Support,
+)
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Discrete(Univariate[T_co]):
+    """A distribution of whole numbers."""
+
+    kind = "int"
+    continuous = False
+
+
+class Flip(Discrete[bool]):
+    """A coin that is True with probability `p`, or with log odds `logit`.
+
+    >>> coin = ppl.Flip(logit=0)
+    >>> ppl.exact(coin).prob(coin)
+    0.5
+    """
+
+    parameters = (("p", PROBABILITY),)
+    kind = "bool"
+    by_logit = False
+
+    def __init__(
+        self, p: Any = None, *, logit: Any = None, shape: ShapeLike = None, name: str | None = None
+    ) -> None:
+        if (p is None) == (logit is None):
+            raise BadType(f"{name or 'Flip'} takes either a probability or `logit=`.")
+        if p is None:
+            self.by_logit, self.parameters, p = True, (("logit", EXTENDED),), logit
+        super().__init__(p, shape=shape, name=name)
+
+    @property
+    def family(self) -> Hashable:
+        return type(self), self.by_logit
+
+    def support(self, p: Any) -> Support:
+        return Integers(0, 1)
+
+    def log_density(self, x: Any, p: Any) -> Any:
+        if self.by_logit:
+            return special.log_expit((2 * x - 1) * p)
+        return np.log((1 - x) + (2 * x - 1) * p)
+
+    def _chance(self, p: Any) -> Any:
+        return special.expit(p) if self.by_logit else p
+
+    def draw(self, rng: Rng, size: Shape | None, p: Any) -> Any:
+        return rng.random(size) < self._chance(p)
+
+    def scipy(self, p: Any) -> tuple[Any, ...]:
+        return stats.bernoulli, self._chance(p)
+
+
+class Select(Discrete[int]):
+    """An index from 0, chosen in proportion to `weights`.
+
+    The weights are a list of numbers or models, or a vector-valued model.
+
+    >>> door = ppl.Select([1, 1, 2])
+    >>> ppl.exact(door).prob(door, 2)
+    0.5
+    """
+
+    parameters = (("weights", WEIGHTS),)
+
+    def __init__(self, weights: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
+        super().__init__(weights, shape=shape, name=name)
+
+    def support(self, weights: Any) -> Support:
+        return Integers(0, weights.shape[-1] - 1)
+
+    def log_density(self, x: Any, weights: Any) -> Any:
+        if isinstance(x, int | float | np.ndarray | np.generic):
+            x = np.clip(x, 0, weights.shape[-1] - 1).astype(np.int64)
+        logs = np.log(weights / np.sum(weights, axis=-1, keepdims=True))
+        if weights.ndim == 1 and (isinstance(x, np.generic) or not isinstance(logs, np.ndarray)):
+            return logs[x]
+        if weights.ndim == 1:
+            return np.take(logs, x)
+        batch = np.broadcast_shapes(x.shape, weights.shape[:-1])
+        logs = np.broadcast_to(logs, (*batch, weights.shape[-1]))
+        return np.take_along_axis(logs, np.broadcast_to(x, batch)[..., None], axis=-1)[..., 0]
+
+    def draw(self, rng: Rng, size: Shape | None, weights: Any) -> Any:
+        edges = np.cumsum(weights, axis=-1)
+        darts = rng.random(size) * edges[..., -1]
+        if edges.ndim == 1:
+            return edges.searchsorted(darts, side="right")
+        return np.sum(edges <= darts[..., None], axis=-1)
+
+
+class DiscreteUniform(Discrete[int]):
+    """A whole number from `low` to `high`, both included.
+
+    >>> ppl.DiscreteUniform(1, 6)
+    DiscreteUniform(1, 6)
+    """
+
+    parameters = (("low", INTEGER), ("high", INTEGER))
+
+    def __init__(
+        self, low: Any, high: Any, *, shape: ShapeLike = None, name: str | None = None
+    ) -> None:
+        super().__init__(low, high, shape=shape, name=name)
+
+    def support(self, low: Any, high: Any) -> Support:
+        return Integers(low, high)
+
+    def log_density(self, x: Any, low: Any, high: Any) -> Any:
+        return 0 * x - np.log(high - low + 1)
+
+    def draw(self, rng: Rng, size: Shape | None, low: Any, high: Any) -> Any:
+        return rng.integers(np.int64(low), np.int64(high), size, endpoint=True)
+
+    def scipy(self, low: Any, high: Any) -> tuple[Any, ...]:
+        return stats.randint, low, high + 1
+
+    def consistent(self, low: Any, high: Any) -> tuple[Any, str]:
+        return low <= high, "low must not be above high"
+
+
+class Binomial(Discrete[int]):
+    """The successes in `n` trials that each succeed with probability `p`.
+
+    >>> ppl.Binomial(10, 0.5)
+    Binomial(10, 0.5)
+    """
+
+    parameters = (("n", COUNT), ("p", PROBABILITY))
+
+    def __init__(self, n: Any, p: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
+        super().__init__(n, p, shape=shape, name=name)
+
+    def support(self, n: Any, p: Any) -> Support:
+        return Integers(0, n)
+
+    def log_density(self, x: Any, n: Any, p: Any) -> Any:
+        ways = -special.betaln(x + 1, n - x + 1) - np.log1p(n)
+        return ways + special.xlogy(x, p) + special.xlog1py(n - x, -p)
+
+    def draw(self, rng: Rng, size: Shape | None, n: Any, p: Any) -> Any:
+        return rng.binomial(np.int64(n), p, size)
+
+    def scipy(self, n: Any, p: Any) -> tuple[Any, ...]:
+        return stats.binom, n, p
+
+
+class Poisson(Discrete[int]):
+    """A count of independent events, with mean `rate`.
+
+    >>> ppl.Poisson(3)
+    Poisson(3)
+    """
+
+    parameters = (("rate", NOT_NEGATIVE),)
+
+    def __init__(self, rate: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
+        super().__init__(rate, shape=shape, name=name)
+
+    def support(self, rate: Any) -> Support:
+        return Integers(0)
+
+    def log_density(self, x: Any, rate: Any) -> Any:
+        return special.xlogy(x, rate) - rate - special.gammaln(x + 1)
+
+    def draw(self, rng: Rng, size: Shape | None, rate: Any) -> Any:
+        return rng.poisson(rate, size)
+
+    def scipy(self, rate: Any) -> tuple[Any, ...]:
+        return stats.poisson, rate
+
+
+class Geometric(Discrete[int]):
+    """The trials up to and including the first success, which has probability `p`.
+
+    >>> ppl.Geometric(0.5)
+    Geometric(0.5)
+    """
+
+    parameters = (("p", CHANCE),)
+
+    def __init__(self, p: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
+        super().__init__(p, shape=shape, name=name)
+
+    def support(self, p: Any) -> Support:
+        return Integers(1)
+
+    def log_density(self, x: Any, p: Any) -> Any:
+        return np.log(p) + special.xlog1py(x - 1, -p)
+
+    def draw(self, rng: Rng, size: Shape | None, p: Any) -> Any:
+        return rng.geometric(p, size)
+
+    def scipy(self, p: Any) -> tuple[Any, ...]:
+        return stats.geom, p
+
+
+class NegativeBinomial(Discrete[int]):
+    """A count with this `mean` and variance `mean + mean**2 / dispersion`.
+
+    >>> ppl.NegativeBinomial(4, 2)
+    NegativeBinomial(4, 2)
+    """
+
+    parameters = (("mean", NOT_NEGATIVE), ("dispersion", POSITIVE))
+
+    def __init__(
+        self, mean: Any, dispersion: Any, *, shape: ShapeLike = None, name: str | None = None
+    ) -> None:
+        super().__init__(mean, dispersion, shape=shape, name=name)
+
+    def support(self, mean: Any, dispersion: Any) -> Support:
+        return Integers(0)
+
+    def log_density(self, x: Any, mean: Any, dispersion: Any) -> Any:
+        ways = -special.betaln(x + 1, dispersion) - np.log(x + dispersion)
+        failures = special.xlogy(x, mean / (mean + dispersion))
+        return ways + failures - dispersion * np.log1p(mean / dispersion)
+
+    def draw(self, rng: Rng, size: Shape | None, mean: Any, dispersion: Any) -> Any:
+        return rng.poisson(rng.gamma(dispersion, mean / dispersion, size))
+
+    def scipy(self, mean: Any, dispersion: Any) -> tuple[Any, ...]:
+        return stats.nbinom, dispersion, dispersion / (mean + dispersion)

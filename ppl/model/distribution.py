@@ -1,0 +1,294 @@
+"""`Distribution`: a model whose randomness is its value, drawn from a named family."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import BadValue, Unsupported
+from ppl.model.core import Constant, Model, T_co
+from ppl.model.operators import as_numeric, broadcast
+from ppl.model.supports import Interval, Parameter, Support
+from ppl.model.values import everywhere, plain, show
+
+Shape = tuple[int, ...]
+ShapeLike = int | Sequence[int] | None
+Rng = np.random.Generator
+
+
+class Distribution(Model[T_co]):
+    """A family of distributions. A subclass gives `parameters`, `log_density` and `draw`.
+
+    `log_density` is a NumPy expression, so one definition serves every engine and has a gradient.
+    The value's shape is the batch's shape followed by `event`, the shape of one draw.
+
+    >>> from ppl.model.supports import POSITIVE, Interval
+    >>> class Rayleigh(ppl.Distribution):
+    ...     parameters = (("scale", POSITIVE),)
+    ...     def support(self, scale):
+    ...         return Interval(0)
+    ...     def log_density(self, x, scale):
+    ...         return np.log(x / scale**2) - 0.5 * (x / scale) ** 2
+    ...     def draw(self, rng, size, scale):
+    ...         return rng.rayleigh(scale, size)
+    >>> Rayleigh(2.0, shape=3).shape
+    (3,)
+    """
+
+    parameters: tuple[tuple[str, Parameter], ...] = ()
+    kind = "real"
+    continuous = True
+    proper = True  # it has a prior to draw from
+    event_ndim = 0
+    shape = ()
+    size: Shape = ()  # the batch's shape as `shape=` or the data gave it
+    expanded = False  # the data gave it
+
+    def __init__(self, *args: Any, shape: ShapeLike = None, name: str | None = None) -> None:
+        owner = name or type(self).__name__
+        pairs = zip(self.parameters, args, strict=True)
+        super().__init__(*[as_numeric(owner, key, arg) for (key, _), arg in pairs], name=name)
+        if shape is not None:
+            self.size = self._as_shape(shape)
+        if shape is not None or self.event_ndim or any(a.shape != () for a in self.args):
+            self._find_shape()
+        elif any(rule.ndim for _, rule in self.parameters):
+            self._find_shape()
+        if all(type(arg) is Constant for arg in self.args):
+            self.check(*[arg.value for arg in self.args])  # type: ignore[attr-defined]
+        else:
+            for (key, rule), arg in zip(self.parameters, self.args, strict=True):
+                if type(arg) is Constant:
+                    self._check_one(key, rule, arg.value)
+
+    # What a family defines
+
+    def log_density(self, x: Any, *params: Any) -> Any:
+        """The log density or mass of each draw in `x`, for valid parameters, within the support."""
+        raise NotImplementedError
+
+    def draw(self, rng: Rng, size: Shape | None, *params: Any) -> Any:
+        """A batch of shape `size`, which the parameters broadcast to; one draw for None."""
+        raise NotImplementedError
+
+    def support(self, *params: Any) -> Support:
+        """The values that can be drawn."""
+        return Interval()
+
+    def event(self, *shapes: Shape) -> Shape:
+        """The shape of one draw, given the shapes of the parameters."""
+        return ()
+
+    def consistent(self, *params: Any) -> tuple[Any, str]:
+        """A test that involves several parameters, and what it demands in words."""
+        return True, ""
+
+    @property
+    def family(self) -> Hashable:
+        """A key shared by models whose methods agree, so that they can be batched."""
+        return type(self)
+
+    # Shapes
+
+    def _as_shape(self, shape: Any) -> Shape:
+        sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        if not all(isinstance(n, int | np.integer) and n >= 0 for n in sizes):
+            raise BadValue(f"{self.label}: shape must be whole numbers, but it is {show(shape)}.")
+        return tuple(map(int, sizes))
+
+    def _find_shape(self) -> None:
+        shapes = [arg.shape for arg in self.args if arg.shape is not None]
+        if len(shapes) == len(self.args):
+            self.shape = self.batch_shape(*shapes) + self.event(*shapes)
+        else:
+            self.shape = self.size if self.size and not self.event_ndim else None
+
+    def batch_shape(self, *shapes: Shape) -> Shape:
+        """The shape of the batch of independent draws, given the shapes of the parameters."""
+        batches = []
+        for (key, rule), shape in zip(self.parameters, shapes, strict=True):
+            if len(shape) < rule.ndim or 0 in shape[len(shape) - rule.ndim :]:
+                raise BadValue(f"{self.label}: {key} must be {rule.text}; its shape is {shape}.")
+            batches.append(shape[: len(shape) - rule.ndim])
+        given = broadcast(self, batches) if any(batches) else ()
+        if not given or not self.size:
+            return given or self.size
+        fits = len(given) <= len(self.size) and all(
+            a in (1, b) for a, b in zip(reversed(given), reversed(self.size), strict=False)
+        )
+        if not fits or (self.expanded and given != self.size):
+            source = "the data has shape" if self.expanded else "`shape` is"
+            raise BadValue(
+                f"{self.label}: its parameters have shape {given}, but {source} {self.size}. "
+                "Make the two agree."
+            )
+        return self.size
+
+    def accept_data(self, data: Any) -> None:
+        """A single draw that nothing else uses expands to its data, as independent draws."""
+        shape = np.shape(data)
+        batch = shape[: max(0, len(shape) - self.event_ndim)]
+        single = self.shape is None or len(self.shape) == self.event_ndim
+        if shape == self.shape or not (single or self.expanded):
+            return super().accept_data(data)
+        if self.used and self.shape is not None:
+            raise BadValue(
+                f"{self.label} has shape {self.shape} and other models use it, so it cannot take "
+                f"data of shape {shape}. Make it with `shape={batch}`."
+            )
+        before = self.size, self.expanded, self.shape
+        try:
+            self.size, self.expanded = batch, True
+            self._find_shape()
+            return super().accept_data(data)
+        except BadValue:
+            self.size, self.expanded, self.shape = before
+            raise
+
+    def release_data(self) -> None:
+        if self.expanded and not self.used:
+            self.size, self.expanded = (), False
+            self._find_shape()
+
+    # Parameters
+
+    def valid(self, *params: Any) -> Any:
+        """Whether the parameters are allowed, for each draw of the batch."""
+        tests = [rule.test(p) for (_, rule), p in zip(self.parameters, params, strict=True)]
+        return reduce(operator.and_, tests, self.consistent(*params)[0])
+
+    def check(self, *params: Any) -> None:
+        """Raise `BadValue` unless the parameters are allowed."""
+        for (key, rule), value in zip(self.parameters, params, strict=True):
+            self._check_one(key, rule, value)
+        holds, demand = self.consistent(*params)
+        if not everywhere(holds):
+            got = " and ".join(map(show, params))
+            raise BadValue(f"{self.label}: {demand}, but its arguments are {got}.")
+
+    def _check_one(self, key: str, rule: Parameter, value: Any) -> None:
+        try:
+            holds = rule.test(value)
+        except (TypeError, ValueError):
+            holds = False
+        if holds is True or everywhere(holds):
+            return
+        where = ""
+        if np.ndim(holds):
+            at = tuple(np.argwhere(~holds)[0].tolist())
+            value, where = value[at], f" at index {at[0] if len(at) == 1 else at}"
+        raise BadValue(
+            f"{self.label}: {key} must be {rule.text}, but it is {show(value)}{where}. "
+            "Change that argument."
+        )
+
+    def prepare(self, *values: Any) -> tuple[Shape, tuple[Any, ...]]:
+        """The batch's shape and the checked parameters, from the values of the arguments."""
+        if all(type(value) in (float, int) for value in values):
+            self.check(*values)
+            return self.size, values
+        params = tuple(np.asarray(v) if isinstance(v, list | tuple) else v for v in values)
+        params = tuple(p + 0 if getattr(p, "dtype", type(p)) == bool else p for p in params)  # noqa: E721
+        batch = self.batch_shape(*map(np.shape, params))
+        self.check(*params)
+        return batch, params
+
+    # Densities of plain values. Callers silence NumPy's floating-point warnings.
+
+    def pointwise(self, x: Any, *params: Any) -> Any:
+        """`log_density`, and minus infinity outside the support."""
+        inside = self.support(*params).contains(x)
+        if inside is True or inside is False:
+            return self.log_density(x, *params) if inside else -math.inf
+        return np.where(inside, self.log_density(x, *params), -math.inf)
+
+    def log_observed(self, x: Any, missing: NDArray[np.bool_], *params: Any) -> Any:
+        """The log density of each draw's entries that are not `missing`."""
+        return np.where(self._missing_draws(missing), 0.0, self.pointwise(x, *params))
+
+    def complete(self, rng: Rng, x: Any, missing: NDArray[np.bool_], *params: Any) -> Any:
+        """`x` with its `missing` entries drawn, given the others."""
+        return np.where(missing, self.draw(rng, self._missing_draws(missing).shape, *params), x)
+
+    def _missing_draws(self, missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        axes = tuple(range(-self.event_ndim, 0))
+        whole = np.asarray(missing.all(axis=axes))
+        if (whole != missing.any(axis=axes)).any():
+            raise Unsupported(
+                f"{self.label}: a draw is only partly missing. Give all its entries, or none."
+            )
+        return whole
+
+    # The extension protocol
+
+    def init_rand(self, rng: Rng, *values: Any) -> Any:
+        batch, params = self.prepare(*values)
+        return plain(self.draw(rng, batch or None, *params))
+
+    def log_density_rand(self, rand: Any, *values: Any) -> float:
+        batch, params = self.prepare(*values)
+        if batch or self.event_ndim or type(rand) not in (float, int, bool):
+            rand = np.asarray(rand)
+            if rand.shape != batch + self.event(*map(np.shape, params)):
+                return -math.inf
+            return float(np.sum(self.pointwise(rand + 0, *params)))
+        return float(self.pointwise(rand, *params))
+
+    def density_rand(self, rand: Any, *values: Any) -> float:
+        return math.exp(self.log_density_rand(rand, *values))
+
+
+class Univariate(Distribution[T_co]):
+    """A distribution of single numbers, with tail probabilities for truncation and intervals."""
+
+    def scipy(self, *params: Any) -> tuple[Any, ...]:
+        """SciPy's distribution, followed by its arguments."""
+        raise Unsupported(f"{self.label} has no distribution function, so it cannot be truncated.")
+
+    def log_tail(self, x: Any, upper: bool, *params: Any) -> Any:
+        """log P(X <= x), or log P(X > x) for the `upper` tail."""
+        if not all(isinstance(v, int | float | np.ndarray | np.generic) for v in (x, *params)):
+            raise Unsupported(f"{self.label}: its distribution function has no compiled form.")
+        family, *args = self.scipy(*params)
+        return (family.logsf if upper else family.logcdf)(x, *args)
+
+    def quantile(self, log_p: Any, upper: bool, *params: Any) -> Any:
+        """The inverse of `log_tail`."""
+        family, *args = self.scipy(*params)
+        return (family.isf if upper else family.ppf)(np.exp(log_p), *args)
+
+    def _edges(self, low: Any, high: Any) -> tuple[Any, Any]:
+        return (low, high) if self.continuous else (np.ceil(low) - 1, np.floor(high))
+
+    def log_mass(self, low: Any, high: Any, *params: Any) -> Any:
+        """log P(low <= X <= high), taken from the nearer tail so that it is accurate far out."""
+        low, high = self._edges(low, high)
+        if isinstance(high, float) and high == math.inf:
+            return self.log_tail(low, True, *params)
+        below_high = self.log_tail(high, False, *params)
+        if isinstance(low, float) and low == -math.inf:
+            return below_high
+        above_low, above_high = (self.log_tail(x, True, *params) for x in (low, high))
+        upper = above_low < below_high
+        larger = np.where(upper, above_low, below_high)
+        smaller = np.where(upper, above_high, self.log_tail(low, False, *params))
+        return np.where(larger > smaller, larger + np.log(-np.expm1(smaller - larger)), -math.inf)
+
+    def draw_between(self, rng: Rng, size: Shape | None, low: Any, high: Any, *params: Any) -> Any:
+        """Draws given low <= X <= high, where that has positive probability."""
+        log_mass = self.log_mass(low, high, *params)
+        start, end = self._edges(low, high)
+        share = np.log1p(-rng.random(size)) + log_mass
+        below, above = self.log_tail(start, False, *params), self.log_tail(end, True, *params)
+        rising = self.quantile(np.logaddexp(below, share), False, *params)
+        falling = self.quantile(np.logaddexp(above, share), True, *params)
+        x = np.where(above < below, falling, rising)
+        if self.continuous:
+            return np.clip(x, low, high)
+        return np.clip(x, start + 1, end).astype(bool if self.kind == "bool" else np.int64)

@@ -1,0 +1,34 @@
+"""Finds the line of the user's code that made a model or attached evidence."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+
+Origin = tuple[str, int]  # file and line
+
+_PACKAGES = frozenset({"ppl", "ppl_widgets", "numpy", "pandas", "functools", "contextlib"})
+_is_library: dict[str, bool] = {}
+
+
+def user_frame() -> FrameType:
+    """The innermost running frame that is not this package's, nor a library's that calls it."""
+    frame = sys._getframe(2)
+    while True:
+        module = frame.f_globals.get("__name__", "")
+        library = _is_library.get(module)
+        if library is None:
+            library = _is_library[module] = module.partition(".")[0] in _PACKAGES
+        if not library or frame.f_back is None:
+            return frame
+        frame = frame.f_back
+
+
+def describe(origin: Origin) -> str:
+    """An origin in words: its file, unless that is a notebook's cell, its line and its text."""
+    file, line = origin
+    stem = os.path.splitext(os.path.basename(file))[0]
+    in_cell = stem.isdigit() or stem.startswith("<")
+    place = f"line {line}" if in_cell else f"{os.path.basename(file)}:{line}"
+    text = linecache.getline(file, line).strip()
+    return f"{place}, `{text[:70]}`" if text else place

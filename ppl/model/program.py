@@ -1,0 +1,166 @@
+"""`program`: do-notation. A generator that yields models becomes nested Chains.
+
+A generator cannot be forked, so each continuation runs it again from the start with the values
+drawn so far. The models that such a replay makes again become aliases of the originals, and its
+evidence is dropped, so that each exists and counts once.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, ParamSpec
+
+from ppl.errors import BadType, ModelError
+from ppl.model.chain import Chain, Scoped
+from ppl.model.compose import gather
+from ppl.model.core import Constant, Model, T, as_model
+from ppl.model.evidence import Evidence
+from ppl.model.operators import Op
+from ppl.model.universe import entered, scope
+
+P = ParamSpec("P")
+Steps = Generator[Any, Any, Any]
+
+
+def identity(value: T) -> T:
+    """The value itself."""
+    return value
+
+
+def require(test: Any) -> Evidence:
+    """In a program: keep only the runs in which `test`, a Boolean or a model, is true.
+
+    >>> @ppl.program
+    ... def high_roll():
+    ...     roll = yield ppl.DiscreteUniform(1, 6)
+    ...     yield ppl.require(roll > 4)
+    ...     return roll
+    >>> roll = high_roll()
+    >>> round(ppl.exact(roll).mean(roll), 6)
+    5.5
+    """
+    return _fresh(test).condition(bool)
+
+
+def factor(log_weight: Any) -> Evidence:
+    """In a program: weight this run by `exp(log_weight)`.
+
+    >>> @ppl.program
+    ... def tilted():
+    ...     heads = yield ppl.Flip(0.5)
+    ...     yield ppl.factor(np.log(3) if heads else 0)
+    ...     return heads
+    >>> coin = tilted()
+    >>> round(ppl.exact(coin).prob(coin), 6)
+    0.75
+    """
+    return _fresh(log_weight).log_constrain(identity)
+
+
+def _fresh(value: Any) -> Model[Any]:
+    """A new model of the value, so that evidence on it replaces no other."""
+    model = as_model(value)
+    return _alias(Op(identity, model), model)
+
+
+def _alias(model: Model[Any], original: Model[Any]) -> Model[Any]:
+    model.shape, model.kind, model.continuous = original.shape, original.kind, original.continuous
+    return model
+
+
+class Past(NamedTuple):
+    """One stretch of a run, up to a draw: the models that it made, and the value drawn."""
+
+    made: list[Model[Any]]
+    value: Any
+    earlier: Past | None
+
+
+class Continuation:
+    """The function of the Chain that follows a draw."""
+
+    def __init__(
+        self, start: Callable[[], Steps], past: Past | None, made: list[Model[Any]] | None
+    ) -> None:
+        self.start, self.past, self.made = start, past, made
+
+    def __call__(self, value: Any) -> Model[Any]:
+        past = None if self.made is None else Past(self.made, value, self.past)
+        steps, sent = self._replay(past)
+        made: list[Model[Any]] = []
+        with entered(scope.get()._replace(made=made)):
+            drawn, result = _run_to_draw(steps, sent)
+        if drawn is None:
+            return Constant(None) if result is None else as_model(gather(result))
+        return Chain(drawn, Continuation(self.start, past, made))
+
+    def _replay(self, past: Past | None) -> tuple[Steps, Any]:
+        history = []
+        while past:
+            history.append(past)
+            past = past.earlier
+        steps, sent = self.start(), None
+        for stretch in reversed(history):
+            again: list[Model[Any]] = []
+            with entered(scope.get()._replace(branch=[], made=again)):
+                drawn, _ = _run_to_draw(steps, sent)
+            if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
+                raise ModelError(
+                    f"The program {steps.__name__} ran differently with the same draws. "  # type: ignore[attr-defined]
+                    "It must keep no state, and take random numbers only by `yield`."
+                )
+            for copy, original in zip(again, stretch.made, strict=True):
+                _become_alias(copy, original)
+            sent = stretch.value
+        return steps, sent
+
+
+def _become_alias(copy: Model[Any], original: Model[Any]) -> None:
+    properties = {k: v for k, v in vars(copy).items() if k not in ("args", "f", "_older")}
+    copy.__class__ = Alias
+    vars(copy).clear()
+    vars(copy).update(properties, args=(original,), evidence=(), opens=False)
+    _alias(copy, original).join(copy.args)
+
+
+class Alias(Scoped[Any]):
+    """A model that a replay made again. It has the value of the one first made."""
+
+
+def _run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
+    """Run to the next model that is yielded, or else to the value that is returned."""
+    try:
+        step = steps.send(sent)
+        while isinstance(step, Evidence):
+            step = steps.send(None)
+    except StopIteration as end:
+        return None, end.value
+    if inspect.isgenerator(step):
+        raise BadType(f"A program yielded the generator {step.__name__}. Mark it `@ppl.program`.")
+    return as_model(gather(step)), None
+
+
+def program(function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[T]]:
+    """Make a generator function return a model: `x = yield m` draws from `m`.
+
+    >>> @ppl.program
+    ... def two_heads():
+    ...     a = yield ppl.Flip(0.5)
+    ...     b = yield ppl.Flip(0.5)
+    ...     return a and b
+    >>> both = two_heads()
+    >>> ppl.exact(both).prob(both)
+    0.25
+    """
+    if not inspect.isgeneratorfunction(function):
+        raise BadType(f"{function.__name__} has no `yield`, so it needs no `@ppl.program`.")
+
+    @functools.wraps(function)
+    def build(*args: P.args, **kwargs: P.kwargs) -> Model[T]:
+        inspect.signature(function).bind(*args, **kwargs)
+        start = functools.partial(function, *args, **kwargs)
+        return Chain(Constant(None), Continuation(start, None, None))
+
+    return build

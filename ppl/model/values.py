@@ -1,0 +1,95 @@
+"""Comparing, keying and showing the values that models take, which may be of any type."""
+
+import reprlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
+SEQUENCES = (list, tuple, np.ndarray)
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 60
+_short.maxlist = _short.maxtuple = 12
+
+
+class ByIdentity:
+    """A base for values whose `==` builds a model, so that they are compared with `is`."""
+
+
+class _Identity:
+    """Keys an object by its identity, and keeps it alive so that the identity is not reused."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def value_key(value: Any) -> Hashable:
+    """A dictionary key for any value, hashable or not, that keeps 1, 1.0 and True apart."""
+    kind = type(value)
+    if kind in SCALARS:
+        return kind, value
+    if isinstance(value, list | tuple):
+        return kind, *map(value_key, value)
+    if isinstance(value, np.ndarray):
+        cells = value_key(value.tolist()) if value.dtype == object else value.tobytes()
+        return value.dtype.str, value.shape, cells
+    if isinstance(value, np.generic):
+        return value_key(value.item())
+    if isinstance(value, dict):
+        return kind, *map(value_key, value.items())
+    if isinstance(value, set | frozenset):
+        return kind, frozenset(map(value_key, value))
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    return _Identity(value) if isinstance(value, ByIdentity) else (kind, value)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values are equal as a whole. Lists, tuples and arrays compare by entry."""
+    if a is b:
+        return True
+    if type(a) in SCALARS and type(b) in SCALARS:
+        return bool(a == b)
+    if isinstance(a, ByIdentity) or isinstance(b, ByIdentity):
+        return False
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    if isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
+        return len(a) == len(b) and all(map(same, a, b))
+    return not isinstance(a, SEQUENCES) and not isinstance(b, SEQUENCES) and bool(a == b)
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python one; any other value unchanged."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        return value.item()
+    return value
+
+
+def everywhere(test: Any) -> bool:
+    """Whether a Boolean, or every entry of an array of them, is true."""
+    return bool(test.all() if isinstance(test, np.ndarray) else test)
+
+
+def kind_of(value: Any) -> str | None:
+    """The kind of a number or an array of numbers: "bool", "int" or "real". Otherwise None."""
+    if isinstance(value, np.ndarray | np.generic):
+        return {"b": "bool", "i": "int", "u": "int", "f": "real"}.get(value.dtype.kind)
+    return {bool: "bool", int: "int", float: "real"}.get(type(value))
+
+
+def show(value: Any) -> str:
+    """A value in a few words, for a message."""
+    if isinstance(value, np.ndarray) and value.size > 12:
+        return f"an array of shape {value.shape}"
+    return _short.repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
