@@ -1,0 +1,72 @@
+// The first view: a card for each model, with its belief above its trace.
+
+import { bars } from "./bars.js";
+import { h, iconButton, keyed, setAttribute, setText, show } from "./dom.js";
+import { count, number, toStep } from "./format.js";
+import { histogram, intervals } from "./numbers.js";
+import { traceLines } from "./traces.js";
+
+function remark() {
+  const el = h("p.empty");
+  return { el, update: (belief) => setText(el, belief.text) };
+}
+
+export const BELIEFS = { bars, histogram, intervals, remark };
+
+export function headline(belief) {
+  if (belief.kind !== "histogram") return belief.note ?? "";
+  const grain = belief.sd / 30;
+  return belief.sd ? `mean ${toStep(belief.mean, grain)} · sd ${number(belief.sd, 2)}` : number(belief.mean, 6);
+}
+
+function precision(belief) {
+  if (!belief.error) return "";
+  return `MC error ${belief.kind === "bars" ? `${number(100 * belief.error, 1)}%` : number(belief.error, 1)}`;
+}
+
+function card(app, first) {
+  const body = BELIEFS[first.kind](app, first.id);
+  const trace = traceLines(app, false);
+  const [tag, note, caption, error] = [h("span.tag"), h("span.note"), h("span"), h("span")];
+  const hide = iconButton("close", `Hide ${first.name}`, () => app.send("hide", { model: first.id }));
+  const name = h("b.name", { title: first.name }, first.name);
+  const foot = h("div.card-foot", {}, trace.el, h("div.caption", {}, caption, error));
+  const el = h("section.card", { "data-name": first.name }, h("header", {}, name, tag, note, hide), body.el, foot);
+  let drawn = null;
+  function update(belief) {
+    const line = app.state.sparks?.[belief.id];
+    show(foot, line);
+    if (line) trace.update(line);
+    setText(caption, line?.caption);
+    setAttribute(el, "data-selected", belief.id === app.state.catalogue.selected || null);
+    show(hide, app.state.catalogue.total > 4);
+    if (belief === drawn && belief.kind === "bars") return;
+    drawn = belief;
+    setText(tag, belief.tag);
+    setText(note, headline(belief));
+    setText(error, precision(belief));
+    body.update(belief);
+  }
+  return { el, update };
+}
+
+const KEYS = [["exact", "exact"], ["prior", "prior"], ["before", "before the last edit"]];
+
+function has(belief, key) {
+  return belief[key] != null || (belief.rows ?? []).some((row) => row[key] != null);
+}
+
+export function beliefsPanel(app) {
+  const grid = h("div.cards");
+  const cards = keyed(grid, (belief) => `${belief.id} ${belief.kind}`, (belief) => card(app, belief));
+  const keys = KEYS.map(([key, text]) => h("span.key", {}, h("span.swatch", {}, h(`i.${key}`)), text));
+  const more = h("span.more");
+  const el = h("div", {}, grid, h("div.legend", {}, keys, more));
+  function update({ beliefs = [], catalogue }) {
+    cards(beliefs);
+    KEYS.forEach(([key], i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
+    const hidden = catalogue.total > beliefs.length;
+    setText(more, hidden ? `${beliefs.length} of ${count(catalogue.total)} models: search for the others` : "");
+  }
+  return { el, update };
+}
