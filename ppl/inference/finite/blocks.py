@@ -1,0 +1,116 @@
+"""Chooses the groups of variables that a Gibbs chain draws together, exactly.
+
+Variables that hard ties link form an *atom*, which every layer keeps whole: that makes the chain
+irreducible. Strong ties merge atoms into larger groups, as far as these stay cheap to eliminate.
+Where some tie has to be cut, several layers cut in different places.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.elimination import Plan, plan_blocks
+from ppl.compiler.elimination.incidence import Incidence, Ints
+from ppl.compiler.elimination.ordering import Floats, Order, greedy_order
+from ppl.compiler.factors import FactorGraph
+from ppl.kernels.finite.ties import merge_groups
+
+CLIQUE_CELLS = 2**18  # the largest clique of a block, unless a factor is nearly as large
+ATOM_CELLS = 2**20  # what one atom may cost beyond its variables' allowances
+VARIABLE_CELLS = 128  # a variable's allowance, on top of a multiple of its largest factor
+FACTOR_MULTIPLE = 4
+SPLIT_SIZE = 64  # variables in the pieces of a group that costs too much
+SOFT_LAYERS, HARD_LAYERS = 4, 16
+
+
+class Layers(NamedTuple):
+    """Plans that take turns. `loose` marks variables whose atom is too costly to keep whole."""
+
+    plans: list[Plan]
+    loose: NDArray[np.bool_]
+
+
+class Grouping:
+    """The search for layers."""
+
+    def __init__(self, graph: FactorGraph, index: Incidence, strength: Floats) -> None:
+        self.graph, self.strength, self.n = graph, strength, len(graph.cardinality)
+        self.arity = np.diff(graph.scope_start)
+        self.clique = max(CLIQUE_CELLS, FACTOR_MULTIPLE * int(index.size.max()))
+        largest = np.zeros(self.n)
+        np.maximum.at(largest, graph.scope, index.size.repeat(self.arity).astype(float))
+        self.allowance = VARIABLE_CELLS + FACTOR_MULTIPLE * largest
+        self.rng = np.random.default_rng(0)
+
+    def layers(self, ties: NDArray[np.bool_]) -> Layers:
+        """Layers that cover the factors marked in `ties`."""
+        atoms, loose = self._atoms()
+        limit = np.full(self.n, self.n)
+        plans: list[Plan] = []
+        while len(plans) < (HARD_LAYERS if loose.any() else SOFT_LAYERS):
+            factors = self._shuffled(np.flatnonzero(ties))
+            groups, order = self._affordable(atoms, factors, limit)
+            if len(order.variables):
+                plans.append(plan_blocks(self.graph, self._without_singles(groups), order))
+            if not plans or not self._cut(groups)[ties].any():
+                break
+        return Layers(plans, loose)
+
+    def _atoms(self) -> tuple[Ints, NDArray[np.bool_]]:
+        """The affordable atoms, whose costs join the allowances, and the variables of the rest."""
+        singles, hard = np.arange(self.n), np.flatnonzero(self.strength == np.inf)
+        if not len(hard):
+            return singles, np.zeros(self.n, np.bool_)
+        atoms = self._merged(singles, hard, np.full(self.n, self.n))
+        _, cells = self._order(atoms)
+        loose = np.bincount(atoms, cells - self.allowance)[atoms] > ATOM_CELLS
+        self.allowance += np.where(loose, 0, cells)
+        return np.where(loose, singles, atoms), loose
+
+    def _affordable(self, atoms: Ints, factors: Ints, limit: Ints) -> tuple[Ints, Order]:
+        """Merge atoms along `factors`, lowering `limit` until each group is within allowance."""
+        while True:
+            groups = self._merged(atoms, factors, limit)
+            order, cells = self._order(groups)
+            costly = np.bincount(groups, cells - self.allowance)[groups] > 0
+            if not costly.any():
+                return groups, order
+            size = np.minimum(np.bincount(groups)[groups], limit)
+            limit[costly] = np.minimum(size[costly] // 2, SPLIT_SIZE)
+
+    def _merged(self, groups: Ints, factors: Ints, limit: Ints) -> Ints:
+        groups = groups.copy()
+        size = np.bincount(groups, minlength=self.n)
+        merge_groups(self.graph, factors, groups, size, limit.copy())
+        return groups
+
+    def _order(self, groups: Ints) -> tuple[Order, Floats]:
+        """An order, and each variable's clique size: infinite if the order leaves it out."""
+        groups = self._without_singles(groups)
+        order = greedy_order(self.graph, groups, np.ones(self.n), True, self.clique, np.inf)
+        cells = np.where(groups < 0, 0, np.inf)
+        cells[order.variables] = order.cells
+        return order, cells
+
+    def _shuffled(self, factors: Ints) -> Ints:
+        """Hard ties first, then roughly the strongest, with a variable's ties kept together."""
+        luck = self._by_factor(np.maximum, self.rng.random(self.n)[self.graph.scope])[factors]
+        key = np.minimum(np.log(self.strength[factors]), 100) + 2 * luck
+        return factors[np.argsort(-key, kind="stable")]
+
+    def _cut(self, groups: Ints) -> NDArray[np.bool_]:
+        """The factors that span several groups."""
+        members = groups[self.graph.scope]
+        return self._by_factor(np.minimum, members) < self._by_factor(np.maximum, members)
+
+    def _by_factor(self, reduce: np.ufunc, values: NDArray[np.generic]) -> Floats:
+        result = np.zeros(len(self.arity))
+        result[self.arity > 0] = reduce.reduceat(
+            values, self.graph.scope_start[:-1][self.arity > 0]
+        )
+        return result
+
+    @staticmethod
+    def _without_singles(groups: Ints) -> Ints:
+        return np.where(np.bincount(groups)[groups] > 1, groups, -1)

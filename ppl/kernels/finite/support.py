@@ -1,0 +1,193 @@
+"""Which states have positive weight: propagation of hard factors, and a search for one state."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.elimination.incidence import Incidence, Ints
+from ppl.compiler.elimination.tournament import Tournament, new_tournament, set_score, winner
+from ppl.compiler.factors import FactorGraph
+from ppl.kernels.jit import kernel
+from ppl.kernels.stream import Stream, uniform
+
+FOUND, IMPOSSIBLE, EXHAUSTED = range(3)
+TRAIL, WAITING, NEXT, EFFORT = range(4)  # the entries of `Domains.counters`
+FIRST_RESTART = 30  # dead ends before the search starts again, which then grows by half
+
+
+class Domains(NamedTuple):
+    """The values that variables may still take. Value `k` of `v` has the place `first[v] + k`."""
+
+    hard: NDArray[np.bool_]  # by factor: it forbids something
+    first: Ints
+    removed: NDArray[np.bool_]  # by place
+    supported: NDArray[np.bool_]  # by place: scratch
+    count: Ints  # by variable: the values left
+    blame: Ints  # by variable: 1, plus the dead ends that it took part in
+    open: Tournament  # undecided variables, the fewest values for their blame first
+    trail: Ints  # (variable, place) of each removal
+    queue: Ints  # a ring of factors to revise
+    queued: NDArray[np.bool_]
+    counters: Ints
+
+
+def hard_factors(graph: FactorGraph, index: Incidence) -> NDArray[np.bool_]:
+    """Which factors forbid some combination."""
+    forbidden = np.flatnonzero(graph.tables == -np.inf)
+    starts = graph.table_start
+    return forbidden.searchsorted(starts) < forbidden.searchsorted(starts + index.size)
+
+
+def new_domains(graph: FactorGraph, hard: NDArray[np.bool_]) -> Domains:
+    """Every value allowed, and every hard factor waiting to be revised."""
+    n, places = len(graph.cardinality), int(graph.cardinality.sum())
+    queue = np.flatnonzero(hard)
+    return Domains(
+        hard,
+        graph.cardinality.cumsum() - graph.cardinality,
+        np.zeros(places, np.bool_),
+        np.zeros(places, np.bool_),
+        graph.cardinality.copy(),
+        np.ones(n, np.int64),
+        new_tournament(n),
+        np.empty((places, 2), np.int64),
+        queue,
+        hard.copy(),
+        np.array([0, len(queue), 0, 0]),
+    )
+
+
+@kernel(_nrt=False, forceinline=True)
+def _rank(d: Domains, v: int) -> None:
+    set_score(d.open, v, d.count[v] / d.blame[v] if d.count[v] > 1 else np.inf)
+
+
+@kernel(_nrt=False)
+def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
+    """Take a value away, and queue the hard factors that it touches."""
+    d.removed[place] = True
+    d.count[v] -= 1
+    d.trail[d.counters[TRAIL], 0], d.trail[d.counters[TRAIL], 1] = v, place
+    d.counters[TRAIL] += 1
+    d.counters[EFFORT] += index.start[v + 1] - index.start[v]
+    _rank(d, v)
+    for f in index.factors[index.start[v] : index.start[v + 1]]:
+        if d.hard[f] and not d.queued[f]:
+            d.queue[(d.counters[NEXT] + d.counters[WAITING]) % len(d.queue)] = f
+            d.counters[WAITING] += 1
+            d.queued[f] = True
+
+
+@kernel(_nrt=False)
+def _revise(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
+    """Remove the values that a factor rules out. Return whether it can still hold."""
+    low, high = graph.scope_start[f], graph.scope_start[f + 1]
+    possible, cell = False, 0
+    while cell < index.size[f]:
+        step = 1
+        d.counters[EFFORT] += 1
+        if graph.tables[graph.table_start[f] + cell] > -np.inf:
+            for i in range(low, high):
+                v, stride = graph.scope[i], index.stride[i]
+                if d.removed[d.first[v] + cell // stride % graph.cardinality[v]]:
+                    step = stride - cell % stride
+                    break
+            else:
+                possible = True
+                for i in range(low, high):
+                    v = graph.scope[i]
+                    d.supported[d.first[v] + cell // index.stride[i] % graph.cardinality[v]] = True
+        cell += step
+    for v in graph.scope[low:high]:
+        d.blame[v] += not possible
+        for place in range(d.first[v], d.first[v] + graph.cardinality[v]):
+            if possible and not d.supported[place] and not d.removed[place]:
+                _remove(index, d, v, place)
+            d.supported[place] = False
+    return possible
+
+
+@kernel(_nrt=False)
+def propagate(graph: FactorGraph, index: Incidence, d: Domains, effort: int) -> bool:
+    """Revise factors until nothing changes or `effort` is spent. False means a contradiction."""
+    possible = True
+    while d.counters[WAITING] and (d.counters[EFFORT] < effort or not possible):
+        f = d.queue[d.counters[NEXT]]
+        possible = possible and _revise(graph, index, d, f)
+        d.queued[f] = False
+        d.counters[NEXT] = (d.counters[NEXT] + 1) % len(d.queue)
+        d.counters[WAITING] -= 1
+    return possible
+
+
+@kernel(_nrt=False)
+def _undo(d: Domains, length: int) -> None:
+    while d.counters[TRAIL] > length:
+        d.counters[TRAIL] -= 1
+        v, place = d.trail[d.counters[TRAIL], 0], d.trail[d.counters[TRAIL], 1]
+        d.removed[place] = False
+        d.count[v] += 1
+        _rank(d, v)
+
+
+@kernel(_nrt=False)
+def _decide(graph: FactorGraph, index: Incidence, d: Domains, v: int, stream: Stream) -> int:
+    """Keep one of a variable's values at random, and return its place."""
+    skip, kept = int(uniform(stream) * d.count[v]), -1
+    for place in range(d.first[v], d.first[v] + graph.cardinality[v]):
+        if not d.removed[place]:
+            if skip == 0:
+                kept = place
+            else:
+                _remove(index, d, v, place)
+            skip -= 1
+    return kept
+
+
+@kernel(_nrt=False)
+def search(
+    graph: FactorGraph, index: Incidence, d: Domains, decisions: Ints, stream: Stream, effort: int
+) -> int:
+    """Narrow every domain to one value, by backtracking with restarts.
+
+    `decisions` has a row for each variable: room for (variable, place, length of the trail).
+    """
+    for v in range(len(d.count)):
+        _rank(d, v)
+    depth, dead_ends, patience = 0, 0, FIRST_RESTART
+    while True:
+        possible = propagate(graph, index, d, effort)
+        if not possible and depth == 0:
+            return IMPOSSIBLE
+        if d.counters[EFFORT] >= effort:
+            return EXHAUSTED
+        if not possible and dead_ends == patience:
+            _undo(d, decisions[0, 2])
+            depth, dead_ends, patience = 0, 0, patience + patience // 2
+        elif not possible:
+            depth, dead_ends = depth - 1, dead_ends + 1
+            _undo(d, decisions[depth, 2])
+            _remove(index, d, decisions[depth, 0], decisions[depth, 1])
+        elif winner(d.open) >= 0:
+            v = winner(d.open)
+            decisions[depth, 0], decisions[depth, 2] = v, d.counters[TRAIL]
+            decisions[depth, 1] = _decide(graph, index, d, v, stream)
+            depth += 1
+        else:
+            return FOUND
+
+
+@kernel(_nrt=False)
+def copy_slices(
+    graph: FactorGraph, index: Incidence, values: Ints, smaller: FactorGraph, sizes: Ints
+) -> None:
+    """Fill the tables of `smaller`, in which variables of cardinality 1 have taken `values`."""
+    for f in range(len(sizes)):
+        for cell in range(sizes[f] if sizes[f] < index.size[f] else 0):
+            source, rest = graph.table_start[f], cell
+            for i in range(graph.scope_start[f + 1] - 1, graph.scope_start[f] - 1, -1):
+                v = graph.scope[i]
+                rest, value = divmod(rest, smaller.cardinality[v])
+                source += index.stride[i] * (values[v] + value)
+            smaller.tables[smaller.table_start[f] + cell] = graph.tables[source]

@@ -1,0 +1,83 @@
+"""A Gibbs chain's draw: a sweep of single sites, then exact blocks, then a cluster move."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.elimination import layout as at
+from ppl.compiler.elimination.incidence import Incidence, Ints, cell_of
+from ppl.compiler.factors import FactorGraph
+from ppl.kernels.finite.buckets import Floats, draw_block, eliminate, load_tables
+from ppl.kernels.finite.clusters import swap_clusters
+from ppl.kernels.finite.sites import Sites, sweep_sites
+from ppl.kernels.jit import kernel
+from ppl.kernels.stream import Stream
+
+
+class Moves(NamedTuple):
+    """What every chain does. The *layers* are plans of blocks, which take turns."""
+
+    graph: FactorGraph
+    index: Incidence
+    sites: Sites
+    code: Ints  # the layers, end to end
+    layer_start: Ints
+    work_size: int
+    block_period: int  # one draw in this many runs a layer
+    floor: Floats  # each factor's least log weight; empty where there is no cluster move
+
+
+class Walker(NamedTuple):
+    """One chain."""
+
+    state: Ints
+    stream: Stream
+    draws: Ints  # one entry: the draws so far
+    work: Floats
+    scratch: Ints
+    weights: Floats
+
+
+def new_walker(moves: Moves, state: Ints, stream: Stream) -> Walker:
+    """A chain at a state of positive weight."""
+    work = np.empty(moves.work_size)
+    if len(moves.code):
+        load_tables(moves.code, moves.graph.tables, work)  # every layer has the same slots
+    weights = np.empty(moves.graph.cardinality.max(initial=len(state)))
+    scratch = np.empty((2, len(state)), np.int64)
+    return Walker(state, stream, np.zeros(1, np.int64), work, scratch, weights)
+
+
+def walk(moves: Moves, walker: Walker, watched: Ints, n: int) -> tuple[NDArray[np.int32], Floats]:
+    """Make `n` draws. Returns the watched variables and the log weight of each."""
+    out, lp = np.empty((n, len(watched)), np.int32), np.empty(n)
+    _walk(moves, walker, watched, out, lp)
+    return out, lp
+
+
+@kernel(_nrt=False)
+def _log_weight(graph: FactorGraph, index: Incidence, state: Ints) -> float:
+    total = 0.0
+    for f in range(len(graph.table_start)):
+        total += graph.tables[np.uint64(cell_of(graph, index, f, state))]
+    return total
+
+
+@kernel(_nrt=False)
+def _walk(moves: Moves, walker: Walker, watched: Ints, out: NDArray[np.int32], lp: Floats) -> None:
+    graph, index, state, stream = moves.graph, moves.index, walker.state, walker.stream
+    for d in range(len(lp)):
+        sweep_sites(graph, index, moves.sites, state, walker.weights, stream)
+        turn, wait = divmod(walker.draws[0], moves.block_period)
+        if len(moves.layer_start) and wait == 0:
+            code = moves.code[moves.layer_start[turn % len(moves.layer_start)] :]
+            for block in range(code[at.BLOCK_COUNT]):
+                eliminate(code, walker.work, state, block, np.bool_(False))
+                draw_block(code, walker.work, stream, state, block)
+        if len(moves.floor):
+            swap_clusters(graph, index, moves.floor, state, walker.scratch, walker.weights, stream)
+        walker.draws[0] += 1
+        lp[d] = _log_weight(graph, index, state)
+        for j in range(len(watched)):
+            out[d, j] = state[watched[j]]
