@@ -1,0 +1,111 @@
+"""The state of one chain on a tape."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from ppl.compiler.program import Program
+from ppl.inference.continuous.metric import diagonal
+from ppl.kernels.continuous.integers import Moves, sweep
+from ppl.kernels.continuous.metric import Metric
+from ppl.kernels.continuous.parts import address
+from ppl.kernels.continuous.target import Matrix, Target, Vector
+from ppl.kernels.continuous.tuning import TUNING_SIZE
+from ppl.kernels.stream import new_stream
+from ppl.kernels.tape import workspace
+
+FIRST_WIDTH = 6.0  # of a slice, in standard deviations
+
+
+class Draws(NamedTuple):
+    """Consecutive raw draws. `stats` has a row for each statistic, and the rest one for each draw.
+
+    The first statistic is the log density. `gradients` has no rows where they are not kept.
+    """
+
+    positions: Matrix
+    integers: Matrix
+    stats: Matrix
+    gradients: Matrix
+
+
+@dataclass
+class Record:
+    """How a chain has fared since its warm-up ended."""
+
+    draws: int = 0
+    lp: float = 0.0  # summed over them
+    divergences: int = 0
+
+
+@dataclass(eq=False)
+class Chain:
+    """Where a chain is, how it is tuned, and how far its warm-up has come."""
+
+    position: Vector
+    held: Target  # without its tape, which belongs to the sampler
+    moves: Moves
+    metric: Metric
+    tuning: Vector
+    widths: Vector
+    layout: dict[int, slice]  # the place in `position` of the model with each serial number
+    warmup: int = 0
+    done: int = 0  # draws since the warm-up began
+    effort: int = 1  # transitions in each warm-up draw
+    retunes: int = 0
+    explained: int = 0  # failures that have been examined
+    length: float = 0.0  # the mean number of leapfrog steps in the warm-up's last trajectories
+    trail: Matrix | None = None  # where the states tried are recorded, while they are wanted
+    window: list[Draws] = field(default_factory=list)
+    record: Record = field(default_factory=Record)
+
+    @property
+    def integers(self) -> Vector:
+        """The tape's integer inputs, to read or to write."""
+        return self.held.work[: len(self.moves.low)]
+
+
+def new_chain(program: Program, rng: np.random.Generator) -> Chain:
+    """A chain at the origin, with nothing tuned."""
+    inputs, size = program.integers, program.dimension
+    count = len(inputs.low)
+    held = Target(
+        tape=None,
+        work=workspace(program.tape),
+        integers=np.empty(0),
+        counts=np.zeros(2, np.int64),
+        suspect=np.zeros(size + count),
+        stream=new_stream(rng),
+        power=1.0,
+        sweep=0,
+    )
+    moves = Moves(
+        low=np.array(inputs.low, float),
+        high=np.array(inputs.high, float),
+        ordered=np.array(inputs.ordered, bool),
+        widths=np.full(count, 2 * FIRST_WIDTH),
+        order=np.arange(count),
+        saved=np.empty(count),
+        adapting=np.ones(1, bool),
+    )
+    layout = {model.serial: place for model, place in program.slots.items()}
+    metric, widths = diagonal(np.ones(size)), np.full(size, FIRST_WIDTH)
+    return Chain(np.zeros(size), held, moves, metric, np.zeros(TUNING_SIZE), widths, layout)
+
+
+def target_of(program: Program, chain: Chain) -> Target:
+    """What the kernels need to move a chain in this process."""
+    target = chain.held._replace(tape=program.tape, integers=chain.integers)
+    if len(target.integers):
+        types = map(numba.typeof, (target, chain.moves, chain.position))
+        target = target._replace(sweep=address(sweep, *types))
+    return target
+
+
+def explain_failure(program: Program, chain: Chain) -> None:
+    """Raise the model's own error, if one lies behind the chain's latest NaN."""
+    chain.explained += 1
+    position, integers = np.split(chain.held.suspect, [program.dimension])
+    program.explain(position, integers)

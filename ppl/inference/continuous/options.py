@@ -1,0 +1,24 @@
+"""Checks on the numbers that users give to the samplers."""
+
+import math
+from numbers import Integral, Real
+
+from ppl.errors import BadValue
+
+
+def check_range(name: str, value: object, high: float = math.inf) -> float:
+    """A number strictly between 0 and `high`."""
+    if not isinstance(value, Real) or not 0 < float(value) < high:
+        wanted = "a positive number" if high == math.inf else f"between 0 and {high}"
+        raise BadValue(f"{name} must be {wanted}, but it is {value!r}. Change it, or leave it out.")
+    return float(value)
+
+
+def check_count(name: str, value: object, most: int) -> int:
+    """A whole number from 1 to `most`."""
+    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise BadValue(
+            f"{name} must be a whole number from 1 to {most}, but it is {value!r}. "
+            "Change it, or leave it out."
+        )
+    return int(value)

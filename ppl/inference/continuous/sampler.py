@@ -1,0 +1,194 @@
+"""What every sampler on a tape does: start, settle, warm up in windows, and hand over draws."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.program import Blocks, Program
+from ppl.inference.continuous.chain import Chain, Draws, Record, explain_failure, new_chain
+from ppl.inference.continuous.metric import log_volume
+from ppl.inference.continuous.start import find_start, inherit, try_states
+from ppl.inference.sampler import PlanStep, Sampler
+from ppl.kernels.continuous.target import Matrix
+from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS
+from ppl.structure.draws import Batch
+
+FITS = (0.2, 0.45, 0.75)  # the shares of the warm-up after which the metric is fitted
+FEWEST_TO_FIT = 15  # draws in a window; a shorter one leaves the metric as it is
+MAX_RETUNES = 3
+MAX_EXPLAINED = 8  # failures in each chain that are examined for an error in the model
+NEGLIGIBLE = 30.0  # the gap in log mass at which a chain's mode counts for nothing
+
+TYPES = {"failed": np.int64, "n_steps": np.int64, "tree_depth": np.int64, "diverging": np.bool_}
+
+
+class Transition(NamedTuple):
+    """One draw, and the states that were looked at on the way to it."""
+
+    batch: Batch
+    path: Blocks  # laid out like `batch.blocks`: a trajectory in order of time, or a proposal
+    origin: int  # the row of `path` at which the chain was
+    moved: bool
+
+
+class TapeSampler(Sampler[Chain]):
+    """A sampler whose chains are moved by one kernel. Integer inputs are swept before each draw."""
+
+    stat_names: tuple[str, ...]
+
+    def __init__(self, program: Program, method: str, reason: str) -> None:
+        self.program = program
+        self.columns = program.columns
+        counts = {"continuous": program.dimension, "integer": len(program.integers.low)}
+        part = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count) or "no"
+        self.plan = (PlanStep(method, "compiled", f"{part} values", reason),)
+
+    @abstractmethod
+    def settle(self, chain: Chain, tuned: bool) -> None:
+        """Bring a new chain to typical states and roughly tune it. It may be `tuned` already."""
+
+    @abstractmethod
+    def run(self, chain: Chain, n: int) -> Draws:
+        """Make `n` transitions."""
+
+    @abstractmethod
+    def fit(self, chain: Chain, draws: Draws) -> None:
+        """Learn from a window of warm-up draws."""
+
+    @abstractmethod
+    def trace_path(self, chain: Chain) -> tuple[Batch, Matrix, int]:
+        """One draw, the positions looked at, and the row among them of the old position."""
+
+    def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Chain:
+        chain = new_chain(self.program, rng)
+        tuned = placed = False
+        if isinstance(previous, Chain):
+            tuned = inherit(chain, previous, rng)
+            state = chain.position[None].copy(), chain.integers[None].copy()
+            placed = try_states(self.program, chain, *state)
+        if not placed:
+            find_start(self.program, chain, rng)
+        if tuned:
+            chain.metric, chain.length = previous.metric, previous.length
+            chain.tuning[:], chain.widths[:] = previous.tuning, previous.widths
+            chain.moves.widths[:] = previous.moves.widths
+        self.adapt(chain, True)
+        self.settle(chain, tuned)
+        chain.warmup = warmup
+        return chain
+
+    def adapt(self, chain: Chain, adapting: bool) -> None:
+        """Switch the tuning of steps and widths on or off."""
+        chain.tuning[ADAPTING] = chain.moves.adapting[0] = adapting
+
+    def advance(self, state: Chain, n: int) -> Batch:
+        parts = []
+        while n > 0 and state.done < state.warmup:
+            parts.append(self.warm(state, n))
+            n -= len(parts[-1].positions)
+        if n > 0 or not parts:
+            parts.append(self.keep(state, n))
+        draws = join(parts)
+        rows = zip(self.stat_names, draws.stats, strict=False)
+        stats = {name: row.astype(TYPES[name]) if name in TYPES else row for name, row in rows}
+        return Batch(self.read(draws.positions, draws.integers), stats)
+
+    def read(self, positions: Matrix, integers: Matrix) -> Blocks:
+        return self.program.read(positions, integers if integers.shape[1] else None)
+
+    def warm(self, chain: Chain, most: int) -> Draws:
+        """Warm-up draws, as far as the end of the current window."""
+        ends = [*(int(share * chain.warmup) for share in FITS), chain.warmup]
+        end = min(end for end in ends if end > chain.done)
+        count, effort = min(most, end - chain.done), chain.effort
+        self.adapt(chain, True)
+        draws = self.run(chain, count * effort)
+        chain.window.append(draws)
+        chain.done += count
+        if chain.done == end:
+            self.close_window(chain)
+        last = slice(effort - 1, None, effort)
+        stats = draws.stats[:, last].copy()
+        stats[1:3] = draws.stats[1:3].reshape(2, count, effort).sum(axis=2)
+        return Draws(draws.positions[last], draws.integers[last], stats, draws.gradients[:0])
+
+    def close_window(self, chain: Chain) -> None:
+        """Fit to the window just ended, and carry its later half into the next."""
+        draws, chain.window = join(chain.window), []
+        if chain.done < chain.warmup:
+            half = len(draws.positions) // 2
+            later = [rows[half:] for rows in draws]
+            chain.window.append(Draws(later[0], later[1], draws.stats[:, half:], later[3]))
+            if len(draws.positions) >= FEWEST_TO_FIT:
+                self.fit(chain, draws)
+                chain.tuning[CROSSINGS] = min(chain.tuning[CROSSINGS], 1)
+
+    def keep(self, chain: Chain, n: int) -> Draws:
+        """Draws after the warm-up."""
+        self.adapt(chain, False)
+        draws = self.run(chain, n)
+        totals = dict(zip(self.stat_names, draws.stats.sum(axis=1).tolist(), strict=False))
+        chain.done += n
+        chain.record.draws += n
+        chain.record.lp += totals["lp"]
+        chain.record.divergences += int(totals.get("diverging", 0))
+        if totals["failed"] and chain.explained < MAX_EXPLAINED:
+            explain_failure(self.program, chain)
+        return draws
+
+    def room(self, chain: Chain, n: int, stats: int, gradients: bool = False) -> Draws:
+        """Arrays for a kernel to fill."""
+        size = len(chain.position)
+        shapes = (n, size), (n, len(chain.integers)), (stats, n), (n * gradients, size)
+        return Draws(*map(np.empty, shapes))
+
+    def retune(self, states: list[Chain]) -> bool:
+        """Warm up again, working harder. Chains in a mode of negligible mass leave it first."""
+        if any(chain.retunes >= MAX_RETUNES or not chain.warmup for chain in states):
+            return False
+        if all(chain.record.draws for chain in states):
+            rescue(states)
+        for chain in states:
+            chain.retunes += 1
+            chain.effort *= 2
+            chain.done, chain.window, chain.record = 0, [], Record()
+            chain.tuning[CROSSINGS] = 0
+        return True
+
+    def explain(self, state: Chain) -> Transition:
+        """Advance by one draw, as `advance` would, and tell what was tried."""
+        before = state.position.copy()
+        batch, path, origin = self.trace_path(state)
+        integers = np.tile(state.integers, (len(path), 1))
+        moved = not np.array_equal(before, state.position)
+        return Transition(batch, self.read(path, integers), origin, moved)
+
+
+def join(parts: list[Draws]) -> Draws:
+    if len(parts) == 1:
+        return parts[0]
+    fields: list[tuple[NDArray[Any], ...]] = list(zip(*parts, strict=True))
+    return Draws(*(np.concatenate(rows, axis=int(k == 2)) for k, rows in enumerate(fields)))
+
+
+def rescue(chains: list[Chain]) -> None:
+    """Move to the best chain those whose density and volume leave them no share of the mass."""
+    heights = np.array([chain.record.lp / chain.record.draws for chain in chains])
+    masses = heights + [log_volume(chain.metric) for chain in chains]
+    top = int(np.argmax(masses))
+    best, margin = chains[top], NEGLIGIBLE + len(chains[top].position)
+    for chain, height, mass in zip(chains, heights, masses, strict=True):
+        if height < heights[top] - NEGLIGIBLE and mass < masses[top] - margin:
+            chain.position[:], chain.integers[:] = best.position, best.integers
+            chain.metric, chain.tuning[:], chain.widths[:] = best.metric, best.tuning, best.widths
+
+
+def steady(before: Draws, after: Draws) -> bool:
+    """Whether the log density has stopped rising from one burst of draws to the next."""
+    noise = 2 + 2 * math.sqrt(after.positions.shape[1])
+    return bool(
+        after.stats[0].mean() < before.stats[0, len(before.positions) // 2 :].mean() + noise
+    )

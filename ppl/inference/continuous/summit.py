@@ -1,0 +1,119 @@
+"""The search for the highest point of a tape's density."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ppl.compiler.program import Program
+from ppl.errors import Unsupported
+from ppl.inference.continuous.chain import Chain, target_of
+from ppl.inference.continuous.metric import colour, stretch
+from ppl.inference.metropolis import SliceSampler
+from ppl.inference.nuts import NutsSampler
+from ppl.kernels.continuous.target import Vector, densities, slopes
+from ppl.kernels.tape import workspace
+
+STARTS = 4
+POWERS = 2.0 ** np.arange(1, 36)  # to which annealing raises the density
+STAGE_DRAWS = 40
+MAX_RESTARTS, MAX_ITERATIONS = 10, 1000
+BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
+LEVEL = 1e-2  # the largest slope at a mode, per standard deviation of the posterior
+
+
+class Summit(NamedTuple):
+    """The best state found, and how many of the starts reached one as good."""
+
+    lp: float
+    position: Vector
+    integers: Vector
+    agreeing: int = 1
+
+
+def find_summit(posterior: Program, density: Program, rng: np.random.Generator) -> Summit:
+    """The highest point of `density`, which is `posterior` without its Jacobians.
+
+    Each search starts from a short run on the posterior, which also tells it the scales.
+    """
+    smooth = density.rough is None and density.dimension > 0
+    jumps = not smooth or len(density.integers.low) > 0
+    sampler = SliceSampler(posterior) if jumps else NutsSampler(posterior)
+    summits = []
+    for _ in range(STARTS):
+        chain = sampler.init(rng, sampler.warmup // 2)
+        while chain.done < chain.warmup:
+            sampler.warm(chain, chain.warmup)
+        summits.append(search_from(density, chain, jumps, smooth))
+    best = max(summits, key=lambda summit: summit.lp)
+    return best._replace(agreeing=sum(summit.lp > best.lp - 1e-3 for summit in summits))
+
+
+def search_from(program: Program, chain: Chain, jumps: bool, smooth: bool) -> Summit:
+    """Take a chain from a typical state to a mode. Annealing does what gradients cannot."""
+    work = workspace(program.tape)
+    work[: len(chain.integers)] = chain.integers
+    chain.held = chain.held._replace(work=work)
+    start, typical = chain.position.copy(), height(program, chain)
+    if jumps:
+        anneal(program, chain)
+    level = smooth and polish(program, chain)
+    if not level and not jumps:
+        anneal(program, chain)
+    lp = height(program, chain)
+    if not level and len(start) and lp - typical > BOUNDLESS + 2 * len(start) + len(chain.integers):
+        raise no_summit(program, chain.position - start)
+    return Summit(lp, chain.position, chain.integers)
+
+
+def height(program: Program, chain: Chain) -> float:
+    lp = np.empty(1)
+    densities(target_of(program, chain), chain.position[None], chain.integers[None], lp)
+    return float(lp[0])
+
+
+def anneal(program: Program, chain: Chain) -> None:
+    """Sample ever higher powers of the density, each from the best state so far."""
+    sampler, metric = SliceSampler(program), chain.metric
+    best = Summit(height(program, chain), chain.position.copy(), chain.integers.copy())
+    for power in POWERS:
+        chain.held = chain.held._replace(power=float(power))
+        draws = sampler.run(chain, STAGE_DRAWS)
+        top = int(np.argmax(draws.stats[0]))
+        if (lp := draws.stats[0, top] / power) > best.lp:
+            best = Summit(lp, draws.positions[top], draws.integers[top])
+        chain.position[:], chain.integers[:] = best.position, best.integers
+        sampler.fit(chain, draws)
+    chain.held, chain.metric = chain.held._replace(power=1.0), metric
+
+
+@np.errstate(all="ignore")
+def polish(program: Program, chain: Chain) -> bool:
+    """Climb to a mode by L-BFGS in white coordinates, and tell whether the density is level there."""
+    target, metric = target_of(program, chain), chain.metric
+    lp, gradient = np.empty(1), np.empty((1, program.dimension))
+
+    def depth(white: Vector) -> tuple[float, Vector]:
+        slopes(target, chain.position + colour(metric, white[None]), lp, gradient)
+        force = stretch(metric, gradient * metric.scale)[0]
+        if not np.isfinite(lp[0] + force.sum()):
+            return 1e3, np.zeros(len(white))  # far worse than the start, whose depth is 0
+        return base - lp[0], -force
+
+    options = {"maxiter": MAX_ITERATIONS, "ftol": 0, "gtol": 1e-8, "maxcor": 30}
+    for _ in range(MAX_RESTARTS):
+        base, start = height(program, chain), np.zeros(program.dimension)
+        result = minimize(depth, start, jac=True, method="L-BFGS-B", options=options)
+        chain.position += colour(metric, result.x[None])[0]
+        if np.abs(result.jac).max() < LEVEL or result.fun > -1e-9:
+            break
+    return bool(np.abs(result.jac).max() < LEVEL)
+
+
+def no_summit(program: Program, travel: Vector) -> Unsupported:
+    """The error for a density that rose without end as the search moved by `travel`."""
+    model = max(program.slots, key=lambda model: np.abs(travel[program.slots[model]]).sum())
+    return Unsupported(
+        f"{model.label}: the density grows without bound towards an end of its range, so no state "
+        "is the most probable. Give it a prior that vanishes there, or use ppl.sample."
+    )

@@ -1,0 +1,178 @@
+"""Samplers that follow the gradient: NUTS (Hoffman and Gelman, 2014) and plain HMC."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler.program import Program
+from ppl.errors import Unsupported
+from ppl.inference.continuous.approach import approach, guess_metric
+from ppl.inference.continuous.chain import Chain, Draws, target_of
+from ppl.inference.continuous.metric import diagonal, fit_metric
+from ppl.inference.continuous.options import check_count, check_range
+from ppl.inference.continuous.sampler import TapeSampler, steady
+from ppl.kernels.continuous import hamiltonian
+from ppl.kernels.continuous.hamiltonian import STATS, Rule
+from ppl.kernels.continuous.leapfrog import MAX_DEPTH, new_orbit
+from ppl.kernels.continuous.target import Matrix
+from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS, GOAL, STEP
+from ppl.structure.draws import Batch
+
+TARGET_ACCEPT = 0.8
+MAX_PIECES = 256  # into which one leapfrog step may split
+SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0)
+FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
+LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
+N_STEPS, ACCEPTANCE = STATS.index("n_steps"), STATS.index("acceptance_rate")
+
+
+def require_gradient(program: Program, method: str) -> None:
+    """Refuse a program whose density has no gradient to follow."""
+    if program.rough is not None:
+        raise Unsupported(
+            f"{program.rough.label} makes the density jump or has no derivative, so {method} has "
+            'no gradient to follow. Use ppl.sample with method="auto" or "metropolis".'
+        )
+    if program.tape is None or not program.dimension:
+        names = ", ".join(model.label for model in list(program.columns)[:5])
+        raise Unsupported(
+            f"{names}: nothing here is continuous and unobserved, so {method} has no gradient to "
+            'follow. Use ppl.sample with method="auto" or "gibbs", or ppl.exact.'
+        )
+
+
+def refit_roughly(chain: Chain, draws: Draws, patient: bool) -> bool:
+    """Fit the metric to a burst, and tell whether it had been about right."""
+    cramped, old = draws.stats[N_STEPS].mean() > LONG, chain.metric
+    chain.metric = fit_metric(old, draws.positions, draws.gradients, cramped or any(old.stretch))
+    change = np.abs(np.log(chain.metric.scale / old.scale)).max()
+    if change > 2:
+        chain.tuning[STEP] = len(old.scale) ** -0.25
+    moved = (draws.positions[0] != draws.positions[-1]).all()
+    return bool(moved and change < 1.5 and not (cramped and patient))
+
+
+class NutsSampler(TapeSampler):
+    """The No-U-Turn sampler, with multinomial draws from each trajectory.
+
+    `target_accept` steers the step size. A given `step_size` is used as it is, on the unconstrained
+    coordinates: nothing adapts, and no step is split.
+    """
+
+    stat_names = STATS
+    method = "nuts"
+
+    def __init__(
+        self,
+        program: Program,
+        step_size: float | None = None,
+        target_accept: float = TARGET_ACCEPT,
+        max_depth: int = MAX_DEPTH,
+    ) -> None:
+        require_gradient(program, self.method.upper())
+        super().__init__(program, self.method, "the density is differentiable")
+        self.step_size = None if step_size is None else check_range("step_size", step_size)
+        self.target_accept = check_range("target_accept", target_accept, 1)
+        depth = check_count("max_depth", max_depth, MAX_DEPTH)
+        self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0)
+        self.warmup = min(100 + 2 * program.dimension, 400)
+
+    def rule(self, chain: Chain) -> Rule:
+        """How the chain's next trajectories are built."""
+        return self.usual
+
+    def adapt(self, chain: Chain, adapting: bool) -> None:
+        super().adapt(chain, adapting)
+        chain.tuning[ADAPTING] = adapting and self.step_size is None
+
+    def run(self, chain: Chain, n: int, rule: Rule | None = None) -> Draws:
+        draws = self.room(chain, n, len(STATS), gradients=bool(chain.moves.adapting[0]))
+        orbit = new_orbit(len(chain.position))
+        if chain.trail is not None:
+            orbit = orbit._replace(trail=chain.trail)
+        tools = chain.moves, chain.metric, orbit, rule or self.rule(chain), chain.tuning
+        hamiltonian.run(target_of(self.program, chain), *tools, chain.position, *draws)
+        return draws
+
+    def settle(self, chain: Chain, tuned: bool) -> None:
+        """Alternate climbs with short bursts of draws, until neither finds anything new."""
+        size = len(chain.position)
+        if self.step_size is not None:
+            chain.metric, chain.tuning[STEP] = diagonal(np.ones(size)), self.step_size
+            return
+        trusted = tuned and chain.length > 0
+        chain.tuning[GOAL] = max(self.target_accept, chain.tuning[GOAL] if trusted else 0)
+        if not trusted:
+            guess_metric(self.program, chain)
+        count, spent, before = FIRST_BURST, 0, None
+        while spent < MAX_SETTLING_DRAWS:
+            climbed, concave = approach(self.program, chain)
+            if climbed:
+                trusted, before, chain.length = concave, None, 4 * size**0.25
+            chain.tuning[CROSSINGS] = 2 if trusted else 0
+            draws = self.run(chain, count, SETTLING)
+            steps = float(draws.stats[N_STEPS].mean())
+            if trusted and steps < 2 * chain.length and draws.stats[ACCEPTANCE].mean() > 0.5:
+                break
+            calm = refit_roughly(chain, draws, patient=spent < MAX_SETTLING_DRAWS / 4)
+            if calm and before is not None and steady(before, draws):
+                break
+            trusted, before, spent = False, draws, spent + count
+            if steps > LONG or len(chain.metric.stretch):
+                count = min(2 * count, 2 * size + 16, 100)
+        chain.length = steps
+
+    def fit(self, chain: Chain, draws: Draws) -> None:
+        if self.step_size is None:
+            chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, True)
+
+    def close_window(self, chain: Chain) -> None:
+        steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])
+        chain.length = float(steps[len(steps) // 2 :].mean())
+        super().close_window(chain)
+
+    def retune(self, states: list[Chain]) -> bool:
+        """Warm up again, and after divergences aim at a higher acceptance rate."""
+        diverged = any(chain.record.divergences for chain in states)
+        if self.step_size is not None or not super().retune(states):
+            return False
+        for chain in states if diverged else ():
+            chain.tuning[GOAL] = 1 - (1 - chain.tuning[GOAL]) / 4
+        return True
+
+    def trace_path(self, chain: Chain) -> tuple[Batch, Matrix, int]:
+        reach = max(2**self.usual.depth, self.rule(chain).most_steps + 1)
+        trail = chain.trail = np.full((2 * reach, len(chain.position)), np.nan)
+        start, effort, chain.effort = chain.position.copy(), chain.effort, 1
+        try:
+            batch = self.advance(chain, 1)
+        finally:
+            chain.trail, chain.effort = None, effort
+        trail[0] = start
+        trail = np.roll(trail, reach, axis=0)
+        visited = np.isfinite(trail).all(axis=1)
+        return batch, trail[visited], int(visited[:reach].sum())
+
+
+class HmcSampler(NutsSampler):
+    """Hamiltonian Monte Carlo: leapfrog steps, and then a Metropolis test of where they end.
+
+    Without `steps`, their number is random, up to a length that NUTS measures in the warm-up.
+    """
+
+    method = "hmc"
+
+    def __init__(self, program: Program, steps: int | None = None, **options: Any) -> None:
+        super().__init__(program, **options)
+        self.steps = steps if steps is None else check_count("steps", steps, 2**MAX_DEPTH)
+
+    def rule(self, chain: Chain) -> Rule:
+        if self.steps is not None:
+            return self.usual._replace(fewest_steps=self.steps, most_steps=self.steps)
+        if self.step_size is not None:
+            return self.usual._replace(fewest_steps=5, most_steps=15)
+        if chain.done < chain.warmup:
+            return self.usual
+        most = min(max(2, math.ceil(chain.length)), 2**MAX_DEPTH)
+        return self.usual._replace(fewest_steps=1, most_steps=most)

@@ -1,0 +1,1 @@
+"""Kernels that move a chain over a tape: Hamiltonian, random-walk, slice and integer moves."""

@@ -1,0 +1,162 @@
+"""Moves of a tape's integer inputs, with the position held fixed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.kernels.continuous.parts import part
+from ppl.kernels.continuous.target import Target, Vector, density
+from ppl.kernels.jit import kernel
+from ppl.kernels.stream import Stream, uniform
+
+MAX_ENUMERATED = 12  # the most values of an input that Gibbs tries one by one
+LARGEST_WIDTH = 2.0**40
+WIDE_SHARE, WIDE_FACTOR = 0.1, 1000.0  # how often a slice is much wider than usual, and how much
+SHIFT, TRADE, SWAP, REDRAW = range(4)
+
+
+class Moves(NamedTuple):
+    """One chain's means of moving the integers. All but `adapting` have an entry for each."""
+
+    low: Vector
+    high: Vector
+    ordered: NDArray[np.bool_]
+    widths: Vector
+    order: NDArray[np.int64]  # a permutation, whose head is the group in a joint move
+    saved: Vector
+    adapting: NDArray[np.bool_]
+
+
+@part(forceinline=True)
+def below(stream: Stream, count: float) -> int:
+    """A whole number from 0 to count - 1."""
+    return int(uniform(stream) * count)
+
+
+@part(forceinline=True)
+def accepts(stream: Stream, log_ratio: float) -> bool:
+    """The Metropolis test."""
+    return log_ratio >= 0 or uniform(stream) < math.exp(log_ratio)
+
+
+@part(forceinline=True)
+def vary(stream: Stream, width: float) -> float:
+    """A slice's width: now and then far more than usual, to cross gaps and reach into tails."""
+    return width * WIDE_FACTOR ** uniform(stream) if uniform(stream) < WIDE_SHARE else width
+
+
+@part(forceinline=True)
+def fitted(width: float, trials: int) -> float:
+    """A slice's width, nudged towards the one at which the third trial or so is accepted."""
+    return width * math.exp(0.1 * (2.5 - trials) if trials > 1 else 0.4)
+
+
+@part()
+def put(target: Target, position: Vector, i: int, value: float) -> float:
+    """Set an input, and return the log density."""
+    target.integers[i] = value
+    return density(target, position)
+
+
+@part(forceinline=True)
+def enumerate_one(target: Target, moves: Moves, position: Vector, i: int, lp: float) -> float:
+    """Gibbs: weigh every value, and keep each with its share of the weight so far."""
+    old = chosen = target.integers[i]
+    total = lp
+    for offset in range(int(moves.high[i] - moves.low[i]) + 1):
+        value = moves.low[i] + offset
+        if value != old:
+            found = put(target, position, i, value)
+            total = max(total, found) + math.log1p(math.exp(-abs(total - found)))
+            if accepts(target.stream, found - total):
+                chosen, lp = value, found
+    if chosen != target.integers[i]:
+        put(target, position, i, chosen)
+    return lp
+
+
+@part(forceinline=True)
+def slice_one(target: Target, moves: Moves, position: Vector, i: int, lp: float) -> float:
+    """Slice sampling over a window of whole numbers, which shrinks towards the old value."""
+    stream, old = target.stream, target.integers[i]
+    width = np.ceil(vary(stream, moves.widths[i])) if moves.ordered[i] else LARGEST_WIDTH
+    left = old - below(stream, width)
+    left, right = max(left, moves.low[i]), min(left + width - 1, moves.high[i])
+    level, trials = lp + math.log1p(-uniform(stream)), 0
+    while True:
+        value = left + below(stream, right - left + 1)
+        found = put(target, position, i, value)
+        trials += 1
+        if found >= level or value == old:
+            break
+        left, right = (value + 1, right) if value < old else (left, value - 1)
+    if moves.adapting[0]:
+        moves.widths[i] = min(max(fitted(moves.widths[i], trials), 4.0), LARGEST_WIDTH)
+    return found
+
+
+@part(forceinline=True)
+def pick_group(stream: Stream, order: NDArray[np.int64]) -> int:
+    """Shuffle a group to the head of `order`: mostly a pair, now and then more or all."""
+    size = len(order) if uniform(stream) * len(order) < 0.5 else 2
+    while size < len(order) and uniform(stream) < 0.3:
+        size += 1
+    for k in range(size):
+        other = k + below(stream, len(order) - k)
+        order[k], order[other] = order[other], order[k]
+    return size
+
+
+@part(forceinline=True)
+def jump(stream: Stream, width: float) -> float:
+    """A whole step of either sign, often 1 and at most about `width`."""
+    size = np.floor(width ** (uniform(stream) ** 2))
+    return float(size if uniform(stream) < 0.5 else -size)
+
+
+@part(forceinline=True)
+def move_group(target: Target, moves: Moves, position: Vector, lp: float) -> float:
+    """A symmetric proposal for several inputs at once, which slides along a tie between them."""
+    stream, values, order = target.stream, target.integers, moves.order
+    size, kind = pick_group(stream, order), below(stream, REDRAW + 1)
+    lead = order[0]
+    step = jump(stream, min(moves.widths[lead], moves.high[lead] - moves.low[lead] + 1))
+    for k in range(size):
+        moves.saved[k] = values[order[k]]
+    possible, same = True, True
+    for k in range(size):
+        i = order[k]
+        count = moves.high[i] - moves.low[i] + 1
+        if kind == SWAP:
+            values[i] = moves.saved[(k + 1) % size]
+        elif kind != REDRAW:
+            values[i] += -step if kind == TRADE and k % 2 else step
+        elif count <= MAX_ENUMERATED or not moves.ordered[i]:
+            values[i] = moves.low[i] + below(stream, count)
+        else:
+            values[i] += jump(stream, moves.widths[i])
+        possible &= moves.low[i] <= values[i] <= moves.high[i]
+        same &= values[i] == moves.saved[k]
+    if possible and not same:
+        found = density(target, position)
+        if accepts(stream, found - lp):
+            return found
+    for k in range(size):
+        values[order[k]] = moves.saved[k]
+    return lp
+
+
+@kernel(_nrt=False)
+def sweep(target: Target, moves: Moves, position: Vector) -> float:
+    """Update each input alone, then some in groups. Returns the log density."""
+    lp, count = density(target, position), len(target.integers)
+    for i in range(count):
+        if moves.high[i] - moves.low[i] < MAX_ENUMERATED:
+            lp = enumerate_one(target, moves, position, i, lp)
+        else:
+            lp = slice_one(target, moves, position, i, lp)
+    for _ in range(count + 4 if count > 1 else 0):
+        lp = move_group(target, moves, position, lp)
+    return lp
