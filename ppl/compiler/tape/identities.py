@@ -1,0 +1,111 @@
+"""Identities that replace a primitive by something cheaper, as its node is made.
+
+Each takes the graph and the arguments, and returns the simpler node or None.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ppl.compiler.tape.primitives import PRIMITIVES
+
+if TYPE_CHECKING:
+    from ppl.compiler.tape.graph import Graph, Node
+
+TESTS = {name for name, primitive in PRIMITIVES.items() if primitive.boolean}
+
+
+def _add(graph: Graph, a: Node, b: Node) -> Node | None:
+    return a if b.number == 0 else b if a.number == 0 else None
+
+
+def _subtract(graph: Graph, a: Node, b: Node) -> Node | None:
+    return a if b.number == 0 else None
+
+
+def _multiply(graph: Graph, a: Node, b: Node) -> Node | None:
+    if a is b:
+        return graph.apply("square", a)
+    return a if b.number == 1 else b if a.number == 1 else None
+
+
+def _chain(graph: Graph, a: Node, b: Node) -> Node | None:
+    for factor, other in (a, b), (b, a):
+        if factor.number == 0:
+            return factor
+        if factor.number == -1:
+            return graph.apply("negative", other)
+        if factor.number is not None and math.isfinite(factor.number):
+            return graph.apply("multiply", other, factor)
+    return None
+
+
+def _divide(graph: Graph, a: Node, b: Node) -> Node | None:
+    return a if b.number == 1 else None
+
+
+def _negative(graph: Graph, a: Node) -> Node | None:
+    return a.args[0] if a.op == "negative" else None
+
+
+def _power(graph: Graph, a: Node, b: Node) -> Node | None:
+    match b.number:
+        case -1:
+            return graph.apply("divide", graph.number(1), a)
+        case 0:
+            return graph.number(1)
+        case 0.5:
+            return graph.apply("sqrt", a)
+        case 1:
+            return a
+        case 2:
+            return graph.apply("square", a)
+        case 3:
+            return graph.apply("multiply", a, graph.apply("square", a))
+    return None
+
+
+def _where(graph: Graph, test: Node, a: Node, b: Node) -> Node | None:
+    if test.number is not None:
+        return a if test.number else b
+    return a if a is b else None
+
+
+def _connective(decisive: bool) -> Callable[[Graph, Node, Node], Node | None]:
+    """The rule of `or`, which true decides, or of `and`, which false decides."""
+
+    def rule(graph: Graph, a: Node, b: Node) -> Node | None:
+        for known, other in (a, b), (b, a):
+            if known.number is not None and bool(known.number) == decisive:
+                return graph.number(decisive)
+            if known.number is not None and other.op in TESTS:
+                return other
+        return None
+
+    return rule
+
+
+def _not_equal(graph: Graph, a: Node, b: Node) -> Node | None:
+    return a if b.number == 0 and a.op in TESTS else None
+
+
+def _logaddexp(graph: Graph, a: Node, b: Node) -> Node | None:
+    return a if b.number == -math.inf else b if a.number == -math.inf else None
+
+
+IDENTITIES: dict[str, Callable[..., Node | None]] = {
+    "add": _add,
+    "subtract": _subtract,
+    "multiply": _multiply,
+    "chain": _chain,
+    "divide": _divide,
+    "negative": _negative,
+    "power": _power,
+    "where": _where,
+    "logical_and": _connective(False),
+    "logical_or": _connective(True),
+    "not_equal": _not_equal,
+    "logaddexp": _logaddexp,
+}

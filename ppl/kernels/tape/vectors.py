@@ -1,0 +1,68 @@
+"""The loops behind the instructions on vectors that are not elementwise primitives."""
+
+import math
+from typing import Any
+
+from ppl.kernels.jit import kernel
+from ppl.kernels.tape.native import Pointer, shift
+
+HELPER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = kernel(**HELPER)
+
+
+@helper
+def total(n: int, a: Pointer) -> float:
+    result = 0.0
+    for i in range(n):
+        result += a[i]
+    return result
+
+
+@helper
+def dot(n: int, a: Pointer, b: Pointer, chained: bool) -> float:
+    result = 0.0
+    for i in range(n):
+        result += a[i] * b[i]
+    if chained and math.isnan(result):
+        result = 0.0
+        for i in range(n):
+            if a[i] != 0 and b[i] != 0:
+                result += a[i] * b[i]
+    return result
+
+
+@helper
+def dot_rows(rows: int, length: int, y: Pointer, matrix: Pointer, x: Pointer) -> None:
+    """y = A x. Four rows at a time share their loads of x."""
+    for row in range(0, rows - 3, 4):
+        a = shift(matrix, row * length)
+        b, c, d = shift(a, length), shift(a, 2 * length), shift(a, 3 * length)
+        first = second = third = fourth = 0.0
+        for i in range(length):
+            first += a[i] * x[i]
+            second += b[i] * x[i]
+            third += c[i] * x[i]
+            fourth += d[i] * x[i]
+        y[row], y[row + 1], y[row + 2], y[row + 3] = first, second, third, fourth
+    for row in range(rows - rows % 4, rows):
+        a, first = shift(matrix, row * length), 0.0
+        for i in range(length):
+            first += a[i] * x[i]
+        y[row] = first
+
+
+@helper
+def mix_rows(rows: int, length: int, y: Pointer, matrix: Pointer, x: Pointer) -> None:
+    """y = A' x. Four rows at a time share their loads and stores of y."""
+    for i in range(length):
+        y[i] = 0.0
+    for row in range(0, rows - 3, 4):
+        a = shift(matrix, row * length)
+        b, c, d = shift(a, length), shift(a, 2 * length), shift(a, 3 * length)
+        first, second, third, fourth = x[row], x[row + 1], x[row + 2], x[row + 3]
+        for i in range(length):
+            y[i] += first * a[i] + second * b[i] + third * c[i] + fourth * d[i]
+    for row in range(rows - rows % 4, rows):
+        a, first = shift(matrix, row * length), x[row]
+        for i in range(length):
+            y[i] += first * a[i]
