@@ -35,7 +35,7 @@ class Universe:
     def __init__(self) -> None:
         # Evidence is filed under its model's group, so that a query never looks at the rest.
         self._groups: dict[Model[Any], list[Evidence]] = {}
-        self._sole: dict[tuple[Model[Any], str], Evidence] = {}
+        self._sole: dict[str, dict[Model[Any], Evidence]] = {"condition": {}, "intervention": {}}
         self._edits = self._size = self._removed = 0
         self._lock = threading.RLock()
 
@@ -57,7 +57,12 @@ class Universe:
 
     def find(self, model: Model[Any], kind: str) -> Evidence | None:
         """A model's "condition" or "intervention", of which it has at most one each."""
-        return self._sole.get((model, kind))
+        return self._sole[kind].get(model)
+
+    def interventions(self) -> list[Evidence]:
+        """The interventions in force."""
+        with self._lock:
+            return [handle for handle in self._sole["intervention"].values() if handle.enabled]
 
     def groups(self) -> dict[Model[Any], list[Evidence]]:
         """The handles by the `group` of their model. Removed ones may linger in the lists."""
@@ -77,7 +82,7 @@ class Universe:
                 if earlier := self.find(handle.model, handle.kind):
                     earlier.removed = True
                     self.discard(earlier)
-                self._sole[handle.model, handle.kind] = handle
+                self._sole[handle.kind][handle.model] = handle
             self._groups.setdefault(handle.model.group(), []).append(handle)
             self._size += 1
             self._edits += 1
@@ -86,7 +91,7 @@ class Universe:
         """Note that a handle was removed. Once half of all are, they are swept out."""
         with self._lock:
             if handle.sole:
-                del self._sole[handle.model, handle.kind]
+                del self._sole[handle.kind][handle.model]
             self._edits += 1
             self._removed += 1
             if 2 * self._removed > self._size:

@@ -1,0 +1,118 @@
+"""Checks of observed data against its models, made before any engine runs."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence
+from ppl.model.conditions import Equals
+from ppl.model.core import Constant, Model
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import Fact
+from ppl.model.operators import Op
+from ppl.model.supports import Integers, Interval, Support
+from ppl.model.values import SCALARS, show, value_key
+from ppl.structure.graph import Graph
+
+
+def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
+    """Raise `ImpossibleEvidence` for a value that its model can never take."""
+    passed: set[Hashable] = set()
+    for fact in facts:
+        model, seen = fact.model, fact.payload
+        if not isinstance(seen, Equals):
+            continue
+        domain = graph.domains[model]
+        if domain is not None:
+            key = (id(domain), seen.value) if type(seen.value) in SCALARS else fact
+            if key not in passed and not any(map(seen, domain)) and not _may_fail(model, graph):
+                _refuse(fact, show(seen.value), f"its values are {show(list(domain))}")
+            passed.add(key)
+        elif isinstance(model, Distribution) and model not in graph.opaque:
+            _check_support(fact, model, seen)
+
+
+def _may_fail(model: Model[Any], graph: Graph) -> bool:
+    """Whether a function raised for some values, which may be the real fault."""
+    table = graph.tables.get(model)
+    return graph.domains[model] == (None,) and bool(table.errors if table else True)
+
+
+def _check_support(fact: Fact, model: Distribution[Any], seen: Equals) -> None:
+    if type(model).support is Distribution.support or any(a.shape is None for a in model.args):
+        return
+    # A bound that depends on other models comes out as NaN, and so excludes nothing.
+    unknown = [
+        np.broadcast_to(math.nan, arg.shape) if arg.shape else math.nan for arg in model.args
+    ]
+    params = [
+        a.value if type(a) is Constant else u for a, u in zip(model.args, unknown, strict=True)
+    ]
+    support = model.support(*params)
+    if isinstance(support, Interval | Integers):
+        wrong = (seen.value < support.low) | (seen.value > support.high)
+    elif not any(np.isnan(bound).any() for bound in support):
+        wrong = ~support.contains(seen.value)
+    else:
+        return
+    if seen.missing is not None:
+        wrong = wrong & ~seen.missing.any(axis=tuple(range(-model.event_ndim, 0)))
+    if wrong is not False and np.any(wrong):
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        where = f" at index {at[0] if len(at) == 1 else at}" if at else ""
+        _refuse(
+            fact, show(np.asarray(seen.value)[at]) + where, f"its values are {_in_words(support)}"
+        )
+
+
+def _in_words(support: Support) -> str:
+    if not isinstance(support, Interval | Integers):
+        return (type(support).__doc__ or "").strip(".").lower()
+    low, high = np.min(support.low), np.max(support.high)
+    ends = [f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if np.isfinite(end)]
+    return " ".join(ends)
+
+
+def _refuse(fact: Fact, value: str, allowed: str) -> None:
+    raise ImpossibleEvidence(
+        f"{fact.model.label} was observed as {value}, but {allowed}. "
+        f"Change or remove that observation ({fact.handle.origin}).",
+        [fact.handle],
+    )
+
+
+def repeated_data(facts: Iterable[Fact], *, scalars: bool) -> list[str]:
+    """A remark for each data set that is observed twice, by like models of the same arguments.
+
+    Single numbers repeat by chance, so they count only if real and from different lines.
+    """
+    first: dict[Hashable, Fact] = {}
+    remarks = []
+    for fact in facts:
+        model, seen = fact.model, fact.payload
+        if isinstance(seen, Equals) and isinstance(model, Distribution):
+            if not model.shape and not (scalars and model.continuous):
+                continue
+            data = value_key(seen.value)
+            earlier = first.setdefault((model.family, data, _form(model.args, 4)), fact)
+            by_chance = model.origin == earlier.model.origin and math.prod(model.shape or ()) < 3
+            if earlier is not fact and not by_chance:
+                remarks.append(
+                    f"The same data is observed twice from the same arguments, so it counts twice: "
+                    f"{earlier.handle.origin} and {fact.handle.origin}."
+                )
+    return list(dict.fromkeys(remarks))
+
+
+def _form(models: Iterable[Model[Any]], depth: int) -> Hashable:
+    """A key that is equal for the same expressions of the same random models."""
+    return tuple(
+        value_key(m.value)
+        if isinstance(m, Constant)
+        else (m.f, _form(m.args, depth - 1))
+        if isinstance(m, Op) and depth
+        else id(m)
+        for m in models
+    )

@@ -1,0 +1,123 @@
+"""Looking at users' functions: which are the same, and which are not functions of their input."""
+
+import random
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import BadValue, ModelError
+from ppl.model.core import Model
+from ppl.model.values import SCALARS, show
+
+_LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
+    *("ppl", "ppl_widgets", "numpy", "scipy", "pandas", "numba", "matplotlib", "IPython")
+}
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module is Python's or a known library's, and so holds none of the user's models."""
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals and attributes that a function mentions, also in the functions inside it."""
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+def captured(f: FunctionType) -> list[Any]:
+    """The values of a function's closure and defaults."""
+    values = [*(f.__defaults__ or ()), *(f.__kwdefaults__ or {}).values()]
+    for cell in f.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:  # the variable is not assigned yet
+            values.append(None)
+    return values
+
+
+def function_key(f: Any) -> Hashable:
+    """A key shared by functions that must agree, such as the lambdas made in one loop.
+
+    It holds identities, so it is good only while `f` is alive.
+    """
+    if type(f) is FunctionType:
+        if not (f.__closure__ or f.__defaults__ or f.__kwdefaults__):
+            return id(f.__code__), id(f.__globals__)
+        held = [(type(v), v) if type(v) in SCALARS else id(v) for v in captured(f)]
+        return id(f.__code__), id(f.__globals__), *held
+    if type(f) is MethodType:
+        return function_key(f.__func__), id(f.__self__)
+    return f if isinstance(f, Hashable) else id(f)
+
+
+def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> ModelError:
+    """The error to raise when a function of `owner`, or of its evidence, raised `error`."""
+    if isinstance(error, ModelError):
+        return error
+    wrapped = BadValue(
+        f"A function on {owner.label} failed for {', '.join(map(show, values)) or 'no arguments'}: "
+        f"{type(error).__name__}: {error}. Mend the function, or rule that case out."
+    )
+    wrapped.__cause__ = error
+    return wrapped
+
+
+def agree(a: Any, b: Any) -> bool:
+    """Whether two results could have come from one computation, allowing for rounding."""
+    if a is b:
+        return True
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(agree, a, b))
+    if isinstance(a, Model) and isinstance(b, Model):
+        if a.fixed and not a.args and b.fixed and not b.args:
+            return agree(a.compute_value(None), b.compute_value(None))
+        return type(a) is type(b) and all(map(agree, a.args, b.args))
+    numbers = int | float | np.number | np.bool_ | np.ndarray | list | tuple
+    if isinstance(a, numbers) and isinstance(b, numbers):
+        a, b = np.asarray(a), np.asarray(b)
+        if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf"):
+            return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12, equal_nan=True))
+        return a.shape == b.shape
+    return type(a) is type(b) and (type(a) not in SCALARS or a == b)
+
+
+def _random_states(f: Any) -> list[Any]:
+    """The states of the global random generators, and of those that `f` names."""
+    near: list[Any] = []
+    if isinstance(f := getattr(f, "__func__", f), FunctionType):
+        near = captured(f) + [f.__globals__.get(name) for name in names_in(f.__code__)]
+    states: list[Any] = [hash(random.getstate())]
+    if "numpy.random" in sys.modules:
+        near.append(np.random.get_bit_generator())
+    for thing in near:
+        if isinstance(thing, random.Random):
+            states.append(hash(thing.getstate()))
+        elif type(thing).__module__.startswith("numpy.random"):
+            state = getattr(getattr(thing, "bit_generator", thing), "state", {}).get("state", {})
+            states += [state.get("pos"), state.get("state")]
+    return states
+
+
+def impurity(
+    owner: Model[Any], f: Any, call: Callable[[], Any], values: Sequence[Any]
+) -> BadValue | None:
+    """The error for a function that, on repeated `call`s, draws random numbers or keeps state."""
+    try:
+        before, first, between = _random_states(f), call(), _random_states(f)
+        others = [call() for _ in range(4)]
+    except Exception:
+        return None  # the engines raise this, if they reach these values
+    draws = before != between and between != _random_states(f)
+    if not draws and all(agree(first, other) for other in others):
+        return None
+    fault = "draws its own random numbers" if draws else "keeps state or draws random numbers"
+    return BadValue(
+        f"A function on {owner.label} {fault} when called with {show(list(values))}. It must "
+        "depend on its arguments alone: make the randomness a model, and pass that in."
+    )

@@ -1,0 +1,446 @@
+"""The graph of everything that some models use, with their domains, tables and expansions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ModelError, Unsupported
+from ppl.model.chain import Chain, If, Scoped, Switch
+from ppl.model.compose import Apply
+from ppl.model.core import Constant, Model
+from ppl.model.discrete import Flip, Select
+from ppl.model.distribution import Distribution
+from ppl.model.operators import Op
+from ppl.model.supports import Integers
+from ppl.model.syntax import index
+from ppl.model.universe import serials
+from ppl.model.values import SCALARS, value_key
+from ppl.structure import replay
+from ppl.structure.callables import failure, impurity
+from ppl.structure.tables import BOOLEANS, Domain, Table, Tables
+from ppl.structure.tracing import Fork, is_container, trace
+
+MAX_DOMAIN = 100_000  # values of one distribution that count as a finite domain
+MAX_TABLE = 65_536  # combinations on which one function is called
+MAX_CONTAINER = 4_096  # combinations of a list or tuple of models
+MAX_CALLS = 300_000  # calls for all tables together, after which only small ones are made
+SMALL_TABLE = 256
+MAX_RESULTS = 8_192  # combinations for which one Chain is expanded
+MAX_DEPTH = 200  # Chains made inside Chains, below one Chain
+MAX_NESTED = 30_000  # expansions below one Chain
+
+_PROTOCOL = ("init_rand", "density_rand", "log_density_rand", "compute_value", "active_args")
+_PROPOSALS = ("propose_rand", "proposal_scheme", "forward")
+
+Visit = Generator[Model[Any], None, Domain | None]
+
+
+@cache
+def _overrides(cls: type, methods: tuple[str, ...]) -> bool:
+    own = [base for base in cls.__mro__ if not base.__module__.startswith("ppl.")]
+    return any(method in vars(base) for base in own for method in methods)
+
+
+class _Nest:
+    """The expansion of one Chain, with all the Chains that its results bring."""
+
+    def __init__(self, chain: Chain[Any], height: int, mark: int) -> None:
+        self.chain, self.height, self.mark = chain, height, mark
+        self.began, self.depth, self.calls = next(serials), 0, 0
+
+
+class _Endless(Exception):
+    """A nest has grown past its limits."""
+
+
+class Graph:
+    """What `explore` has reached. A model has at most one of a table, results and a stand-in.
+
+    `domains` gives each model's possible values, or None where they are not finite, and lists the
+    models after all that they use. A domain may hold values that correlation rules out.
+    `tables` has each Apply that was called on all combinations of its arguments.
+    `results` has for each Chain with finite arguments its results, in C order; an entry is an
+    exception where the function raised.
+    `stand_ins` maps an Apply or a Chain to a model that has its value and calls no user's function.
+    `opaque` says why a model can run only on the objects, and `hidden` holds those Chains whose
+    results are not all known. `faults` holds errors to raise if their model matters.
+    """
+
+    def __init__(self, forced: dict[Model[Any], Any], tracing: bool = True) -> None:
+        self.forced, self.tracing = forced, tracing
+        self.domains: dict[Model[Any], Domain | None] = {}
+        self.tables: dict[Model[Any], Table] = {}
+        self.results: dict[Model[Any], list[Model[Any] | Exception]] = {}
+        self.stand_ins: dict[Model[Any], Model[Any]] = {}
+        self.opaque: dict[Model[Any], str] = {}
+        self.hidden: dict[Model[Any], None] = {}
+        self.faults: dict[Model[Any], ModelError] = {}
+        self.shared = Tables()
+        self._uses: dict[Model[Any], tuple[Model[Any], ...]] = dict.fromkeys(forced, ())
+        self._nests: list[_Nest] = []
+        self._height = 0
+        self._checked: set[Hashable] = set()
+        self._endless: set[Hashable] = set()
+
+    def uses(self, model: Model[Any]) -> tuple[Model[Any], ...]:
+        """A model's arguments, results and stand-in. An intervention cuts them all."""
+        return self._uses.get(model, model.args)
+
+    def order(self, roots: Iterable[Model[Any]]) -> list[Model[Any]]:
+        """The explored `roots` and all that they may use, each after what it uses."""
+        ordered: dict[Model[Any], None] = {}
+        for root in roots:
+            stack = [(root, iter(self.uses(root)))] if root not in ordered else []
+            while stack:
+                for child in stack[-1][1]:
+                    if child not in ordered:
+                        stack.append((child, iter(self.uses(child))))
+                        break
+                else:
+                    ordered[stack.pop()[0]] = None
+        return list(ordered)
+
+    def source(self, model: Model[Any]) -> Model[Any]:
+        """A traced Apply's stand-in, whose shape may be known. Any other model itself."""
+        while isinstance(model, Apply) and model in self.stand_ins:
+            model = self.stand_ins[model]
+        return model
+
+    def result(self, chain: Chain[Any], values: Sequence[Any]) -> Model[Any]:
+        """The result that `explore` found for these values. `LookupError` if it found none."""
+        if isinstance(chain, Switch):
+            return chain.expand(*values)
+        results, at = self.results[chain], 0
+        for arg, value in zip(chain.args, values, strict=True):
+            domain = self.domains[arg] or ()
+            at = at * len(domain) + self.shared.codes(domain)[value_key(value)]
+        if isinstance(found := results[at], Exception):
+            raise found
+        return found
+
+    def applied(self, f: Callable[..., Any], *models: Model[Any]) -> Model[Any]:
+        """An explored `Apply` of `f`, such as a constraint's function or a predicate."""
+        model: Model[Any] = Apply(*models, f)
+        model.name = f"the evidence on {models[0].label}"
+        self.explore([model])
+        if model in self.faults:
+            raise self.faults[model]
+        return model
+
+    def table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
+        """The shared table of any function over domains. An impure one raises."""
+        table = self.shared.find(f, domains) or self._new_table(f, domains, owner)
+        if self.faults and owner in self.faults:
+            raise self.faults[owner]
+        return table
+
+    def confirms(self, model: Model[Any], values: Sequence[Any]) -> bool:
+        """Whether a traced model's stand-in agrees with its function on these argument values."""
+        if not isinstance(model, Apply | Chain) or isinstance(model, Switch):
+            return True
+        try:
+            with np.errstate(all="ignore"):
+                return replay.matches(self, model, self.stand_ins[model], values)
+        except Exception:  # the function raised, and the object engine will say so
+            return False
+
+    # The walk
+
+    def explore(self, roots: Iterable[Model[Any]]) -> None:
+        """Analyse `roots` and all that they may use."""
+        domains = self.domains
+        with np.errstate(all="ignore"):
+            for root in roots:
+                if root not in domains and not self._settle(root):
+                    self._walk(root)
+
+    def _walk(self, root: Model[Any]) -> None:
+        domains = self.domains
+        stack = {root: self._visit(root)}
+        while stack:
+            model, visit = next(reversed(stack.items()))
+            self._height = len(stack)
+            try:
+                child = next(visit)
+                if child in stack:
+                    raise _Endless
+                if child not in domains and not self._settle(child):
+                    stack[child] = self._visit(child)
+            except StopIteration as end:
+                domains[model] = end.value
+                stack.popitem()
+            except _Endless:
+                self._abandon(stack)
+
+    def _settle(self, model: Model[Any]) -> bool:
+        """The quick way for the commonest models, when their arguments are explored."""
+        kind, domains = type(model), self.domains
+        if kind is Constant:
+            domains[model] = self._only(self.forced.get(model, model.value))  # type: ignore[attr-defined]
+            return True
+        if model in self.forced or not all(map(domains.__contains__, model.args)):
+            return False
+        if kind is Flip and model.shape == ():
+            domains[model] = BOOLEANS
+            return True
+        if isinstance(model, Apply) and not _overrides(kind, _PROTOCOL + _PROPOSALS):
+            table = self.shared.find(model.f, [domains[arg] for arg in model.args])  # type: ignore[misc]
+            if table:
+                self.tables[model], domains[model] = table, table.domain
+                return True
+        return False
+
+    def _abandon(self, stack: dict[Model[Any], Visit]) -> None:
+        """Give up the innermost nest, and forget what only it had reached."""
+        nest = self._nests.pop()
+        while len(stack) >= nest.height:
+            stack.popitem()
+        while len(self.domains) > nest.mark:
+            model, _ = self.domains.popitem()
+            for found in (self.tables, self.results, self.stand_ins, self.opaque, self.hidden):
+                found.pop(model, None)
+        if nest.depth > MAX_DEPTH:
+            self._endless.add(_code(nest.chain.f))
+        self.domains[nest.chain] = self._hide(nest.chain, _RECURSES)
+
+    def _visit(self, model: Model[Any]) -> Visit:
+        if model in self.forced:
+            return self._only(self.forced[model])
+        for arg in model.args:
+            if arg not in self.domains:
+                yield arg
+        cls = type(model)
+        if _overrides(cls, _PROTOCOL) or not isinstance(model, _KNOWN):
+            reason = "is of a class that defines its own values"
+            if isinstance(model, Chain) or _overrides(cls, ("active_args",)):
+                return self._hide(model, reason)
+            self.opaque[model] = reason
+            return None
+        if _overrides(cls, _PROPOSALS):
+            self.opaque[model] = "has its own proposal scheme"
+        if isinstance(model, Distribution):
+            return self._entries(model) if self._is_scalar(model) else None
+        if isinstance(model, Chain):
+            return (yield from self._chain(model))
+        if isinstance(model, Apply):
+            return (yield from self._apply(model))
+        if isinstance(model, Scoped):
+            return self.domains[model.args[0]]
+        return self._only(model.value)
+
+    def _only(self, value: Any) -> Domain:
+        return self.shared.domain([value]) if type(value) in SCALARS else (value,)
+
+    def _combinations(self, model: Model[Any]) -> float:
+        sizes = [len(self.domains[arg] or ()) for arg in model.args]
+        return math.prod(map(float, sizes)) if all(sizes) else math.inf
+
+    # Distributions
+
+    def _is_scalar(self, model: Distribution[Any]) -> bool:
+        if model.shape is not None or model.event_ndim or model.size:
+            return model.shape == ()
+        for arg, (_, rule) in zip(model.args, model.parameters, strict=True):
+            shape, domain = self.source(arg).shape, self.domains[arg]
+            if shape is not None:
+                ranks = {len(shape)}
+            else:
+                values = domain or [world[0] for world in self._examples.of([arg])]
+                ranks = {np.ndim(value) for value in values if value is not None}
+            if ranks != {rule.ndim}:
+                return False
+        return True
+
+    def _entries(self, model: Distribution[Any]) -> Domain | None:
+        """The values of each entry of a distribution, if they are finite."""
+        if model.kind != "int" or model.event_ndim:
+            return BOOLEANS if model.kind == "bool" else None
+        bounds = [math.inf, -math.inf]
+        choices = [self.domains[arg] or [self._unknown(arg)] for arg in model.args]
+        if math.prod(map(len, choices)) > MAX_TABLE:
+            return None
+        for params in itertools.product(*choices):
+            try:
+                support = model.support(*map(np.asarray, params))
+            except (IndexError, TypeError):
+                if isinstance(model, Select) and self.domains[model.args[0]]:
+                    continue  # a bad parameter, which raises only if it has weight
+                return None
+            if not isinstance(support, Integers):
+                return None
+            low, high = float(np.min(support.low)), float(np.max(support.high))
+            if not high - low < MAX_DOMAIN:
+                return None
+            bounds = [min(bounds[0], low), max(bounds[1], high)]
+        if not 0 <= bounds[1] - bounds[0] < MAX_DOMAIN:
+            return None
+        return self.shared.integers(int(bounds[0]), int(bounds[1]))
+
+    def _unknown(self, arg: Model[Any]) -> Any:
+        """NaN in the shape of a model, so that a bound that depends on it is NaN."""
+        source = self.source(arg)
+        shape = (len(source.args),) if is_container(source) else source.shape
+        if shape is None and arg in self.results:
+            shapes = {r.shape for r in self.results[arg] if isinstance(r, Model)}
+            shape = shapes.pop() if len(shapes) == 1 else None
+        return np.broadcast_to(math.nan, shape or ())
+
+    # Functions
+
+    def _apply(self, model: Apply[Any]) -> Visit:
+        cells = self._combinations(model)
+        limit = MAX_CONTAINER if is_container(model) else MAX_TABLE
+        if self.shared.calls > MAX_CALLS:
+            limit = SMALL_TABLE
+        if cells == 1 or cells * max(1, math.prod(model.shape or ()) / 64) <= limit:
+            domains = [self.domains[arg] or () for arg in model.args]
+            table = self.shared.find(model.f, domains) or self._new_table(model.f, domains, model)
+            self.tables[model] = table
+            return table.domain
+        if isinstance(model, Op):
+            return self._op(model)
+        if is_container(model):
+            return None
+        return (yield from self._traced(model))
+
+    def _op(self, model: Op) -> Domain | None:
+        if model.shape != ():
+            return None
+        if model.kind == "bool":
+            return BOOLEANS
+        whole = model.args[0]
+        is_entry = getattr(model.f, "function", None) is index and whole not in self.forced
+        return self._entries(whole) if is_entry and isinstance(whole, Distribution) else None
+
+    def _new_table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
+        values = [domain[-1] for domain in domains]
+        self._check_purity(owner, f, lambda: f(*values), values)
+        return self.shared.make(f, domains)
+
+    def _check_purity(self, owner: Model[Any], f: Any, call: Any, values: list[Any]) -> None:
+        code = _code(f)
+        if code not in self._checked and not (getattr(f, "__module__", "") or "").startswith(
+            "ppl."
+        ):
+            if fault := impurity(owner, f, call, values):
+                self.faults[owner] = fault
+            else:
+                self._checked.add(code)
+
+    @cached_property
+    def _examples(self) -> replay.Examples:
+        return replay.Examples(self)
+
+    def _traced(self, model: Apply[Any] | Chain[Any]) -> Visit:
+        examples = self._examples.of(model.args)
+        call = model.expand if isinstance(model, Chain) else model.f
+        for values in examples[:1]:
+            self._check_purity(model, model.f, lambda values=values: call(*values), values)
+        try:
+            if not self.tracing:
+                raise Unsupported("its trace did not match it")
+            stand_in = trace(model, self.domains, self.source)
+            if not all(self._agrees(model, stand_in, values) for values in examples):
+                raise Unsupported("its trace did not match it")
+        except Exception as error:
+            why = error if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
+            reason = f"has a function that cannot be traced ({str(why)[:120]})"
+            if isinstance(model, Chain):
+                return self._hide(model, reason)
+            self.opaque[model] = reason
+            return None
+        return (yield from self._stand_in(model, stand_in))
+
+    def _agrees(self, model: Model[Any], stand_in: Model[Any], values: list[Any]) -> bool:
+        try:
+            return replay.matches(self, model, stand_in, values)
+        except Exception:  # the evidence may rule these values out
+            return True
+
+    def _stand_in(self, model: Model[Any], stand_in: Model[Any]) -> Visit:
+        yield stand_in
+        self.stand_ins[model] = stand_in
+        self._uses[model] = (*model.args, stand_in)
+        return self.domains[stand_in]
+
+    # Chains
+
+    def _chain(self, chain: Chain[Any]) -> Visit:
+        cells = self._combinations(chain)
+        if isinstance(chain, Switch):
+            if cells <= max(MAX_TABLE, 2 * len(chain.results)):
+                return (yield from self._expanded(chain))
+            if isinstance(chain, If) and self._is_single(chain.args[0]):
+                test = chain.args[0] != 0
+                test.shape = ()
+                return (yield from self._stand_in(chain, Fork(test, *chain.results)))
+            yield from chain.results
+            self._uses[chain] = chain.links()
+            self.opaque[chain] = "picks by a value that is not finite"
+            return None
+        nested = bool(self._nests) and chain.serial > self._nests[-1].began
+        if not nested:
+            if _code(chain.f) in self._endless:
+                return self._hide(chain, _RECURSES)
+            self._nests.append(_Nest(chain, self._height, len(self.domains)))
+        nest = self._nests[-1]
+        nest.depth += 1
+        nest.calls += nested * int(cells if cells <= MAX_RESULTS else 1)
+        if nest.depth > MAX_DEPTH or nest.calls > MAX_NESTED:
+            raise _Endless
+        domain = yield from (self._expanded if cells <= MAX_RESULTS else self._traced)(chain)
+        nest.depth -= 1
+        if not nested:
+            self._nests.pop()
+        return domain
+
+    def _is_single(self, model: Model[Any]) -> bool:
+        if (shape := self.source(model).shape) is not None:
+            return shape == ()
+        return all(type(world[0]) in (bool, int, float) for world in self._examples.of([model]))
+
+    def _expanded(self, chain: Chain[Any]) -> Visit:
+        results: list[Model[Any] | Exception] = []
+        for values in itertools.product(*[self.domains[arg] or () for arg in chain.args]):
+            try:
+                results.append(chain.expand(*values))
+            except Exception as error:
+                results.append(failure(chain, values, error))
+        if not isinstance(chain, Switch):
+            self._check_purity(chain, chain.f, lambda: chain.expand(*values), list(values))
+        models = dict.fromkeys(result for result in results if isinstance(result, Model))
+        for model in models:
+            if model not in self.domains:
+                yield model
+        self.results[chain] = results
+        self._uses[chain] = (*chain.args, *models)
+        domains = {id(domain := self.domains[model]): domain for model in models}
+        if id(None) in domains:
+            return None
+        if len(domains) == 1:
+            return domain
+        return self.shared.domain(itertools.chain(*filter(None, domains.values()))) or (None,)
+
+    def _hide(self, model: Model[Any], reason: str) -> Domain | None:
+        self.opaque[model], self.hidden[model] = reason, None
+        self._uses.pop(model, None)
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key != "_examples"}
+        return state | {"_checked": set(), "_endless": set()}
+
+
+_KNOWN = Distribution | Chain | Apply | Scoped | Constant
+_RECURSES = "recurses without a known bound, or has too many branches"
+
+
+def _code(f: Any) -> Hashable:
+    """What all the closures of one function have in common."""
+    return getattr(f, "__code__", None) or id(f)

@@ -1,0 +1,107 @@
+"""Which models some code could get hold of, found without running it.
+
+The walk follows closures, the globals that functions name, attributes, containers and the methods
+of the user's classes. It errs towards finding too much.
+"""
+
+import gc
+import sys
+from collections.abc import Hashable, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ppl.model.core import Model
+from ppl.model.evidence import Evidence
+from ppl.model.universe import Universe
+from ppl.model.values import SCALARS
+from ppl.structure.callables import captured, is_library, names_in
+
+ANYTHING = "anything"  # reached by code that looks names up as it runs
+_DYNAMIC = frozenset({"globals", "eval", "exec", "__import__", "import_module", "get_ipython"})
+_ENDS = (ModuleType, CodeType, Universe, Evidence, np.generic, np.ufunc)
+_BOOKKEEPING = frozenset({"home", "origin", "_older", "shape", "size", "parameters"})
+
+
+class Sets:
+    """Union-find over hashable things."""
+
+    def __init__(self) -> None:
+        self._parent: dict[Hashable, Hashable] = {}
+
+    def find(self, item: Hashable) -> Hashable:
+        """The representative of an item's set."""
+        parent = self._parent
+        while item in parent:
+            above = parent[item]
+            parent[item] = parent.get(above, above)
+            item = above
+        return item
+
+    def join(self, a: Hashable, b: Hashable) -> None:
+        """Merge two items' sets."""
+        a, b = self.find(a), self.find(b)
+        if a is not b:
+            self._parent[a] = b
+
+
+def reach(starts: Iterable[tuple[Hashable, Any]]) -> Iterator[tuple[Hashable, Hashable]]:
+    """Pairs of a start's label and what it leads to: a model, `ANYTHING`, or another label.
+
+    Each object is visited once: a start that meets another's ground is paired with that label.
+    """
+    owners: dict[int, tuple[Hashable, Any]] = {}
+    for label, start in starts:
+        pending = [start]
+        while pending:
+            thing = pending.pop()
+            if thing is ANYTHING:
+                yield label, thing
+            elif type(thing) in SCALARS or isinstance(thing, _ENDS):
+                continue
+            elif found := owners.get(id(thing)):
+                if found[0] is not label:
+                    yield label, found[0]
+            else:
+                inside = [part for part in _inside(thing) if _may_lead_on(part)]
+                is_model = isinstance(thing, Model)
+                if is_model:
+                    yield label, thing
+                if inside or (is_model and not thing.fixed):
+                    owners[id(thing)] = label, thing
+                    pending += inside
+
+
+def _may_lead_on(thing: Any) -> bool:
+    if isinstance(thing, type):
+        return not is_library(thing.__module__)
+    return thing is ANYTHING or not (type(thing) in SCALARS or isinstance(thing, _ENDS))
+
+
+def _inside(thing: Any) -> Iterable[Any]:
+    if isinstance(thing, Model):
+        return [type(thing), *(v for k, v in vars(thing).items() if k not in _BOOKKEEPING)]
+    if isinstance(thing, FunctionType):
+        return [*captured(thing), *vars(thing).values(), *_named(thing)]
+    if isinstance(thing, type):
+        return [*thing.__bases__, *(v for k, v in vars(thing).items() if k != "__annotations__")]
+    if isinstance(thing, np.ndarray):
+        return thing.flat if thing.dtype == object else ()
+    return [type(thing), *gc.get_referents(thing)]
+
+
+def _named(f: FunctionType) -> list[Any]:
+    """The globals that a function names, and the attributes that it names of modules."""
+    if is_library(f.__module__):
+        return []
+    names = sorted(names_in(f.__code__))
+    if _DYNAMIC.intersection(names):
+        return [ANYTHING]
+    found = [f.__globals__.get(name, sys.modules.get(name)) for name in names] + captured(f)
+    seen = set()
+    for thing in found:
+        if isinstance(thing, ModuleType) and thing not in seen and not is_library(thing.__name__):
+            seen.add(thing)
+            found += [vars(thing)[name] for name in names if name in vars(thing)]
+    return found

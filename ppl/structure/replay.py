@@ -1,0 +1,129 @@
+"""Evaluates small pieces of a graph on plain values, to check traces against their functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.compose import Apply
+from ppl.model.core import Model, NoRandModel
+from ppl.model.distribution import Distribution
+from ppl.structure.callables import agree
+from ppl.structure.tracing import Cases, Fork, is_container
+
+if TYPE_CHECKING:
+    from ppl.structure.graph import Graph
+
+Values = dict[Model[Any], Any]
+
+
+class Undetermined(Exception):
+    """A value depends on randomness that was not given."""
+
+
+def evaluate(
+    root: Model[Any],
+    known: Values,
+    draw: Callable[[Model[Any], list[Any]], Any] | None = None,
+    result: Callable[[Chain[Any], list[Any]], Model[Any]] | None = None,
+) -> Any:
+    """The value of `root`, adding to `known`. `draw` and `result` settle what is not determined."""
+    pending = [root]
+    while pending:
+        model = pending[-1]
+        if model in known:
+            pending.pop()
+        elif not isinstance(model, NoRandModel) and draw is None:
+            raise Undetermined
+        elif missing := [arg for arg in model.args if arg not in known]:
+            pending += missing
+        else:
+            values = [known[arg] for arg in model.args]
+            if isinstance(model, Chain):
+                if result is None and not isinstance(model, Switch):
+                    raise Undetermined
+                chosen = result(model, values) if result else model.expand(*values)
+                if chosen not in known:
+                    pending.append(chosen)
+                    continue
+                values.append(known[chosen])
+            rand = draw(model, values) if draw and not isinstance(model, NoRandModel) else None
+            known[model] = model.compute_value(rand, *values)
+    return known[root]
+
+
+class Examples:
+    """A few joint draws from the prior, made on demand from a fixed seed."""
+
+    def __init__(self, graph: Graph, worlds: int = 3) -> None:
+        self._graph, self._rng = graph, np.random.default_rng(0)
+        self._worlds: list[Values] = [dict(graph.forced) for _ in range(worlds)]
+
+    def of(self, models: Sequence[Model[Any]]) -> list[list[Any]]:
+        """The values of `models` in each world where they have any."""
+        found = []
+        for world in self._worlds:
+            try:
+                found.append([evaluate(m, world, self._draw, self._result) for m in models])
+            except Exception:  # the engines raise this, if the evidence allows such a world
+                continue
+        return found
+
+    def _draw(self, model: Model[Any], values: list[Any]) -> Any:
+        if isinstance(model, Distribution) and not model.proper:
+            return (
+                np.cumsum(self._rng.random(model.shape), -1) if model.shape else self._rng.random()
+            )
+        return model.init_rand(self._rng, *values)
+
+    def _result(self, chain: Chain[Any], values: list[Any]) -> Model[Any]:
+        stand_in = self._graph.stand_ins.get(chain)
+        return self._graph.result(chain, values) if stand_in is None else stand_in
+
+
+def matches(graph: Graph, model: Model[Any], stand_in: Model[Any], values: Sequence[Any]) -> bool:
+    """Whether a stand-in does what the function does on these values. That call may raise."""
+    assert isinstance(model, Apply | Chain)
+    plain = model.expand(*values) if isinstance(model, Chain) else model.f(*values)
+    known: Values = {}
+    bindings = list(zip(model.args, values, strict=True))
+    for arg, value in bindings:
+        known[arg] = known[source := graph.source(arg)] = value
+        if is_container(source):
+            bindings += zip(source.args, value, strict=True)
+    try:
+        if isinstance(model, Chain):
+            return _same_model(plain, stand_in, known)
+        return agree(plain, evaluate(stand_in, known))
+    except (Undetermined, ArithmeticError, LookupError, TypeError, ValueError):
+        return False
+
+
+def _same_model(plain: Model[Any], traced: Model[Any], known: Values) -> bool:
+    """Whether the two graphs are alike, once the traced one's arguments are `known`."""
+    pairs, seen = [(plain, traced)], set()
+    while pairs:
+        a, b = pairs.pop()
+        if a is b or (id(a), id(b)) in seen:
+            continue
+        seen.add((id(a), id(b)))
+        if isinstance(b, Fork | Cases):
+            pairs.append((a, b.expand(*[evaluate(arg, known) for arg in b.args])))
+        elif isinstance(b, Scoped) or not _is_determined(b, known):
+            if type(a) is not type(b) or len(a.links()) != len(b.links()):
+                return False
+            pairs += zip(a.links(), b.links(), strict=True)
+        elif not agree(evaluate(a, known), known[b]):
+            return False
+    return True
+
+
+def _is_determined(model: Model[Any], known: Values) -> bool:
+    try:
+        evaluate(model, known)
+    except Undetermined:
+        return False
+    return True
