@@ -48,3 +48,15 @@ class LimitExceeded(ModelError):
 
 class Unsupported(ModelError):
     """A method or an engine cannot run this model. The message names the model responsible."""
+
+
+class Restart(Exception):
+    """Tells a driver to freeze its problem afresh and start again. Users never meet it.
+
+    Either a lazy attribute brought new evidence, or a trace did not match its function, and then
+    `tracing` is false.
+    """
+
+    def __init__(self, tracing: bool | None = None) -> None:
+        super().__init__(tracing)
+        self.tracing = tracing
