@@ -8,10 +8,9 @@ from ppl.compiler.elimination import Plan, plan_elimination
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
 from ppl.inference.finite.moves import Coupling, choose_moves, find_trapped, measure
-from ppl.inference.finite.support import Settled, Starts, impossible, settle
+from ppl.inference.finite.solution import Draws
+from ppl.inference.finite.support import Settled, Starts, settle
 from ppl.inference.sampler import PlanStep, Sampler
-from ppl.kernels.finite.ancestral import Ancestry, ancestry, independent_draws
-from ppl.kernels.finite.buckets import log_partition
 from ppl.kernels.finite.sweeps import Walker, new_walker, walk
 from ppl.kernels.stream import Stream, new_stream
 from ppl.structure.draws import Batch
@@ -43,7 +42,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
         self._base = settled.base[program.watched]
         self._dtype = np.min_scalar_type(program.graph.cardinality.max(initial=1))
         self.updates_per_draw = int(np.count_nonzero(settled.graph.cardinality > 1))
-        self._tree: Ancestry | None = None
+        self._draws: Draws | None = None
         coupling = measure(settled)
         plan = plan_elimination(settled.graph, _budget(settled, coupling)) if exact_draws else None
         if plan is None:
@@ -52,13 +51,9 @@ class GibbsSampler(Sampler[Walker | Stream]):
             self._prepare_exact(settled, plan)
 
     def _prepare_exact(self, settled: Settled, plan: Plan) -> None:
-        work = np.empty(plan.work_size)
-        self._log_evidence = log_partition(plan.code, settled.graph.tables, work)
-        if self._log_evidence == -np.inf:
-            raise impossible()
-        self._tree = ancestry(plan.code, work, self._watched)
+        self._draws = Draws(settled.graph, plan, self._watched)
         self._describe("exact draws", f"variable elimination takes only {plan.cost:,} cells")
-        self.independent, self.updates_per_draw = True, max(1, len(self._tree.buckets))
+        self.independent, self.updates_per_draw = True, max(1, self._draws.steps)
 
     def _prepare_sweeps(self, program: Program, settled: Settled, coupling: Coupling) -> None:
         self._starts = Starts(settled)
@@ -86,7 +81,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Walker | Stream:
         """A dispersed state of positive weight. A fresh start is cheap, so `previous` is unused."""
         stream = new_stream(rng)
-        if self._tree is not None:
+        if self._draws is not None:
             return stream
         return new_walker(self._moves, self._starts.find(stream), stream)
 
@@ -95,9 +90,8 @@ class GibbsSampler(Sampler[Walker | Stream]):
         if isinstance(state, Walker):
             values, lp = walk(self._moves, state, self._watched, n)
         else:
-            assert self._tree is not None
-            values, lp = independent_draws(self._tree, state, n)
-            lp += self._log_evidence
+            assert self._draws is not None
+            values, lp = self._draws.take(state, n)
         states = values.astype(self._dtype)
         if self._base.any():
             states += self._base.astype(self._dtype)

@@ -89,6 +89,14 @@ def test_exact_draws_skip_variables_that_the_watched_ones_do_not_need():
     assert sampler_of(graph, [0]).updates_per_draw == 2
 
 
+def test_the_ends_of_a_long_chain_are_drawn_without_its_middle():
+    n, tie = 2000, g.agreement(8)
+    sampler = sampler_of(g.build([2] * n, [((i, i + 1), tie) for i in range(n - 1)]), [0, n - 1])
+    assert sampler.updates_per_draw == 2
+    ends = run(sampler, 40_000).blocks[0]
+    assert_mean(ends[:, 0] == ends[:, 1], (1 + np.tanh(4) ** (n - 1)) / 2)
+
+
 def test_weak_couplings_get_single_sites_alone():
     graph = g.smokers(200)
     chain, exact = (sampler_of(graph, [1, 55], exact_draws=e) for e in (False, True))

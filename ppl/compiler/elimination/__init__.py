@@ -10,11 +10,11 @@ import numpy as np
 
 from ppl.compiler.elimination.encoding import encode
 from ppl.compiler.elimination.incidence import Ints, incidence
-from ppl.compiler.elimination.ordering import Floats, Order, greedy_order
+from ppl.compiler.elimination.ordering import LAST, Floats, Order, greedy_order
 from ppl.compiler.factors import FactorGraph
 
-# Finding one more order takes about as long as eliminating this many cells for each variable.
-CELLS_PER_ATTEMPT = 1_000
+# A search for one more order repays its time above this many cells for each variable.
+CELLS_PER_ATTEMPT = 4_000
 RANDOM_ATTEMPTS = 6
 # Random attempts are for graphs of at most this many variables.
 RANDOM_ATTEMPT_VARIABLES = 5_000
@@ -40,6 +40,15 @@ def plan_elimination(graph: FactorGraph, budget: float) -> Plan | None:
         if budget <= attempt * CELLS_PER_ATTEMPT * n and (best or attempt > 1):
             break
     return None if best is None else plan_blocks(graph, groups, best)
+
+
+def plan_ending_with(graph: FactorGraph, last: Ints, budget: float) -> Plan | None:
+    """A plan that leaves some variables to the end, so that drawing them needs no others."""
+    n = len(graph.cardinality)
+    groups, priority = np.zeros(n, np.int64), np.ones(n)
+    priority[last] = LAST
+    order = greedy_order(graph, groups, priority, True, budget, budget)
+    return plan_blocks(graph, groups, order) if len(order.variables) == n else None
 
 
 def plan_blocks(graph: FactorGraph, groups: Ints, order: Order) -> Plan:

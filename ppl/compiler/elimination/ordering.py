@@ -13,6 +13,7 @@ from ppl.kernels.jit import kernel
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+LAST = 1e15  # the priority of a variable that waits for all the others
 FULL = -1  # the edge lists ran out of room
 # The columns of `Neighbours.node`. WEIGHT sums the neighbours' cardinalities. FILL sums, over the
 # pairs of neighbours that are not joined, the product of theirs.
@@ -47,7 +48,7 @@ def greedy_order(
 
     Only variables in the same group are neighbours, and those in group -1 stay. With `by_fill`,
     the least weighted fill goes first, scaled by `priority`. Otherwise the least priority does.
-    Variables that add no edge always come before the rest.
+    Variables that add no edge come before the rest, unless their priority is `LAST`.
     """
     n = len(graph.cardinality)
     room = 2 * len(graph.scope) + 12 * n + 64
@@ -87,6 +88,8 @@ def _rescore(g: Neighbours, v: int, by_fill: bool, limit: float) -> None:
     fill = g.node[v, FILL]
     if g.bits[v] > limit:
         score = np.inf
+    elif g.priority[v] == LAST:
+        score = LAST + fill
     elif fill == 0:
         score = 0.0
     elif by_fill:

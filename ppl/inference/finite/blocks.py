@@ -22,6 +22,7 @@ VARIABLE_CELLS = 128  # a variable's allowance, on top of a multiple of its larg
 FACTOR_MULTIPLE = 4
 SPLIT_SIZE = 64  # variables in the pieces of a group that costs too much
 SOFT_LAYERS, HARD_LAYERS = 4, 16
+LAYER_CODE = 2**24  # no layer is added beyond the soft ones once their code is this long
 
 
 class Layers(NamedTuple):
@@ -48,7 +49,7 @@ class Grouping:
         atoms, loose = self._atoms()
         limit = np.full(self.n, self.n)
         plans: list[Plan] = []
-        while len(plans) < (HARD_LAYERS if loose.any() else SOFT_LAYERS):
+        while len(plans) < SOFT_LAYERS or (loose.any() and self._has_room(plans)):
             factors = self._shuffled(np.flatnonzero(ties))
             groups, order = self._affordable(atoms, factors, limit)
             if len(order.variables):
@@ -110,6 +111,10 @@ class Grouping:
             values, self.graph.scope_start[:-1][self.arity > 0]
         )
         return result
+
+    @staticmethod
+    def _has_room(plans: list[Plan]) -> bool:
+        return len(plans) < HARD_LAYERS and sum(len(plan.code) for plan in plans) < LAYER_CODE
 
     @staticmethod
     def _without_singles(groups: Ints) -> Ints:

@@ -1,1 +1,1 @@
-"""Kernels over a factor graph: elimination, exact draws, Gibbs sweeps and the search for a start."""
+"""Kernels over a factor graph: elimination, exact draws, Gibbs sweeps and searches."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler.elimination import Plan
 from ppl.compiler.elimination import layout as at
 from ppl.kernels.finite.buckets import Floats, Ints
 from ppl.kernels.jit import kernel
@@ -16,7 +17,7 @@ CHUNK_CELLS = 2**20
 
 
 class Ancestry(NamedTuple):
-    """The buckets to draw from, in order. Their cliques in `work` are cumulative."""
+    """The buckets to draw from, in order."""
 
     code: Ints
     work: Floats
@@ -25,12 +26,13 @@ class Ancestry(NamedTuple):
     watched: Ints
 
 
-def ancestry(code: Ints, work: Floats, watched: Ints) -> Ancestry:
-    """Prepare to draw the watched variables. This takes over `work`, after a summing pass."""
+def ancestry(plan: Plan, watched: Ints) -> Ancestry:
+    """The buckets that the watched variables need. `accumulate` has to run before any draw."""
+    code, work = plan.code, np.empty(plan.work_size)
     step = np.full(code[at.BUCKET_COUNT], -1)
     step[watched] = 0
     buckets = np.empty_like(step)
-    return Ancestry(code, work, buckets[: _prepare(code, work, step, buckets)], step, watched)
+    return Ancestry(code, work, buckets[: _select(code, step, buckets)], step, watched)
 
 
 def independent_draws(tree: Ancestry, stream: Stream, n: int) -> tuple[NDArray[np.int32], Floats]:
@@ -44,7 +46,7 @@ def independent_draws(tree: Ancestry, stream: Stream, n: int) -> tuple[NDArray[n
 
 
 @kernel(_nrt=False)
-def _prepare(code: Ints, work: Floats, step: Ints, buckets: Ints) -> int:
+def _select(code: Ints, step: Ints, buckets: Ints) -> int:
     for b in range(len(step)):
         bucket = code[at.HEADER + b]
         if step[code[bucket + at.VARIABLE]] == 0:
@@ -56,11 +58,18 @@ def _prepare(code: Ints, work: Floats, step: Ints, buckets: Ints) -> int:
         if step[code[bucket + at.VARIABLE]] == 0:
             buckets[count], step[code[bucket + at.VARIABLE]] = bucket, count
             count += 1
-            rows = np.uint64(code[bucket + at.ROWS])
-            start, end = np.uint64(code[bucket + at.CLIQUE]), np.uint64(code[bucket + at.MESSAGE])
-            for cell in range(start + rows, end):
-                work[cell] += work[cell - rows]
     return count
+
+
+@kernel(_nrt=False)
+def accumulate(tree: Ancestry) -> None:
+    """Make the needed cliques cumulative, after `log_partition` on the tree's code and work."""
+    code, work = tree.code, tree.work
+    for bucket in tree.buckets:
+        rows = np.uint64(code[bucket + at.ROWS])
+        start, end = np.uint64(code[bucket + at.CLIQUE]), np.uint64(code[bucket + at.MESSAGE])
+        for cell in range(start + rows, end):
+            work[cell] += work[cell - rows]
 
 
 @kernel(_nrt=False, forceinline=True)

@@ -1,0 +1,99 @@
+"""Why evidence is impossible: a set of facts that conflict, from which none can be dropped."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence, ModelError
+from ppl.model.evidence import CONDITION, Fact
+from ppl.structure.problem import Problem
+
+# The checks of one search may lower this many models between them, or make this many checks.
+CHECKED_MODELS, LEAST_CHECKS = 300_000, 8
+SHOWN_FACTS = 12
+
+
+@contextmanager
+def naming_conflict(problem: Problem) -> Iterator[None]:
+    """Give any `ImpossibleEvidence` raised inside a smallest conflict, and a message with it."""
+    try:
+        yield
+    except ImpossibleEvidence as error:
+        if error.conflict:
+            raise
+        raise explained(problem, error) from None
+
+
+def conflict(problem: Problem) -> tuple[list[Fact], bool]:
+    """Facts of an impossible problem that conflict, and whether each is known to be needed."""
+    work, checks, complete = 0, 0, True
+
+    def impossible(facts: list[Fact]) -> bool:
+        nonlocal work, checks, complete
+        if work > CHECKED_MODELS and checks >= LEAST_CHECKS:
+            complete = False
+            return False
+        smaller = problem.part([], facts)
+        work, checks = work + len(smaller.models), checks + 1
+        verdict = _is_impossible(smaller)
+        complete &= verdict is not None
+        return bool(verdict)
+
+    conditions_first = sorted(problem.evidence, key=lambda fact: fact.kind != CONDITION)
+    found = set(quick_explain(conditions_first, impossible))
+    return [fact for fact in problem.evidence if fact in found], complete
+
+
+def quick_explain(facts: list[Fact], impossible: Callable[[list[Fact]], bool]) -> list[Fact]:
+    """Junker's QuickXplain: drop runs of facts, the last first, halving a run that is needed."""
+    needed: list[Fact] = []
+    runs = [(0, len(facts))] if facts else []
+    while runs:
+        start, end = runs.pop()
+        rest = facts[:start] + needed
+        if rest and impossible(rest):
+            continue
+        if end - start == 1:
+            needed.append(facts[start])
+        else:
+            runs += [(start, (start + end) // 2), ((start + end) // 2, end)]
+    return needed
+
+
+def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence:
+    """The error for a problem that is known to be impossible."""
+    facts, complete = conflict(problem)
+    if not facts:
+        return error
+    causes = set(problem.part([], facts).models) if problem.interventions else set()
+    facts += [fact for fact in problem.interventions if fact.model in causes]
+    lines = [
+        f"  {f.describe(problem.label(f.model))}  [{f.handle.origin}]" for f in facts[:SHOWN_FACTS]
+    ]
+    if len(facts) > SHOWN_FACTS:
+        lines.append(f"  and {len(facts) - SHOWN_FACTS:,} more, in the error's `conflict`")
+    opening = "This can never hold:" if len(facts) == 1 else "These cannot all hold:"
+    advice = "Remove or change it." if len(facts) == 1 else "Remove or change one of them."
+    if len(facts) > 1 and not complete:
+        advice = "Fewer of them may conflict too. Remove or change some of them."
+    message = "\n".join([f"The evidence has probability zero. {opening}", *lines, advice])
+    return ImpossibleEvidence(message, [fact.handle for fact in facts])
+
+
+def _is_impossible(problem: Problem) -> bool | None:
+    """None where the compiled engine cannot tell."""
+    from ppl.compiler.lower import lower
+    from ppl.inference.finite.support import Starts, settle
+    from ppl.kernels.stream import new_stream
+
+    try:
+        graph = lower(problem).graph
+        if graph is None:
+            return None
+        Starts(settle(graph)).find(new_stream(np.random.default_rng(0)))
+    except ImpossibleEvidence:
+        return True
+    except ModelError:
+        return None
+    return False

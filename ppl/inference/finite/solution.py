@@ -1,0 +1,165 @@
+"""Exact answers on a factor graph: marginals, joint tables, the best state and draws."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.elimination import Plan, plan_elimination, plan_ending_with
+from ppl.compiler.elimination.incidence import Ints
+from ppl.compiler.factors import FactorGraph
+from ppl.inference.finite.support import Settled, impossible
+from ppl.kernels.finite.ancestral import accumulate, ancestry, independent_draws
+from ppl.kernels.finite.buckets import (
+    Floats,
+    draw_block,
+    eliminate,
+    load_tables,
+    log_partition,
+    spread,
+)
+from ppl.kernels.stream import Stream
+
+Scope = tuple[int, ...]
+
+# Where draws pass through more unwatched variables than this, each is worth some cells to avoid.
+SPARE_STEPS, CELLS_PER_STEP, SPARE_CELLS = 100, 5_000, 2**23
+
+
+class TooCostly(Exception):
+    """No order of elimination was found within the budget."""
+
+
+def planned(graph: FactorGraph, budget: float) -> Plan:
+    """A plan, or `TooCostly`."""
+    plan = plan_elimination(graph, budget)
+    if plan is None:
+        raise TooCostly
+    return plan
+
+
+def with_factors(graph: FactorGraph, factors: Sequence[tuple[Scope, Floats]]) -> FactorGraph:
+    """A graph with more factors, given as (scope, table). Their tables come last, in order."""
+    sizes = np.array([table.size for _, table in factors], np.int64)
+    arities = np.array([len(scope) for scope, _ in factors], np.int64)
+    variables = np.array([v for scope, _ in factors for v in scope], np.int64)
+    return FactorGraph(
+        graph.cardinality,
+        np.concatenate([graph.scope_start, len(graph.scope) + arities.cumsum()]),
+        np.concatenate([graph.scope, variables]),
+        np.concatenate([graph.table_start, len(graph.tables) + sizes.cumsum() - sizes]),
+        np.concatenate([graph.tables, *(table.ravel() for _, table in factors)]),
+    )
+
+
+def best_state(graph: FactorGraph, plan: Plan) -> tuple[Ints, float]:
+    """A state of the greatest weight, and the log of that. Raises `ImpossibleEvidence`."""
+    work, state = np.empty(plan.work_size), np.zeros_like(graph.cardinality)
+    top = load_tables(plan.code, graph.tables, work) + eliminate(plan.code, work, state, 0, True)
+    if top == -np.inf:
+        raise impossible()
+    draw_block(plan.code, work, np.ones(4, np.uint64), state, 0)
+    return state, top
+
+
+def _sum_out(code: Ints, tables: Floats, work: Floats) -> float:
+    total = log_partition(code, tables, work)
+    if total == -np.inf:
+        raise impossible()
+    return total
+
+
+class Solution:
+    """A settled graph with its plan. Raises `TooCostly` if there is none within `budget` cells."""
+
+    def __init__(self, settled: Settled, budget: float) -> None:
+        self.graph, self.base, self.budget = settled.graph, settled.base, budget
+        self.plan = planned(self.graph, budget)
+        self._sizes: list[int] = self.graph.cardinality.tolist()
+        self._joints: dict[Scope, Floats] = {}
+
+    @cached_property
+    def _marginals(self) -> tuple[float, list[int], Floats]:
+        cardinality, work = self.graph.cardinality, np.empty(self.plan.work_size)
+        total = _sum_out(self.plan.code, self.graph.tables, work)
+        first, by_value = cardinality.cumsum() - cardinality, np.zeros(cardinality.sum())
+        spread(self.plan.code, work, by_value[:0], first, by_value)
+        return total, first.tolist(), by_value
+
+    @property
+    def log_evidence(self) -> float:
+        """The log of the sum of all weights. Raises `ImpossibleEvidence`."""
+        return self._marginals[0]
+
+    def free(self, scope: Iterable[int]) -> Scope:
+        """The variables that are not fixed."""
+        return tuple([v for v in scope if self._sizes[v] > 1])
+
+    def cells(self, scope: Iterable[int]) -> int:
+        """The size of the joint table of some variables."""
+        return math.prod([self._sizes[v] for v in scope])
+
+    def sliced(self, scope: Scope, table: NDArray[Any]) -> NDArray[Any]:
+        """A table over the original variables, without the axes of the fixed ones."""
+        return np.asarray(
+            table[tuple([slice(None) if self._sizes[v] > 1 else self.base[v] for v in scope])]
+        )
+
+    def joint(self, scope: Scope) -> Floats:
+        """The distribution of some free variables, flat and in C order."""
+        if not scope:
+            return np.ones(1)
+        if len(scope) == 1:
+            _, first, by_value = self._marginals
+            return by_value[first[scope[0]] : first[scope[0]] + self._sizes[scope[0]]]
+        self.prepare([scope])
+        return self._joints[scope]
+
+    def prepare(self, scopes: Iterable[Scope]) -> None:
+        """Find several joint tables in one pass: as the gradient of factors that weigh nothing."""
+        wanted = [s for s in dict.fromkeys(scopes) if len(s) > 1 and s not in self._joints]
+        if not wanted:
+            return
+        sizes = [self.cells(scope) for scope in wanted]
+        if sum(sizes) > self.budget:
+            raise TooCostly
+        blanks = [(scope, np.zeros(size)) for scope, size in zip(wanted, sizes, strict=True)]
+        graph = with_factors(self.graph, blanks)
+        plan = planned(graph, self.budget)
+        work, by_cell = np.empty(plan.work_size), np.zeros_like(graph.tables)
+        _sum_out(plan.code, graph.tables, work)
+        spread(plan.code, work, by_cell, self.base[:0], by_cell[:0])
+        starts = graph.table_start[-len(wanted) :].tolist()
+        for scope, start, size in zip(wanted, starts, sizes, strict=True):
+            self._joints[scope] = by_cell[start : start + size]
+
+    def first_possible(self, events: Sequence[tuple[Scope, NDArray[np.bool_]]]) -> int | None:
+        """Which of some events has positive weight, however small, if any does."""
+        marks = [(self.free(scope), self.sliced(scope, cells) * 1.0) for scope, cells in events]
+        allowed = self.graph._replace(tables=np.where(self.graph.tables > -np.inf, 0, -np.inf))
+        graph = with_factors(allowed, [mark for mark in marks if mark[1].any()])
+        state, _ = best_state(graph, planned(graph, self.budget))
+        hits = (i for i, (scope, cells) in enumerate(marks) if cells[tuple(state[list(scope)])])
+        return next(hits, None)
+
+
+class Draws:
+    """Independent draws of the watched variables of a settled graph."""
+
+    def __init__(self, graph: FactorGraph, plan: Plan, watched: Ints) -> None:
+        tree = ancestry(plan, watched)
+        spare = len(tree.buckets) - len(watched)
+        if spare > SPARE_STEPS:
+            budget = plan.cost + min(SPARE_CELLS, spare * CELLS_PER_STEP)
+            tree = ancestry(plan_ending_with(graph, watched, budget) or plan, watched)
+        self._log_evidence = _sum_out(tree.code, graph.tables, tree.work)
+        accumulate(tree)
+        self._tree, self.steps = tree, len(tree.buckets)
+
+    def take(self, stream: Stream, n: int) -> tuple[NDArray[np.int32], Floats]:
+        """The values, and the log weight of all that was drawn, with the rest summed out."""
+        values, lp = independent_draws(self._tree, stream, n)
+        return values, lp + self._log_evidence
