@@ -19,7 +19,7 @@ MAX_SETTLING_EVALUATIONS = 500_000
 class SliceSampler(TapeSampler):
     """Slice sampling along the axes of a learned covariance. Walls and jumps do not trouble it."""
 
-    stat_names = walk.STATS[:3]
+    stat_names: tuple[str, ...] = walk.STATS[:3]
 
     def __init__(self, program: Program) -> None:
         if not program.dimension:
@@ -32,7 +32,7 @@ class SliceSampler(TapeSampler):
         self.updates_per_draw = max(1, program.dimension + len(program.integers.low))
 
     def move(self, chain: Chain, n: int, steps: int, leaps: bool = False) -> Draws:
-        """Draws of `steps` random-walk steps each, or if that is 0, of one slice along each axis."""
+        """Draws of `steps` random-walk steps each, or if that is 0, of a slice on each axis."""
         draws, size = self.room(chain, n, len(walk.STATS)), len(chain.position)
         proposal = np.empty(size) if chain.trail is None else chain.trail[1]
         how = walk.Walk(

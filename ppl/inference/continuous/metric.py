@@ -132,7 +132,8 @@ def principal_axes(offsets: Matrix, forces: Matrix, share: float) -> Matrix:
     count, size = offsets.shape
     if count + len(forces) < size:
         basis = np.linalg.qr(np.vstack([offsets, forces]).T).Q
-        return basis @ principal_axes(offsets @ basis, forces @ basis, share)
+        axes: Matrix = basis @ principal_axes(offsets @ basis, forces @ basis, share)
+        return axes
     covariance = offsets.T @ offsets
     if len(forces):
         ridge = np.eye(size) * share / size

@@ -89,7 +89,7 @@ def anneal(program: Program, chain: Chain) -> None:
 
 @np.errstate(all="ignore")
 def polish(program: Program, chain: Chain) -> bool:
-    """Climb to a mode by L-BFGS in white coordinates, and tell whether the density is level there."""
+    """Climb by L-BFGS in white coordinates. True if the density is level at the end."""
     target, metric = target_of(program, chain), chain.metric
     lp, gradient = np.empty(1), np.empty((1, program.dimension))
 

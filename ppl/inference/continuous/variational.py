@@ -142,7 +142,7 @@ class VariationalSampler(Sampler[Fit]):
     def look(
         self, fit: Fit, parameters: Vector, noise: Matrix
     ) -> tuple[Matrix, Vector, Vector, Matrix]:
-        """Draws of a fit: their positions, log densities, log densities in the fit and gradients."""
+        """Draws of a fit: positions, log densities in the model and in the fit, and gradients."""
         size, chain = len(fit.centre), fit.chain
         offsets, volume = fit.family.spread(parameters[size:], noise)
         positions = fit.centre + colour(chain.metric, parameters[None, :size]) + offsets
