@@ -71,6 +71,8 @@ from ppl.model.universe import Universe, current_universe
 _ON_DEMAND = {
     "Dual": "ppl.autodiff",
     "Posterior": "ppl.inference.posterior",
+    "Verdict": "ppl.inference.verdict",
+    "WorkerLost": "ppl.inference.executors",
     "advi": "ppl.inference.advi",
     "check": "ppl.inference.check",
     "derivative": "ppl.autodiff",
@@ -84,7 +86,22 @@ _ON_DEMAND = {
     "smc": "ppl.inference.smc",
 }
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from ppl import inference
+    from ppl.autodiff import Dual, derivative, grad
+    from ppl.inference.advi import advi
+    from ppl.inference.check import check
+    from ppl.inference.exact import exact
+    from ppl.inference.executors import WorkerLost
+    from ppl.inference.forward import forward
+    from ppl.inference.importance import importance
+    from ppl.inference.mode import most_probable
+    from ppl.inference.posterior import Posterior
+    from ppl.inference.sample import sample
+    from ppl.inference.smc import smc
+    from ppl.inference.verdict import Verdict
+    from ppl.networks import read_network
+else:
 
     def __getattr__(name: str) -> Any:
         if name == "inference":
@@ -93,3 +110,92 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'ppl' has no attribute {name!r}")
         found = globals()[name] = getattr(importlib.import_module(_ON_DEMAND[name]), name)
         return found
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "CPD",
+    "AllOf",
+    "Apply",
+    "BadType",
+    "BadValue",
+    "Beta",
+    "Between",
+    "Binomial",
+    "Cauchy",
+    "Chain",
+    "Condition",
+    "Constant",
+    "Dirichlet",
+    "DiscreteUniform",
+    "Dist",
+    "Distribution",
+    "Dual",
+    "Eq",
+    "Equals",
+    "Evidence",
+    "Exponential",
+    "First",
+    "Flat",
+    "Flip",
+    "Gamma",
+    "Geometric",
+    "HalfCauchy",
+    "HalfFlat",
+    "HalfNormal",
+    "HalfStudentT",
+    "If",
+    "ImpossibleEvidence",
+    "InverseGamma",
+    "Knob",
+    "LKJCholesky",
+    "Laplace",
+    "LimitExceeded",
+    "ListModel",
+    "LogNormal",
+    "Mixture",
+    "Model",
+    "ModelError",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "NoRandModel",
+    "NoneOf",
+    "Normal",
+    "OneOf",
+    "Ordered",
+    "Pair",
+    "PairCondition",
+    "Poisson",
+    "Posterior",
+    "Predicate",
+    "SearchExhausted",
+    "Second",
+    "Select",
+    "StudentT",
+    "Truncated",
+    "Uniform",
+    "Universe",
+    "Unsupported",
+    "Verdict",
+    "WorkerLost",
+    "advi",
+    "check",
+    "current_universe",
+    "derivative",
+    "exact",
+    "factor",
+    "forward",
+    "grad",
+    "importance",
+    "inference",
+    "lazy",
+    "most_probable",
+    "program",
+    "read_network",
+    "require",
+    "sample",
+    "smc",
+]

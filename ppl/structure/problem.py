@@ -101,7 +101,7 @@ class Problem:
     _which: str | None = None
 
     def _keep_relevant(self) -> None:
-        labels = self._labels
+        labels = self.part_labels
         wanted = {labels[model] for model in self.report} | {CERTAIN}
         facts = [f for f in self.evidence if self.everything or labels[f.model] in wanted]
         if len(facts) == len(self.evidence) and not self.graph.hidden:
@@ -149,12 +149,13 @@ class Problem:
         return self.graph.order([*self.report, *(fact.model for fact in self.evidence)])
 
     @cached_property
-    def _labels(self) -> dict[Model[Any], int]:
+    def part_labels(self) -> dict[Model[Any], int]:
+        """A number for each model, shared by those that may depend on each other."""
         return label_parts(self.graph)
 
     def is_fixed(self, model: Model[Any]) -> bool:
         """Whether structure or an observation proves that a model has one value."""
-        if len(self.graph.domains.get(model) or ()) == 1 or self._labels.get(model) == CERTAIN:
+        if len(self.graph.domains.get(model) or ()) == 1 or self.part_labels.get(model) == CERTAIN:
             return True
         if model in self._observed:
             return True
@@ -173,7 +174,7 @@ class Problem:
         settled = set(self._observed)
         for model in self.models:
             is_function = isinstance(model, Apply) and all(arg in settled for arg in model.args)
-            if is_function or self._labels.get(model) == CERTAIN:
+            if is_function or self.part_labels.get(model) == CERTAIN:
                 settled.add(model)
         return settled
 
@@ -227,23 +228,23 @@ class Problem:
         """The same problem, recording these models as well. It takes on no more evidence."""
         extra = list(models)
         other = self._with([*self.report, *extra], self.evidence)
-        if not all(model in self._labels for model in extra):
+        if not all(model in self.part_labels for model in extra):
             self.graph.explore(extra)
-            del other._labels
-        elif "models" in vars(self) and len(self.models) == len(self._labels):
+            del other.part_labels
+        elif "models" in vars(self) and len(self.models) == len(self.part_labels):
             other.models = self.models
         return other
 
-    def parts(self) -> list[tuple[list[Model[Any]], list[Fact]]]:
-        """The reported models and the evidence of each independent part."""
+    def parts(self) -> dict[int, tuple[list[Model[Any]], list[Fact]]]:
+        """The reported models and the evidence of each independent part, by its label."""
         parts: dict[int, tuple[list[Model[Any]], list[Fact]]] = {}
-        labels = self._labels
+        labels = self.part_labels
         for model in self.report:
             parts.setdefault(labels[model], ([], []))[0].append(model)
         for fact in self.evidence:
             part = parts.get(labels[fact.model]) or parts.setdefault(labels[fact.model], ([], []))
             part[1].append(fact)
-        return list(parts.values())
+        return parts
 
     def part(self, report: Iterable[Model[Any]], evidence: Iterable[Fact]) -> Problem:
         """The problem of one or several of `parts`."""

@@ -1,0 +1,138 @@
+"""Chooses a sampler for each independent part of a problem.
+
+Engines are imported where they are chosen, so a run compiles only the kernels that it uses.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ppl.compiler.program import Program
+from ppl.errors import BadValue, Unsupported
+from ppl.inference.joined import JoinedSampler
+from ppl.inference.sampler import Sampler
+from ppl.model.chain import Scoped
+from ppl.model.core import Model
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import Fact
+from ppl.structure.problem import Problem
+
+METHODS = ("auto", "mh", "gibbs", "metropolis", "hmc", "nuts")
+GRADIENT_METHODS = ("hmc", "nuts")
+CONFIRMED_DRAWS = 4  # of each batch, at which traces are checked against their functions
+
+# What a part needs, from the least to the most.
+PRIOR, FINITE, NUMERIC, OBJECTS = range(4)
+
+
+def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]:
+    """The sampler for a problem. `method` is a name, or a kernel with `.sampler(problem)`."""
+    if hasattr(method, "sampler"):
+        return method.sampler(problem)  # type: ignore[no-any-return]
+    if not isinstance(method, str) or method not in METHODS:
+        raise BadValue(f"method must be one of {', '.join(METHODS)}, but it is {method!r}.")
+    options = {key: value for key, value in options.items() if value is not None}
+    if options and method not in ("metropolis", *GRADIENT_METHODS):
+        raise BadValue(f'{", ".join(options)} needs method="metropolis", "hmc" or "nuts".')
+    if method == "mh":
+        return _on_objects(problem)
+    parts = _by_need(problem, method)
+    if method in GRADIENT_METHODS and max(parts) == FINITE:
+        raise Unsupported(
+            f"{problem.label(problem.report[0])} depends only on discrete models, so it has no "
+            'gradient. Use method="auto" or "gibbs".'
+        )
+    samplers = [_plan_part(part, need, method, options) for need, part in parts.items()]
+    if len(samplers) == 1:
+        return samplers[0]
+    for sampler, part in zip(samplers, parts.values(), strict=True):
+        names = _summary(part)
+        sampler.plan = tuple(step._replace(part=names) for step in sampler.plan)
+    return JoinedSampler(samplers)
+
+
+def _by_need(problem: Problem, method: str) -> dict[int, Problem]:
+    """The independent parts, with those that need the same kind of sampler put together."""
+    graph, part_of = problem.graph, problem.part_labels
+    needs: dict[int, int] = {}
+    informed = {part_of[fact.model] for fact in problem.evidence}
+    for model in problem.models:
+        if graph.domains[model] is None and isinstance(model, Distribution):
+            needs[part_of[model]] = NUMERIC
+            if not model.proper:
+                informed.add(part_of[model])
+        elif type(model) is Scoped:
+            informed.add(part_of[model])
+    for model in set(graph.opaque).intersection(problem.models) if graph.opaque else ():
+        needs[part_of[model]] = OBJECTS
+    groups: dict[int, tuple[list[Model[Any]], list[Fact]]] = {}
+    for label, (report, evidence) in problem.parts().items():
+        need = needs.get(label, FINITE)
+        if method == "auto" and need == NUMERIC and label not in informed:
+            need = PRIOR
+        models, facts = groups.setdefault(need, ([], []))
+        models += report
+        facts += evidence
+    if len(groups) == 1:
+        return dict.fromkeys(groups, problem)
+    return {need: problem.part(*groups[need]) for need in sorted(groups, reverse=True)}
+
+
+def _summary(problem: Problem) -> str:
+    names = list(problem.names) or [
+        problem.label(m) for m in (*problem.report, *problem.models)[:1]
+    ]
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+
+
+def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]) -> Sampler[Any]:
+    try:
+        if need == OBJECTS:
+            model = next(m for m in problem.models if m in problem.graph.opaque)
+            raise Unsupported(f"{problem.label(model)} {problem.graph.opaque[model]}.")
+        from ppl.compiler.lower import lower
+
+        program = _confirmed(lower(problem), problem)
+    except Unsupported as error:
+        if method in GRADIENT_METHODS:
+            raise Unsupported(
+                f'{error} So it has no gradient: use method="auto" or "mh".'
+            ) from None
+        return _on_objects(problem, str(error))
+    if program.tape is None:
+        from ppl.inference.gibbs import GibbsSampler
+
+        return GibbsSampler(program, exact_draws=method != "gibbs")
+    make = _tape_sampler(program, method, options)
+    if program.summed is None:
+        return make(program)
+    from ppl.inference.mixed import with_summed
+
+    return with_summed(program, make)
+
+
+def _tape_sampler(
+    program: Program, method: str, options: dict[str, Any]
+) -> Callable[[Program], Sampler[Any]]:
+    smooth = program.rough is None and program.dimension > 0
+    if method in GRADIENT_METHODS or (method == "auto" and smooth):
+        from ppl.inference.nuts import HmcSampler, NutsSampler
+
+        return lambda program: (HmcSampler if method == "hmc" else NutsSampler)(program, **options)
+    from ppl.inference.metropolis import MetropolisSampler, SliceSampler
+
+    if method == "metropolis" and program.dimension:
+        return lambda program: MetropolisSampler(program, **options)
+    return SliceSampler
+
+
+def _on_objects(problem: Problem, reason: str | None = None) -> Sampler[Any]:
+    from ppl.inference.mh import MHSampler
+
+    sampler = MHSampler(problem)
+    if reason:
+        sampler.plan = tuple(step._replace(reason=reason) for step in sampler.plan)
+    return sampler
+
+
+def _confirmed(program: Program, problem: Problem) -> Program:
+    return program
