@@ -12,6 +12,7 @@ from ppl.structure.draws import Batch, Column
 if TYPE_CHECKING:
     from ppl.model.core import Model
 
+MAX_BYTES = 4 * 2**30  # of draws held in memory, over all chains
 KINDS = {"bool": np.bool_, "int": np.int64}
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 
@@ -127,18 +128,18 @@ def value_key(value: Any) -> Hashable:
     return (kind, id(value)) if kind.__hash__ in (None, object.__hash__) else value  # type: ignore[no-any-return]
 
 
-def same_draws(first: Batch, second: Batch) -> bool:
-    """Whether two batches agree in their log densities and in every cell that is a number."""
+def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> bool:
+    """Whether two traces agree in their log densities and in these models' numbers and strings."""
+    if (first.chains, first.draws) != (second.chains, second.draws):
+        return False
+    pairs = ((first.values(model), second.values(model)) for model in models)
+    return all(_agree(*pair) for pair in pairs) and _agree(first.stat("lp"), second.stat("lp"))
 
-    def numbers(batch: Batch) -> list[NDArray[Any]]:
-        arrays = [batch.stats["lp"]]
-        for block in batch.blocks:
-            boxed = block.dtype == object
-            cells = (
-                [value for value in block.flat if isinstance(value, NUMBERS)] if boxed else block
-            )
-            arrays.append(np.asarray(cells, float))
-        return arrays
 
-    pairs = zip(numbers(first), numbers(second), strict=True)
-    return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if first.shape != second.shape:
+        return False
+    if object not in (first.dtype, second.dtype):
+        return np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
+    pairs = zip(first.flat, second.flat, strict=True)
+    return all(a == b or a != a for a, b in pairs if isinstance(a, (str, *NUMBERS)))

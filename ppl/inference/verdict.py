@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,11 +53,11 @@ class Group(NamedTuple):
 def judge(
     trace: Trace,
     names: "Mapping[str, Model[Any]]",
-    fixed: "Container[Model[Any]]" = (),
+    is_fixed: "Callable[[Model[Any]], bool]" = lambda model: False,
     independent: bool = False,
     after: Verdict | None = None,
 ) -> Verdict:
-    """Judge the named models and the log density. `fixed` holds models that cannot vary.
+    """Judge the named models and the log density. `is_fixed` says that a model cannot vary.
 
     Given the verdict `after` which these draws were added, the check is quick: it starts with the
     model that was worst then, and on failure its figures may not be the worst of all.
@@ -80,7 +80,7 @@ def judge(
             break
     if measured and (figures := gather(measured)).varied.any():
         return _judge_figures(figures, owners, trace.total("diverging"))
-    if all(model in fixed for model in names.values()):
+    if all(map(is_fixed, names.values())):
         return Verdict(True, "converged: every reported model is fixed", ess=math.inf)
     text = f"not converged: nothing varied in {trace.draws:,} draws a chain"
     return Verdict(False, f"{text}, so the chains are frozen or only one state is likely", math.inf)

@@ -60,7 +60,7 @@ def test_long_memory_takes_the_fourier_route_and_still_equals_arviz():
 def test_cells_of_different_kinds_are_measured_together():
     cells = [make(correlated(i, 4, 200, 0.5)) for i, make in enumerate(KINDS.values())]
     together = np.array(measure(np.array(cells, float))[:3])
-    assert together.T == pytest.approx(np.array([ours(cell)[:3] for cell in cells]))
+    assert pytest.approx(np.array([ours(cell)[:3] for cell in cells])) == together.T
 
 
 @pytest.mark.filterwarnings("error")

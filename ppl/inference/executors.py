@@ -1,0 +1,109 @@
+"""Running work on any `concurrent.futures` executor: threads, processes or a cluster."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ppl.errors import BadType, ModelError
+
+if TYPE_CHECKING:
+    from ppl.inference.posterior import Posterior
+
+T = TypeVar("T")
+
+# Loading a notebook's class points its methods at the newest parcel's globals, so a worker with
+# several threads runs users' code for one parcel at a time.
+one_parcel = threading.Lock()
+
+
+class WorkerLost(ModelError):
+    """A worker died. `posterior` holds the chains that had finished, or the draws so far.
+
+    >>> ppl.WorkerLost("A worker died.").posterior is None
+    True
+    """
+
+    posterior: "Posterior | None" = None
+
+
+def cores() -> int:
+    """How many processors this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_executor(executor: Any) -> None:
+    """Refuse what is not an executor."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise BadType(
+            f"executor must be a concurrent.futures.Executor, but it is {executor!r}. "
+            "For Dask, pass client.get_executor()."
+        )
+
+
+def shares_memory(executor: Executor) -> bool:
+    """Whether jobs run in this process, so that nothing needs pickling."""
+    return type(executor).submit is ThreadPoolExecutor.submit and "Interpreter" not in repr(
+        executor
+    )
+
+
+def submit(executor: Executor, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Start a job. A thread sees the caller's universe."""
+    try:
+        if shares_memory(executor):
+            return executor.submit(copy_context().run, function, *arguments)
+        return executor.submit(function, *arguments)
+    except RuntimeError as error:  # it is broken or shut down
+        raise _lost(error) from error
+
+
+def collect(future: Future[T]) -> T:
+    """The result of a job in another process. Such a job returns its errors, and raises none."""
+    try:
+        return future.result()
+    except ModelError:
+        raise
+    except Exception as error:
+        raise _lost(error) from error
+
+
+def _lost(error: Exception) -> WorkerLost:
+    return WorkerLost(
+        f"A worker was lost ({type(error).__name__}: {error}). Finished work is in this error's "
+        "`.posterior`. Run again on a new executor, with more memory if it ran out."
+    )
+
+
+def run_all(executor: Executor | None, function: Callable[..., T], jobs: Iterable[Any]) -> list[T]:
+    """`[function(*job) for job in jobs]`, on an executor if one is given.
+
+    An object that is sent to another process comes back as the original, so a job returns new
+    objects rather than changing its arguments.
+    """
+    check_executor(executor)
+    if executor is None:
+        return [function(*job) for job in jobs]
+    futures: list[Future[Any]] = []
+    try:
+        if shares_memory(executor):
+            futures.extend(submit(executor, function, *job) for job in jobs)
+            return [future.result() for future in futures]
+        from ppl.inference.shipping import pack, read_reply
+
+        parcels = [pack((function, job)) for job in jobs]
+        futures.extend(submit(executor, _run_parcel, parcel) for parcel, _ in parcels)
+        return [read_reply(collect(f), sent) for f, (_, sent) in zip(futures, parcels, strict=True)]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _run_parcel(parcel: bytes) -> bytes:
+    from ppl.inference.shipping import reply, unpack
+
+    with one_parcel:
+        (function, job), objects = unpack(parcel)
+        return reply(objects, lambda: function(*job))

@@ -1,0 +1,248 @@
+"""The value of any model at a run's stored draws, whether it was reported or not."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import LimitExceeded, Unsupported
+from ppl.inference.trace import MAX_BYTES, Trace, as_array, same_values
+from ppl.model.chain import Chain, Switch
+from ppl.model.conditions import Equals
+from ppl.model.core import Constant, Model, NoRandModel
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import Fact
+from ppl.model.universe import universe_of
+from ppl.structure.problem import Problem
+from ppl.structure.relevance import candidates
+
+Replay = Callable[[Problem], Trace]  # the same run, recording what this problem reports
+Rows = NDArray[np.intp]
+
+CHEAP_NUMBERS = 2000  # cells a draw that are recorded unasked, of continuous models
+CHEAP_CHOICES = 64  # and of the others
+CHUNK_CELLS = 2**22  # the largest array of values that is computed at a time
+
+
+def is_random(model: Model[Any]) -> bool:
+    """Whether a model may have randomness beyond that of the models that it `links` to."""
+    if isinstance(model, Chain):
+        return not isinstance(model, Switch)
+    return not isinstance(model, NoRandModel)
+
+
+def facts_of(problem: Problem) -> list[Fact]:
+    """A problem's conditions, constraints and interventions, in the order attached."""
+    return sorted((*problem.evidence, *problem.interventions), key=lambda f: f.handle.serial)
+
+
+def with_latents(problem: Problem) -> Problem:
+    """The problem, also recording the unobserved models that `predict` needs, if they are few."""
+    roots = [*problem.report, *(fact.model for fact in problem.evidence)]
+    newest = max(thing.serial for thing in [*problem.report, *(f.handle for f in problem.evidence)])
+    active = dict.fromkeys(roots)  # recording a model makes it active, so it must be so already
+    for model in reversed(problem.models):
+        if model not in problem.forced:
+            counts = model in active
+            for arg in model.args:
+                if not arg.fixed and (counts or (arg.serial < newest and _is_harmless(arg))):
+                    active[arg] = None
+    known = {*problem.report, *_observed(problem), *problem.forced}
+    numbers: list[Model[Any]] = []
+    choices: list[Model[Any]] = []
+    for model in filter(lambda m: m not in known and not m.fixed, active):
+        if isinstance(model, Distribution):
+            (numbers if model.continuous else choices).append(model)
+        elif isinstance(model, Chain) or is_random(model):
+            choices.append(model)
+    extra = numbers * _fits(numbers, CHEAP_NUMBERS) + choices * _fits(choices, CHEAP_CHOICES)
+    return problem.reporting(extra) if extra else problem
+
+
+def _is_harmless(model: Model[Any]) -> bool:
+    """Whether making a model active, outside its branch, can neither raise nor change much."""
+    if not (isinstance(model, Distribution) and model.proper and model.continuous):
+        return False
+    return type(model).__module__.startswith("ppl.") and all(
+        type(a) is Constant for a in model.args
+    )
+
+
+def _fits(models: list[Model[Any]], cells: int) -> bool:
+    return sum(math.prod(model.shape or ()) for model in models) <= cells
+
+
+def _observed(problem: Problem) -> dict[Model[Any], Any]:
+    seen = ((f.model, f.payload) for f in problem.evidence if isinstance(f.payload, Equals))
+    return {model: data.value for model, data in seen if data.missing is None}
+
+
+class Recall:
+    """Values with a row for each stored draw, the chains end to end."""
+
+    def __init__(self, problem: Problem, trace: Trace, made: int, replay: Replay | None) -> None:
+        self.problem, self.trace = problem, trace
+        self.size = trace.chains * trace.draws
+        self.settled = _observed(problem) | problem.forced
+        self._made, self._replay = made, replay
+        self._traces = [trace]
+        self._inputs: dict[Model[Any], NDArray[Any]] = {}
+        self._inside = set(problem.graph.domains if problem.graph.hidden else problem.models)
+        self._handles = {fact.handle for fact in (*facts_of(problem), *problem.unobserved)}
+        self._cleared: set[Model[Any]] = set()
+
+    def values(self, model: Model[Any]) -> NDArray[Any]:
+        """A model that was recorded, or is determined by those that were."""
+        if (stored := self.stored(model)) is not None:
+            return stored
+        return gather(model, (found for (found,) in self.chunks([model])), self.size)
+
+    def stored(self, model: Model[Any]) -> NDArray[Any] | None:
+        """A model's values, if they were recorded."""
+        for trace in self._traces:
+            if model in trace.columns:
+                values = trace.values(model)
+                return values.reshape(self.size, *values.shape[2:])
+        return None
+
+    def as_input(self, model: Model[Any]) -> NDArray[Any]:
+        """The values of a model that the run drew, kept for computing others."""
+        if model not in self._inputs:
+            if not self.is_known(model):
+                self.fetch([model])
+            self._inputs[model] = self.values(model)
+        return self._inputs[model]
+
+    def chunks(
+        self,
+        models: Sequence[Model[Any]],
+        rows: Rows | None = None,
+        rng: np.random.Generator | None = None,
+        fresh: Collection[Model[Any]] = (),
+    ) -> Iterator[list[NDArray[Any]]]:
+        """The models' values at some rows, a few rows at a time.
+
+        Given `rng`, the `fresh` models and those that were no part of the run are drawn.
+        """
+        from ppl.inference.forward import draw_given
+
+        rows = np.arange(self.size) if rows is None else rows
+        largest = self._prepare(models, fresh)
+        step = max(1, CHUNK_CELLS // largest)
+        given = _Given(self, fresh, may_draw=rng is not None)
+        for start in range(0, len(rows), step):
+            given.rows = rows[start : start + step]
+            found = draw_given(models, given, len(given.rows), rng or np.random.default_rng(0))
+            yield [np.asarray(found[model]) for model in models]
+
+    def is_known(self, model: Model[Any]) -> bool:
+        """Whether a model's values are at hand."""
+        return model in self.settled or any(model in trace.columns for trace in self._traces)
+
+    def is_latent(self, model: Model[Any]) -> bool:
+        """Whether the run drew this model, so that it must not be drawn anew."""
+        return model in self._inside and is_random(model)
+
+    def _prepare(self, models: Sequence[Model[Any]], fresh: Collection[Model[Any]]) -> int:
+        """Fetch at one go all that the models are known to need; return the most cells of any."""
+        seen, pending = set(models), list(models)
+        latent, outside, largest = [], [], 1
+        while pending:
+            model = pending.pop()
+            largest = max(largest, 1 if model.fixed else math.prod(model.shape or ()))
+            if model not in fresh and self.is_known(model):
+                continue
+            if model not in fresh and self.is_latent(model):
+                latent.append(model)
+                continue
+            if model not in self._inside and not model.fixed:
+                outside.append(model)
+            links = [link for link in model.links() if link not in seen]
+            seen.update(links)
+            pending += links
+        self.check_outside(outside)
+        self.fetch(latent)
+        return largest
+
+    def check_outside(self, models: Iterable[Model[Any]]) -> None:
+        """Refuse models on which evidence bears that existed, but that the run left out."""
+        old = [m for m in models if m.serial < self._made and m not in self._cleared]
+
+        def left_out(facts: Iterable[Fact]) -> list[Fact]:
+            return [
+                f for f in facts if f.handle.serial < self._made and f.handle not in self._handles
+            ]
+
+        universes = set(map(universe_of, old))
+        forced = [h.fact for u in universes for h in u.interventions()]
+        if old and left_out([*candidates(old, universes), *forced]):
+            for fact in left_out(facts_of(Problem.of(old))):
+                raise Unsupported(
+                    f"`{fact}` ({fact.handle.origin}) bears on {old[0].label}, but not on what "
+                    "this run reported, so the run left it out. Run again, and report that model."
+                )
+        self._cleared.update(old)
+
+    def fetch(self, models: list[Model[Any]]) -> None:
+        """Make the run again, recording these too. It must repeat itself draw for draw."""
+        if not models:
+            return
+        again = self._replay(self.problem.reporting(models)) if self._replay else None
+        if again is None or not same_values(self.trace, again, self.problem.names.values()):
+            raise Unsupported(
+                f"This needs the draws of {models[0].label}, which the run did not record. "
+                "Run again, and report that model too."
+            )
+        self._traces.append(again)
+
+
+class _Given(Mapping[Model[Any], NDArray[Any]]):
+    """What the forward sampler must take as it is, at the current `rows`."""
+
+    def __init__(self, recall: Recall, fresh: Collection[Model[Any]], may_draw: bool) -> None:
+        self.recall, self.fresh, self.may_draw = recall, fresh, may_draw
+        self.rows: Rows = np.arange(0)
+
+    def __contains__(self, model: Any) -> bool:
+        recall = self.recall
+        if model in self.fresh:
+            return False
+        if recall.is_known(model) or recall.is_latent(model):
+            return True
+        if is_random(model):
+            if not (self.may_draw or isinstance(model, Chain)):
+                raise Unsupported(
+                    f"{model.label} is random and was no part of this run, so it has no draws. "
+                    "Use `predict` to draw it now, or run again and report it."
+                )
+            recall.check_outside([model])
+        return False
+
+    def __getitem__(self, model: Model[Any]) -> NDArray[Any]:
+        if model in self.recall.settled:
+            value = as_array([self.recall.settled[model]])
+            return np.broadcast_to(value, (len(self.rows), *value.shape[1:]))
+        return self.recall.as_input(model)[self.rows]
+
+    def __iter__(self) -> Iterator[Model[Any]]:
+        return iter(self.recall.trace.columns)
+
+    def __len__(self) -> int:
+        return len(self.recall.trace.columns)
+
+
+def gather(model: Model[Any], chunks: Iterable[NDArray[Any]], rows: int) -> NDArray[Any]:
+    """Chunks of a model's values, end to end, unless all `rows` would not fit in memory."""
+    parts = []
+    for chunk in chunks:
+        if (size := chunk[:1].nbytes * rows) > MAX_BYTES:
+            raise LimitExceeded(
+                f"{rows:,} draws of {model.label} take {size:,} bytes, past the limit of "
+                f"{MAX_BYTES:,}. Ask for a part of it, or use a run with fewer draws."
+            )
+        parts.append(chunk)
+    if len({part.shape[1:] for part in parts}) > 1 or any(part.dtype == object for part in parts):
+        return as_array([v for part in parts for v in (part.tolist() if part.ndim == 1 else part)])
+    return np.concatenate(parts)
