@@ -33,8 +33,10 @@ class Expr(Traced):
     def __repr__(self) -> str:
         return f"<Expr {self.node.op} {self.shape}>"
 
-    def __bool__(self) -> NoReturn:
-        self._refuse("A Python test, as in `if`, `and` or `max`,")
+    def __bool__(self) -> bool:
+        if self.graph.oracle is None:
+            self._refuse("A Python test, as in `if`, `and` or `max`,")
+        return bool(self.graph.oracle(self.node))
 
     def _refuse(self, what: str) -> NoReturn:
         refuse(what, "a tape")

@@ -1,7 +1,7 @@
 """The graph of flat vectors behind a tape. Making a node folds constants and shares duplicates."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
@@ -77,6 +77,7 @@ class Graph:
         self.count = 0
         self.known: dict[Any, Node] = {}
         self.index_checks: list[Any] = []
+        self.oracle: Callable[[Node], Floats] | None = None  # Set where the inputs are known.
 
     def fresh(self, op: str, args: tuple[Node, ...], size: int, data: Any, flags: int) -> Node:
         """A node that equals no other."""
@@ -158,6 +159,8 @@ class Graph:
 
     def _apply(self, op: str, args: tuple[Node, ...], size: int) -> Node:
         identity = IDENTITIES.get(op)
+        if op == "multiply" and args[0].size == 1 and (size > 1 or args[0].number is not None):
+            args = args[::-1]  # The scalar or the constant goes last.
         simpler = identity(self, *args) if identity else None
         if simpler is not None:
             return simpler

@@ -38,6 +38,10 @@ def _chain(graph: Graph, a: Node, b: Node) -> Node | None:
         if factor.number == -1:
             return graph.apply("negative", other)
         if factor.number is not None and math.isfinite(factor.number):
+            if other.op == "negative":
+                factor, other = graph.number(-factor.number), other.args[0]
+            if other.op == "multiply" and 1e-50 < abs(inner := other.args[1].number or 0) < 1e50:
+                factor, other = graph.apply("multiply", factor, graph.number(inner)), other.args[0]
             return graph.apply("multiply", other, factor)
     return None
 

@@ -22,7 +22,7 @@ MAX_CELLS = 2**31 - 1  # Instructions hold 32-bit places.
 LINE = 8  # Floats in a cache line. Long vectors start on one.
 NUMBERS = {name: k for k, name in enumerate(NAMES)}
 PRODUCTS = ("multiply", "chain", "square", "negative")
-BORROWED = ("input", "constant", "view", "alias", "logdet")  # These have no memory of their own.
+BORROWED = ("input", "constant", "view", "alias", "linearised", "logdet")  # No memory of their own.
 
 
 def lay_out(graph: Graph, roots: dict[Section, Node], dimension: int, integer_count: int) -> Tape:
@@ -104,8 +104,8 @@ class Layout:
                 slots[node] = node.data()
             elif op == "view":
                 slots[node] = slots[node.args[0]] + node.data
-            elif op == "alias":
-                slots[node] = slots[node.args[0]]
+            elif op in ("alias", "linearised"):
+                slots[node] = self.in_work(node.args[0])
             elif op == "logdet":
                 slots[node] = slots[node.args[1]] + 1
             elif op == "sum_out":
@@ -261,7 +261,7 @@ class Layout:
                 return Op.CUMSUM, node.size, a, 0, data
             case "matmul":
                 return Op.MATMUL, node.size, a, b, self.detail(data)
-            case "cholesky" | "lu":
+            case "cholesky" | "invert" | "lu":
                 return Op[node.op.upper()], data, a, 0, 0
             case "triangular" | "solve":
                 (n, flip), a = data, self.operand(node.args[-2])

@@ -181,6 +181,7 @@ STEPS = {("where", 0), ("take", 1), ("put", 1)}
 RULES: dict[str, Rule] = {
     "where": _where,
     "alias": lambda graph, node, g, k: g,
+    "linearised": lambda graph, node, g, k: graph.apply("chain", g, node.data[k - 1]),
     "fill": lambda graph, node, g, k: graph.sum(g),
     "sum": lambda graph, node, g, k: graph.fill(g, node.args[0].size),
     "dot": _dot,

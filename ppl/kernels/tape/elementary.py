@@ -107,3 +107,11 @@ def xlogy(x: float, y: float) -> float:
 def xlog1py(x: float, y: float) -> float:
     product = x * log1p(y)
     return 0.0 if (x == 0) & (y == y) else product
+
+
+@inline
+def floor_divide(a: float, b: float) -> float:
+    """NumPy's, which agrees with `remainder`. Numba's rounds the quotient first: 1 // 0.1 is 10."""
+    left = np.fmod(a, b)
+    quotient = (a - left) / b - (1.0 if left != 0 and (left < 0) != (b < 0) else 0.0)
+    return float(a / b if b == 0 else np.ceil(quotient - 0.5))

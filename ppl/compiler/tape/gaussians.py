@@ -1,0 +1,43 @@
+"""The two terms of a multivariate normal density, with gradients that skip the Cholesky factor.
+
+Each is a `linearised` node: its value is its first argument's, and `data` holds its slope with
+respect to each of the others.
+"""
+
+import numpy as np
+
+from ppl.compiler.tape.graph import ACTIVE, Graph, Node
+from ppl.compiler.tape.linear import product
+
+
+def _is_factor(node: Node) -> bool:
+    return node.op == "cholesky" and bool(node.flags & ACTIVE)
+
+
+def _on_lower_triangle(graph: Graph, symmetric: Node, n: int, scale: float) -> Node:
+    """The factor reads only the lower triangle, so each entry there stands for two."""
+    return graph.apply("multiply", symmetric, graph.constant(scale * (2 * np.tri(n) - np.eye(n))))
+
+
+def quadratic_form(graph: Graph, white: Node) -> Node | None:
+    """The sum of the squares of L^-1 r, if the node is that. Its slopes need only A^-1 r."""
+    if white.op != "triangular" or white.data[1] or not _is_factor(white.args[0]):
+        return None
+    (factor, rows), n = white.args, white.data[0]
+    solved = graph.node("triangular", (factor, white), white.size, (n, True))
+    outer = product(graph, solved, solved, n, white.size // n, n, True, False)
+    slopes = _on_lower_triangle(graph, outer, n, -1), graph.apply("add", solved, solved)
+    value = graph.steady(graph.sum(graph.apply("square", white)))
+    return graph.node("linearised", (value, factor.args[0], rows), 1, slopes)
+
+
+def log_volume(graph: Graph, logs: Node) -> Node | None:
+    """The sum of the logs of L's diagonal, if the node is those logs. Its slope is A^-1 / 2."""
+    diagonal = logs.args[0].args[0] if logs.args[0].op == "absolute" else logs.args[0]
+    if diagonal.op != "gather" or not _is_factor(factor := diagonal.args[0]):
+        return None
+    n = factor.data
+    if not np.array_equal(diagonal.data, np.arange(n) * (n + 1)):
+        return None
+    slope = _on_lower_triangle(graph, graph.node("invert", (factor,), n * n, n), n, 0.5)
+    return graph.node("linearised", (graph.steady(graph.sum(logs)), factor.args[0]), 1, (slope,))
