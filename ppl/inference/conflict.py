@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from ppl.errors import ImpossibleEvidence, ModelError
+from ppl.model.chain import Scoped
+from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, Fact
 from ppl.structure.problem import Problem
 
@@ -25,24 +28,38 @@ def naming_conflict(problem: Problem) -> Iterator[None]:
         raise explained(problem, error) from None
 
 
-def conflict(problem: Problem) -> tuple[list[Fact], bool]:
-    """Facts of an impossible problem that conflict, and whether each is known to be needed."""
-    work, checks, complete = 0, 0, True
+class _Checks:
+    """Tries subsets of a problem's evidence, within a budget."""
 
-    def impossible(facts: list[Fact]) -> bool:
-        nonlocal work, checks, complete
-        if work > CHECKED_MODELS and checks >= LEAST_CHECKS:
-            complete = False
-            return False
-        smaller = problem.part([], facts)
-        work, checks = work + len(smaller.models), checks + 1
-        verdict = _is_impossible(smaller)
-        complete &= verdict is not None
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.report: tuple[Model[Any], ...] = ()
+        self.work = self.count = 0
+        self.decided = True  # every check so far had an answer
+
+    def impossible(self, facts: list[Fact]) -> bool:
+        verdict = None
+        if self.work <= CHECKED_MODELS or self.count < LEAST_CHECKS:
+            smaller = self.problem.part(self.report, facts)
+            self.work, self.count = self.work + len(smaller.models), self.count + 1
+            verdict = _is_impossible(smaller)
+        self.decided &= verdict is not None
         return bool(verdict)
 
+
+def conflict(problem: Problem) -> tuple[list[Fact], bool]:
+    """Facts of an impossible problem that conflict, and whether each is known to be needed.
+
+    There are none if the evidence inside Chains and programs is impossible by itself.
+    """
+    checks = _Checks(problem)
+    if any(isinstance(model, Scoped) and model.evidence for model in problem.models):
+        checks.report = problem.report  # these may be what makes that evidence count
+        if checks.impossible([]):
+            return [], True
     conditions_first = sorted(problem.evidence, key=lambda fact: fact.kind != CONDITION)
-    found = set(quick_explain(conditions_first, impossible))
-    return [fact for fact in problem.evidence if fact in found], complete
+    found = set(quick_explain(conditions_first, checks.impossible))
+    return [fact for fact in problem.evidence if fact in found], checks.decided
 
 
 def quick_explain(facts: list[Fact], impossible: Callable[[list[Fact]], bool]) -> list[Fact]:

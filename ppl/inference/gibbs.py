@@ -60,7 +60,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
         self._moves, loose = choose_moves(settled, coupling)
         if loose.any() and (v := find_trapped(self._moves, self._starts, loose)) is not None:
             raise Unsupported(
-                f"{program.owner(v).label} is held by hard ties among {loose.sum():,} variables, "
+                f"{program.owners[v].label} is held by hard ties among {loose.sum():,} variables, "
                 "too tangled to draw together: chains from different starts never agree on it. "
                 "Soften some conditions into constraints, or use ppl.smc."
             )

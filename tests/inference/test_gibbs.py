@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from ppl.compiler.program import Program
 from ppl.errors import ImpossibleEvidence, SearchExhausted, Unsupported
 from ppl.inference.gibbs import GibbsSampler
 from tests.kernels.finite import graphs as g
@@ -17,14 +18,10 @@ def read(positions, states):
     return (states,)
 
 
-def owner(variable):
-    return SimpleNamespace(label=f"x[{variable}]")
-
-
 def sampler_of(graph, watched=None, **options):
     watched = np.arange(len(graph.cardinality)) if watched is None else np.array(watched)
-    program = SimpleNamespace(columns={}, read=read, graph=graph, watched=watched, owner=owner)
-    return GibbsSampler(program, **options)
+    owners = [SimpleNamespace(label=f"x[{v}]") for v in range(len(graph.cardinality))]
+    return GibbsSampler(Program({}, read, graph, watched, owners=owners), **options)
 
 
 def run(sampler, draws, seed=0):

@@ -1,1 +1,1 @@
-"""What `exact` and the Gibbs sampler share: work on a factor graph, with no models in sight."""
+"""The parts of `exact` and of the Gibbs sampler, which work on a factor graph."""

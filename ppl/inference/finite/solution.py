@@ -32,12 +32,15 @@ SPARE_STEPS, CELLS_PER_STEP, SPARE_CELLS = 100, 5_000, 2**23
 class TooCostly(Exception):
     """No order of elimination was found within the budget."""
 
+    def __init__(self, graph: FactorGraph) -> None:
+        self.graph = graph
+
 
 def planned(graph: FactorGraph, budget: float) -> Plan:
     """A plan, or `TooCostly`."""
     plan = plan_elimination(graph, budget)
     if plan is None:
-        raise TooCostly
+        raise TooCostly(graph)
     return plan
 
 
@@ -125,7 +128,7 @@ class Solution:
             return
         sizes = [self.cells(scope) for scope in wanted]
         if sum(sizes) > self.budget:
-            raise TooCostly
+            raise TooCostly(self.graph)
         blanks = [(scope, np.zeros(size)) for scope, size in zip(wanted, sizes, strict=True)]
         graph = with_factors(self.graph, blanks)
         plan = planned(graph, self.budget)
