@@ -94,7 +94,7 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     from ppl.inference.diagnostics import measure
 
     coin = ppl.Flip(0.3)
-    ppl.If(coin, ppl.Flip(0.9), ppl.Flip(0.2)).condition(True)
+    ppl.Flip(0.2 + 0.7 * coin).condition(True)
     mean = ppl.Normal(0, 1, shape=2)
     ppl.Normal(mean, 1).condition([0.5, 1.0])
     count = ppl.Poisson(3)

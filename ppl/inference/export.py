@@ -98,7 +98,8 @@ def _data(fact: Fact) -> NDArray[Any]:
     seen = fact.payload
     if seen.missing is None:
         return as_array([seen.value])[0, ...]
-    return np.where(seen.missing, np.nan if seen.value.dtype != object else None, seen.value)  # type: ignore[arg-type]
+    gap: Any = None if seen.value.dtype == object else np.nan
+    return np.where(seen.missing, gap, seen.value)
 
 
 def _likelihoods(
@@ -149,7 +150,7 @@ def _encode(post: "Posterior", values: NDArray[Any]) -> tuple[NDArray[Any], dict
         return numbers.astype(np.int64) if numbers.dtype == bool else numbers, {}
     distinct = Outcomes(values.ravel()).merged().items()
     codes = categories([*distinct, *values.ravel().tolist()])[1][len(distinct) :]
-    labels = [label.replace("\0", "␀") for label in value_labels(post, distinct)]
+    labels = [label.replace("\0", "␀") for label in value_labels(post.names_of, distinct)]
     return codes.reshape(values.shape), {"categories": labels}
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ppl.inference.predict import Predictor
 from ppl.inference.recall import Recall, Replay, facts_of
 from ppl.inference.sampler import PlanStep
 from ppl.inference.seeds import Seed
-from ppl.inference.trace import Trace, as_array, value_key
+from ppl.inference.trace import Trace, as_array
 from ppl.inference.verdict import Verdict, judge, judge_size
 from ppl.model.core import Model
 from ppl.model.evidence import Evidence, Fact
@@ -83,7 +83,7 @@ class Posterior:
     ) -> None:
         self.problem, self.plan = problem, Plan(plan)
         self.log_evidence, self.log_evidence_error = log_evidence, log_evidence_error
-        self.log_weights = log_weights  # of the draws in `trace`; `draws` is already resampled
+        self._log_weights = log_weights
         self.independent, self.partial = independent, partial
         self.details = dict(details or {})
         self._trace, self._verdict, self._remarks = trace, verdict, tuple(remarks)
@@ -136,7 +136,7 @@ class Posterior:
         {'attack': 0.25, 'defend': 0.75}
         """
         merged = self.outcomes(self.find(model)).possible().merged()
-        keys = (v if type(v).__hash__ and type(v) is not tuple else _key(v) for v in merged.items())
+        keys = map(_key, merged.items())
         return dict(zip(keys, np.asarray(merged.weights).tolist(), strict=True))
 
     def draws(self, model: Key) -> NDArray[Any]:
@@ -165,8 +165,8 @@ class Posterior:
         """The model's values and their weights, from which every figure is computed."""
         column = self.trace.columns.get(model)
         if column is None or column.domain is None or column.shape:
-            return Outcomes(self.recall.values(model), self._weights)
-        totals = np.bincount(self.trace.cells(model).ravel().astype(np.intp), self._weights)
+            return Outcomes(self.recall.values(model), self.trace_weights)
+        totals = np.bincount(self.trace.cells(model).ravel().astype(np.intp), self.trace_weights)
         return Outcomes(as_array(column.domain)[: len(totals)], totals / totals.sum())
 
     # Trust
@@ -175,8 +175,8 @@ class Posterior:
     def verdict(self) -> Verdict:
         """Whether the result can be trusted, in plain words and in figures."""
         verdict = self._verdict
-        if verdict is None and self._weights is not None:
-            template = f"ESS {{:,.0f}} from {len(self._weights):,} weighted draws"
+        if verdict is None and self.trace_weights is not None:
+            template = f"ESS {{:,.0f}} from {len(self.trace_weights):,} weighted draws"
             verdict = judge_size(self.effective_draws, template)
         elif verdict is None:
             verdict = judge(self.trace, self.problem.names, self.problem.is_fixed, self.independent)
@@ -283,9 +283,9 @@ class Posterior:
     @property
     def effective_draws(self) -> float:
         """What the draws would be worth if they were independent: fewer, if they have weights."""
-        if self._weights is None:
+        if self.trace_weights is None:
             return float(self.trace.chains * self.trace.draws)
-        return float(1 / np.square(self._weights).sum())
+        return float(1 / np.square(self.trace_weights).sum())
 
     def find(self, key: Key) -> Model[Any]:
         """A model, given itself or its name."""
@@ -316,7 +316,7 @@ class Posterior:
 
     def resampled(self, values: NDArray[Any]) -> NDArray[Any]:
         """Values that have a row for each draw of `trace`, at equal weights."""
-        return values if self._weights is None else values[self._picks]
+        return values if self.trace_weights is None else values[self._picks]
 
     def by_chain(self, values: NDArray[Any]) -> NDArray[Any]:
         """Values that have a row for each draw, shaped (chain, draw, ...)."""
@@ -328,20 +328,23 @@ class Posterior:
         return self.outcomes(model).possible().numeric(self.problem.label(model))
 
     @cached_property
-    def _weights(self) -> NDArray[np.float64] | None:
-        if self.log_weights is None:
+    def trace_weights(self) -> NDArray[np.float64] | None:
+        """The weights of the rows of `trace`, if any. They are already counted in `draws`."""
+        if self._log_weights is None:
             return None
-        weights = np.exp(self.log_weights - np.max(self.log_weights)).ravel()
+        weights = np.exp(self._log_weights - np.max(self._log_weights)).ravel()
         return np.asarray(weights / weights.sum())
 
     @cached_property
     def _picks(self) -> NDArray[np.intp]:
         """The rows of `trace` that stand for it at equal weights, by systematic resampling."""
         size = self.trace.chains * self.trace.draws
-        if self._weights is None:
+        if self.trace_weights is None:
             return np.arange(size)
-        return np.searchsorted(np.cumsum(self._weights), (np.arange(size) + 0.5) / size)
+        return np.searchsorted(np.cumsum(self.trace_weights), (np.arange(size) + 0.5) / size)
 
 
 def _key(value: Any) -> Any:
-    return value_key(value) if isinstance(value, list | tuple | np.ndarray) else repr(value)
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple(map(_key, value))
+    return plain(value) if isinstance(value, Hashable) else repr(value)

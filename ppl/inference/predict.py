@@ -39,8 +39,10 @@ class Predictor:
         stream = self._streams.setdefault(model, FIRST_STREAM + len(self._streams))
         rng = chain_generators(seed, 1, first=stream)[0]
         seen = self.data.get(model)
-        if isinstance(model, Distribution) and seen and _partly_seen(model, seen):
-            return gather(model, self._completed(model, seen, rows, rng), len(rows))
+        if isinstance(model, Distribution) and seen and model not in self.recall.problem.forced:
+            model = _shaped_like(model, seen.value)
+            if seen.missing is not None and model.event_ndim:
+                return gather(model, self._completed(model, seen, rows, rng), len(rows))
         chunks = self.recall.chunks([model], rows, rng, self._own(model))
         return gather(model, (values for (values,) in chunks), len(rows))
 
@@ -98,5 +100,11 @@ class Predictor:
         return rank
 
 
-def _partly_seen(model: Distribution[Any], seen: Equals) -> bool:
-    return seen.missing is not None and model.event_ndim > 0
+def _shaped_like(model: Distribution[Any], data: Any) -> Distribution[Any]:
+    """A distribution that expanded to its data, as it was before that data was edited."""
+    shape = np.shape(data)
+    if shape == model.shape:
+        return model
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model), shape=shape, size=shape[: len(shape) - model.event_ndim])
+    return twin

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.errors import LimitExceeded, Unsupported
+from ppl.errors import LimitExceeded, ModelError, Restart, Unsupported
 from ppl.inference.trace import MAX_BYTES, Trace, as_array, same_values
 from ppl.model.chain import Chain, Switch
 from ppl.model.conditions import Equals
@@ -41,7 +41,7 @@ def facts_of(problem: Problem) -> list[Fact]:
 def with_latents(problem: Problem) -> Problem:
     """The problem, also recording the unobserved models that `predict` needs, if they are few."""
     roots = [*problem.report, *(fact.model for fact in problem.evidence)]
-    newest = max(thing.serial for thing in [*problem.report, *(f.handle for f in problem.evidence)])
+    newest = max([m.serial for m in problem.report] + [f.handle.serial for f in problem.evidence])
     active = dict.fromkeys(roots)  # recording a model makes it active, so it must be so already
     for model in reversed(problem.models):
         if model not in problem.forced:
@@ -189,7 +189,10 @@ class Recall:
         """Make the run again, recording these too. It must repeat itself draw for draw."""
         if not models:
             return
-        again = self._replay(self.problem.reporting(models)) if self._replay else None
+        try:
+            again = self._replay(self.problem.reporting(models)) if self._replay else None
+        except (ModelError, Restart):  # the model has changed since, or these cannot be recorded
+            again = None
         if again is None or not same_values(self.trace, again, self.problem.names.values()):
             raise Unsupported(
                 f"This needs the draws of {models[0].label}, which the run did not record. "

@@ -83,6 +83,7 @@ def reply(objects: list[Any], work: Callable[[], Any]) -> bytes:
                 return _original, (numbers[id(item)],)
             return super().reducer_override(item)
 
+    outcome: tuple[Any, Exception | None]
     try:
         outcome = work(), None
     except Exception as error:

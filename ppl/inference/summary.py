@@ -88,7 +88,7 @@ def _grouped(
 
 
 def _is_markov(post: "Posterior") -> bool:
-    if post.exact or post.independent or post.log_weights is not None:
+    if post.exact or post.independent or post.trace_weights is not None:
         return False
     return post.trace.draws >= MIN_DRAWS
 
@@ -119,7 +119,9 @@ def _outcome_rows(
 ) -> Rows:
     weights, values = np.asarray(merged.weights), merged.items()
     shown = np.sort(np.argsort(-weights, kind="stable")[:MAX_OUTCOMES])
-    labels = [f"{name} = {label}" for label in value_labels(post, [values[i] for i in shown])]
+    labels = [
+        f"{name} = {label}" for label in value_labels(post.names_of, [values[i] for i in shown])
+    ]
     shares = weights[shown]
     if draws is not None:
         flat = draws.reshape(-1, *draws.shape[2:])
@@ -151,7 +153,7 @@ def _table(post: "Posterior", group: list[Rows]) -> pd.DataFrame:
         columns |= dict(zip(["ess_bulk", "ess_tail", "r_hat"], found[1:4], strict=True))
         for row in np.flatnonzero(found[4] != NOT_STUCK):
             notes[row] = f"chain {found[4, row]:.0f} is stuck"
-    elif not post.exact and (post.independent or post.log_weights is not None):
+    elif not post.exact and (post.independent or post.trace_weights is not None):
         columns["mcse"] = spread / math.sqrt(post.effective_draws)
         columns["ess"] = post.effective_draws
     labels = [label for rows in group for label in rows.labels]

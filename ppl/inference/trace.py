@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.model.values import ByIdentity
 from ppl.structure.draws import Batch, Column
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def categories(values: Iterable[Any]) -> tuple[list[Any], NDArray[np.intp]]:
 
 def value_key(value: Any) -> Hashable:
     """A hashable stand-in that is equal for equal values. Models count by identity."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, (str, *NUMBERS)):
         return value
     if isinstance(value, np.ndarray):
@@ -123,9 +124,9 @@ def value_key(value: Any) -> Hashable:
         return dict, frozenset((key, value_key(item)) for key, item in value.items())
     if isinstance(value, set):
         return frozenset(value)
-    if kind.__hash__ is None and hasattr(value, "__dict__"):  # a dataclass, say
-        return kind, value_key(vars(value))
-    return (kind, id(value)) if kind.__hash__ in (None, object.__hash__) else value  # type: ignore[no-any-return]
+    if isinstance(value, Hashable):
+        return (kind, id(value)) if isinstance(value, ByIdentity) else value
+    return kind, value_key(vars(value)) if hasattr(value, "__dict__") else id(value)
 
 
 def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> bool:

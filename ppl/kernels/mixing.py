@@ -123,7 +123,7 @@ def effective_size(series: Floats, known: Floats, between: float) -> float:
         odd = 1 - (within - _covariance(series, known, lag + 2)) / pooled
         lag += 2
     time = 2 * total - 1 + (even if even > 0 or even + odd >= 0 else 0.0)
-    return series.size / max(time, 1 / math.log10(series.size))
+    return float(series.size / max(time, 1 / math.log10(series.size)))
 
 
 @kernel(_nrt=False)

@@ -1,0 +1,67 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from ppl import cli
+
+
+def test_notebooks_are_copied_and_updated_but_edits_are_kept(tmp_path):
+    source, folder = tmp_path / "source", tmp_path / "copy"
+    (source / ".ipynb_checkpoints").mkdir(parents=True)
+    for name in ("edited", "untouched", ".ipynb_checkpoints/junk"):
+        (source / name).write_text("first")
+    cli.copy_notebooks(source, folder)
+    (folder / "edited").write_text("mine")
+    (folder / "taken").write_text("mine")
+    for name in ("edited", "untouched", "new", "taken"):
+        (source / name).write_text("second")
+    for _ in range(2):
+        cli.copy_notebooks(source, folder)
+    found = {path.name: path.read_text() for path in folder.iterdir() if path.name != cli.MANIFEST}
+    assert found == {"edited": "mine", "taken": "mine", "untouched": "second", "new": "second"}
+
+
+def test_lab_compiles_only_the_first_time(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cli, "_stamp", lambda: tmp_path / "stamp")
+    monkeypatch.setattr("jupyterlab.labapp.main", lambda arguments: None)
+    messages = []
+    for _ in range(2):
+        cli.main(["lab", "--folder", str(tmp_path / "copy")])
+        messages.append(capsys.readouterr().out)
+    assert "Compiling the kernels" in messages[0]
+    assert "NUTS" in messages[0]
+    assert messages[1] == ""
+
+
+def test_a_folder_that_cannot_be_made_is_said(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SystemExit, match="--folder"):
+        cli.main(["lab", "--folder", str(tmp_path / "file" / "copy")])
+
+
+def test_lab_serves_a_copy_and_points_at_the_tour(tmp_path):
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")}
+    with subprocess.Popen(
+        [sys.executable, "-m", "ppl", "lab", *options],
+        cwd=tmp_path,
+        env=os.environ | private,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as server:
+        try:
+            links = (re.search(r"(http://127\S+?)/(\S*)\?(token=\w+)", x) for x in server.stdout)
+            base, page, token = next(filter(None, links)).groups()
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            tour = json.load(direct.open(f"{base}/api/contents/{cli.TOUR}?{token}"))
+        finally:
+            server.kill()
+    assert page == f"lab/tree/{cli.TOUR}"
+    assert tour["type"] == "notebook"
+    assert (tmp_path / "ppl-notebooks" / cli.TOUR).exists()
