@@ -4,7 +4,7 @@ The distributions given to them are patterns: only their family and their argume
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -47,12 +47,12 @@ class Truncated(Univariate[Any]):
     ) -> None:
         self.inner: Univariate[Any] = _pattern("Truncated", model, Univariate)
         self.parameters = (("low", EXTENDED), ("high", EXTENDED), *self.inner.parameters)
-        self.kind, self.continuous = model.kind, model.continuous
+        self.kind, self.continuous = self.inner.kind, model.continuous
         bounds = -math.inf if low is None else low, math.inf if high is None else high
         super().__init__(*bounds, *model.args, shape=shape or self.inner.size or None, name=name)
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return type(self), self.inner.family
 
     def consistent(self, low: Any, high: Any, *params: Any) -> tuple[Any, str]:
@@ -121,7 +121,7 @@ class Mixture(Distribution[Any]):
         super().__init__(weights, *args, shape=shape, name=name)
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return type(self), *(component.family for component in self.components)
 
     def _each(self, params: tuple[Any, ...]) -> Iterator[tuple[Distribution[Any], tuple[Any, ...]]]:
@@ -130,12 +130,13 @@ class Mixture(Distribution[Any]):
             yield component, params[start : start + len(component.args)]
             start += len(component.args)
 
-    def event(self, weights: Shape, *shapes: Shape) -> Shape:
+    def event(self, *shapes: Shape) -> Shape:
+        weights = shapes[0]
         if weights[-1] != len(self.components):
             raise BadValue(
                 f"{self.label} has {weights[-1]} weights for {len(self.components)} components."
             )
-        component, own = next(self._each(shapes))
+        component, own = next(self._each(shapes[1:]))
         return component.event(*own)
 
     def consistent(self, weights: Any, *params: Any) -> tuple[Any, str]:
@@ -229,7 +230,7 @@ class Ordered(Distribution[Any]):
         super().__init__(*model.args, shape=shape or model.shape[:-1] or None, name=name)
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return self
 
     def event(self, *shapes: Shape) -> Shape:

@@ -98,8 +98,17 @@ class Evidence:
     >>> seen.remove()
     """
 
-    __slots__ = ("_enabled", "_file", "_line", "cell", "fact", "owner", "removed", "serial")
-    __slots__ += ("universe",)
+    __slots__ = (
+        "_enabled",
+        "_file",
+        "_line",
+        "cell",
+        "fact",
+        "owner",
+        "removed",
+        "serial",
+        "universe",
+    )
 
     def __init__(self, model: Model[Any], kind: str, given: Any) -> None:
         here, frame = scope.get(), user_frame()

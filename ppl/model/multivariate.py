@@ -1,7 +1,7 @@
 """Distributions of vectors and matrices."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,8 @@ class Dirichlet(Distribution[Any]):
     def __init__(self, alpha: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
         super().__init__(alpha, shape=shape, name=name)
 
-    def event(self, alpha: Shape) -> Shape:
-        return alpha[-1:]
+    def event(self, *shapes: Shape) -> Shape:
+        return shapes[0][-1:]
 
     def support(self, alpha: Any) -> Support:
         return Simplex()
@@ -76,8 +76,8 @@ class Multinomial(Distribution[Any]):
     def __init__(self, n: Any, p: Any, *, shape: ShapeLike = None, name: str | None = None) -> None:
         super().__init__(n, p, shape=shape, name=name)
 
-    def event(self, n: Shape, p: Shape) -> Shape:
-        return p[-1:]
+    def event(self, *shapes: Shape) -> Shape:
+        return shapes[1][-1:]
 
     def support(self, n: Any, p: Any) -> Support:
         return Counts(n)
@@ -139,10 +139,11 @@ class MultivariateNormal(Distribution[Any]):
             raise BadValue(f"{self.label}: {demand}, but it is {show(matrix)}.")
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return type(self), self.factored
 
-    def event(self, mean: Shape, cov: Shape) -> Shape:
+    def event(self, *shapes: Shape) -> Shape:
+        mean, cov = shapes
         if cov[-1] != cov[-2] or mean[-1] not in (1, cov[-1]):
             raise BadValue(
                 f"{self.label}: the mean has shape {mean}, which does not fit a covariance of "
@@ -236,10 +237,10 @@ class LKJCholesky(Distribution[Any]):
         super().__init__(eta, shape=shape, name=name)
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return type(self), self.n
 
-    def event(self, eta: Shape) -> Shape:
+    def event(self, *shapes: Shape) -> Shape:
         return self.n, self.n
 
     def support(self, eta: Any) -> Support:

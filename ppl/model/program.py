@@ -112,17 +112,18 @@ class Continuation:
                     "It must keep no state, and take random numbers only by `yield`."
                 )
             for copy, original in zip(again, stretch.made, strict=True):
-                _become_alias(copy, original)
+                become(copy, Alias, (original,))
             sent = stretch.value
         return steps, sent
 
 
-def _become_alias(copy: Model[Any], original: Model[Any]) -> None:
-    properties = {k: v for k, v in vars(copy).items() if k not in ("args", "f", "_older")}
-    copy.__class__ = Alias
-    vars(copy).clear()
-    vars(copy).update(properties, args=(original,), evidence=(), opens=False)
-    _alias(copy, original).join(copy.args)
+def become(model: Model[Any], cls: type[Scoped[Any]], args: tuple[Model[Any], ...]) -> None:
+    """Turn a model, in place, into one that has the value of `args[0]` and holds no evidence."""
+    for own in ("f", "inverters", "opens"):
+        vars(model).pop(own, None)
+    model.__class__ = cls
+    vars(model).update(args=args, evidence=())
+    _alias(model, args[0]).join(args)
 
 
 class Alias(Scoped[Any]):

@@ -1,7 +1,6 @@
 """Comparing, keying and showing the values that models take, which may be of any type."""
 
 import reprlib
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def value_key(value: Any) -> Hashable:
+def value_key(value: Any) -> Any:
     """A dictionary key for any value, hashable or not, that keeps 1, 1.0 and True apart."""
     kind = type(value)
     if kind in SCALARS:

@@ -41,7 +41,7 @@ def captured(f: FunctionType) -> list[Any]:
     return values
 
 
-def function_key(f: Any) -> Hashable:
+def function_key(f: Any) -> Any:
     """A key shared by functions that must agree, such as the lambdas made in one loop.
 
     It holds identities, so it is good only while `f` is alive.
@@ -78,13 +78,13 @@ def agree(a: Any, b: Any) -> bool:
         if a.fixed and not a.args and b.fixed and not b.args:
             return agree(a.compute_value(None), b.compute_value(None))
         return type(a) is type(b) and all(map(agree, a.args, b.args))
-    numbers = int | float | np.number | np.bool_ | np.ndarray | list | tuple
+    numbers = (int, float, np.number, np.bool_, np.ndarray, list, tuple)
     if isinstance(a, numbers) and isinstance(b, numbers):
         a, b = np.asarray(a), np.asarray(b)
         if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf"):
             return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12, equal_nan=True))
         return a.shape == b.shape
-    return type(a) is type(b) and (type(a) not in SCALARS or a == b)
+    return type(a) is type(b) and (type(a) not in SCALARS or bool(a == b))
 
 
 def _random_states(f: Any) -> list[Any]:
@@ -94,7 +94,7 @@ def _random_states(f: Any) -> list[Any]:
         near = captured(f) + [f.__globals__.get(name) for name in names_in(f.__code__)]
     states: list[Any] = [hash(random.getstate())]
     if "numpy.random" in sys.modules:
-        near.append(np.random.get_bit_generator())
+        near.append(np.random.get_bit_generator())  # type: ignore[attr-defined]
     for thing in near:
         if isinstance(thing, random.Random):
             states.append(hash(thing.getstate()))

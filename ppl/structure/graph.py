@@ -24,7 +24,7 @@ from ppl.model.values import SCALARS, value_key
 from ppl.structure import replay
 from ppl.structure.callables import failure, impurity
 from ppl.structure.tables import BOOLEANS, Domain, Table, Tables
-from ppl.structure.tracing import Fork, is_container, trace
+from ppl.structure.tracing import Fork, Tracer, is_container
 
 MAX_DOMAIN = 100_000  # values of one distribution that count as a finite domain
 MAX_TABLE = 65_536  # combinations on which one function is called
@@ -53,6 +53,7 @@ class _Nest:
     def __init__(self, chain: Chain[Any], height: int, mark: int) -> None:
         self.chain, self.height, self.mark = chain, height, mark
         self.began, self.depth, self.calls = next(serials), 0, 0
+        self.width = 1  # the Chains at this depth, if all are like those on the way to it
 
 
 class _Endless(Exception):
@@ -180,7 +181,8 @@ class Graph:
 
     def _settle(self, model: Model[Any]) -> bool:
         """The quick way for the commonest models, when their arguments are explored."""
-        kind, domains = type(model), self.domains
+        kind: type = type(model)
+        domains = self.domains
         if kind is Constant:
             domains[model] = self._only(self.forced.get(model, model.value))  # type: ignore[attr-defined]
             return True
@@ -215,7 +217,7 @@ class Graph:
         for arg in model.args:
             if arg not in self.domains:
                 yield arg
-        cls = type(model)
+        cls: type = type(model)
         if _overrides(cls, _PROTOCOL) or not isinstance(model, _KNOWN):
             reason = "is of a class that defines its own values"
             if isinstance(model, Chain) or _overrides(cls, ("active_args",)):
@@ -262,14 +264,14 @@ class Graph:
         if model.kind != "int" or model.event_ndim:
             return BOOLEANS if model.kind == "bool" else None
         bounds = [math.inf, -math.inf]
-        choices = [self.domains[arg] or [self._unknown(arg)] for arg in model.args]
+        choices = [self._known_domain(arg) or [self._unknown(arg)] for arg in model.args]
         if math.prod(map(len, choices)) > MAX_TABLE:
             return None
         for params in itertools.product(*choices):
             try:
                 support = model.support(*map(np.asarray, params))
             except (IndexError, TypeError):
-                if isinstance(model, Select) and self.domains[model.args[0]]:
+                if isinstance(model, Select) and self.domains.get(model.args[0]):
                     continue  # a bad parameter, which raises only if it has weight
                 return None
             if not isinstance(support, Integers):
@@ -345,7 +347,7 @@ class Graph:
         try:
             if not self.tracing:
                 raise Unsupported("its trace did not match it")
-            stand_in = trace(model, self.domains, self.source)
+            stand_in = Tracer(self._known_domain, self.source).trace(model)
             if not all(self._agrees(model, stand_in, values) for values in examples):
                 raise Unsupported("its trace did not match it")
         except Exception as error:
@@ -356,6 +358,18 @@ class Graph:
             self.opaque[model] = reason
             return None
         return (yield from self._stand_in(model, stand_in))
+
+    def _known_domain(self, model: Model[Any]) -> Domain | None:
+        """A domain that needs no exploring, which cannot be done in the middle of a trace."""
+        if model in self.domains:
+            return self.domains[model]
+        if isinstance(model, Constant):
+            return (model.value,)
+        if isinstance(model, Distribution) and model.shape == ():
+            return self._entries(model)
+        if isinstance(model, Switch) and all(isinstance(r, Constant) for r in model.results):
+            return self.shared.domain(result.compute_value(None) for result in model.results)
+        return BOOLEANS if (model.kind, model.shape) == ("bool", ()) else None
 
     def _agrees(self, model: Model[Any], stand_in: Model[Any], values: list[Any]) -> bool:
         try:
@@ -415,9 +429,17 @@ class Graph:
         if not isinstance(chain, Switch):
             self._check_purity(chain, chain.f, lambda: chain.expand(*values), list(values))
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
+        nest = None if isinstance(chain, Switch) else self._nests[-1]
+        fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1
+        if nest:
+            nest.width *= fan
+            if nest.width > MAX_NESTED:
+                raise _Endless
         for model in models:
             if model not in self.domains:
                 yield model
+        if nest:
+            nest.width //= fan
         self.results[chain] = results
         self._uses[chain] = (*chain.args, *models)
         domains = {id(domain := self.domains[model]): domain for model in models}
@@ -437,8 +459,14 @@ class Graph:
         return state | {"_checked": set(), "_endless": set()}
 
 
-_KNOWN = Distribution | Chain | Apply | Scoped | Constant
+_KNOWN = (Distribution, Chain, Apply, Scoped, Constant)
 _RECURSES = "recurses without a known bound, or has too many branches"
+
+
+def _continues(result: Model[Any], began: int) -> bool:
+    """Whether a result is itself a new Chain with a function, as in a program."""
+    inner = result.args[0] if isinstance(result, Scoped) else result
+    return inner.serial > began and isinstance(inner, Chain) and not isinstance(inner, Switch)
 
 
 def _code(f: Any) -> Hashable:

@@ -51,7 +51,7 @@ def truth(value: Any) -> Any:
     """Python's `bool`, with no fork."""
     if not isinstance(value, Wrapper):
         return bool(value)
-    return value if value.model.kind == "bool" else value != 0
+    return value if value.model.kind == "bool" else operator.ne(value, 0)
 
 
 def _whole(rounding: Any) -> Callable[[Any], Any]:

@@ -184,8 +184,8 @@ class Problem:
         facts = [f for f in self.unobserved + self.evidence if isinstance(f.payload, Equals)]
         gaps = [(f, int(f.payload.missing.sum())) for f in facts if f.payload.missing is not None]
         notes = [
-            f"{count} {'entry is' if count == 1 else 'entries are'} missing from {self.label(f.model)}."
-            for f, count in gaps[:10]
+            f"{n} {'entry is' if n == 1 else 'entries are'} missing from {self.label(f.model)}."
+            for f, n in gaps[:10]
         ]
         if len(gaps) > 10:
             notes.append(f"Entries are missing from {len(gaps) - 10} more models.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
-from ppl.model.core import Model, NoRandModel
+from ppl.model.core import Constant, Model, NoRandModel
 from ppl.model.distribution import Distribution
 from ppl.structure.callables import agree
-from ppl.structure.tracing import Cases, Fork, is_container
+from ppl.structure.tracing import Cases, Fork, Resolved, is_container
 
 if TYPE_CHECKING:
     from ppl.structure.graph import Graph
@@ -55,11 +56,17 @@ def evaluate(
     return known[root]
 
 
+def _draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -> Any:
+    if isinstance(model, Distribution) and not model.proper:
+        return np.cumsum(rng.random(model.shape), -1) if model.shape else rng.random()
+    return model.init_rand(rng, *values)
+
+
 class Examples:
     """A few joint draws from the prior, made on demand from a fixed seed."""
 
     def __init__(self, graph: Graph, worlds: int = 3) -> None:
-        self._graph, self._rng = graph, np.random.default_rng(0)
+        self._graph, self._draw = graph, functools.partial(_draw, np.random.default_rng(0))
         self._worlds: list[Values] = [dict(graph.forced) for _ in range(worlds)]
 
     def of(self, models: Sequence[Model[Any]]) -> list[list[Any]]:
@@ -71,13 +78,6 @@ class Examples:
             except Exception:  # the engines raise this, if the evidence allows such a world
                 continue
         return found
-
-    def _draw(self, model: Model[Any], values: list[Any]) -> Any:
-        if isinstance(model, Distribution) and not model.proper:
-            return (
-                np.cumsum(self._rng.random(model.shape), -1) if model.shape else self._rng.random()
-            )
-        return model.init_rand(self._rng, *values)
 
     def _result(self, chain: Chain[Any], values: list[Any]) -> Model[Any]:
         stand_in = self._graph.stand_ins.get(chain)
@@ -105,13 +105,21 @@ def matches(graph: Graph, model: Model[Any], stand_in: Model[Any], values: Seque
 def _same_model(plain: Model[Any], traced: Model[Any], known: Values) -> bool:
     """Whether the two graphs are alike, once the traced one's arguments are `known`."""
     pairs, seen = [(plain, traced)], set()
-    while pairs:
+    inner: list[tuple[Apply[Any] | Chain[Any], Resolved]] = []
+    while pairs or inner:
+        if not pairs:
+            pairs.append(_opened(*inner.pop(), known))
         a, b = pairs.pop()
         if a is b or (id(a), id(b)) in seen:
             continue
         seen.add((id(a), id(b)))
         if isinstance(b, Fork | Cases):
             pairs.append((a, b.expand(*[evaluate(arg, known) for arg in b.args])))
+        elif isinstance(b, Resolved):
+            if not isinstance(a, Apply | Chain) or len(a.args) != len(b.args) - 1:
+                return False
+            inner.append((a, b))
+            pairs += zip(a.args, b.args[1:], strict=True)
         elif isinstance(b, Scoped) or not _is_determined(b, known):
             if type(a) is not type(b) or len(a.links()) != len(b.links()):
                 return False
@@ -119,6 +127,17 @@ def _same_model(plain: Model[Any], traced: Model[Any], known: Values) -> bool:
         elif not agree(evaluate(a, known), known[b]):
             return False
     return True
+
+
+def _opened(
+    plain: Apply[Any] | Chain[Any], traced: Resolved, known: Values
+) -> tuple[Model[Any], Model[Any]]:
+    """An inner function's plain and traced results, at a draw of its arguments."""
+    draw = functools.partial(_draw, np.random.default_rng(len(known)))
+    values = [evaluate(arg, dict(known), draw) for arg in traced.args[1:]]
+    known.update(zip((*plain.args, *traced.args[1:]), values * 2, strict=True))
+    result = plain.expand(*values) if isinstance(plain, Chain) else Constant(plain.f(*values))
+    return result, traced.args[0]
 
 
 def _is_determined(model: Model[Any], known: Values) -> bool:

@@ -6,24 +6,30 @@ Each Python `if` on such a stand-in is run both ways and becomes a `Fork`.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.model import operators
-from ppl.model.chain import Chain, If, Switch, branch
+from ppl.model.chain import Chain, If, Scoped, Switch, branch
 from ppl.model.compose import Apply, ListModel, make_list, make_tuple
 from ppl.model.core import Constant, Model, Wrapper, as_model
+from ppl.model.operators import Op
+from ppl.model.program import become
 from ppl.model.syntax import Syntax
+from ppl.model.universe import serials
 from ppl.model.values import value_key
 from ppl.structure.patching import fold, patched, truth
 from ppl.structure.tables import Domain
 
 MAX_PATHS = 64  # ways through one function's `if`s
+MAX_INNER = 200  # inner functions traced along with one function
 MAX_CASES = 32  # combinations of finite arguments that are traced one by one
 
 
@@ -42,38 +48,23 @@ class Cases(Switch[Any]):
         return self.rows[value_key(values)]
 
 
-class _Path:
-    """One run of a function: the answers to give its `if`s, and what they tested."""
-
-    def __init__(self, answers: tuple[bool, ...]) -> None:
-        self.answers = answers
-        self.tests: list[Model[Any]] = []
-        self.made: list[weakref.ref[Traced]] = []
-
-    def decide(self, test: Model[Any]) -> bool:
-        if test.shape or len(self.tests) > MAX_PATHS:
-            raise Unsupported("it has too many branches, or tests an array")
-        self.tests.append(test)
-        return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
-
-
 class Traced(Syntax, Wrapper):
     """What a function is given in place of a value."""
 
-    def __init__(self, model: Model[Any], path: _Path) -> None:
-        self.model, self._path, self.shape = model, path, model.shape
-        path.made.append(weakref.ref(self))
+    def __init__(self, model: Model[Any], tracer: Tracer) -> None:
+        self.model, self._tracer, self.shape = model, tracer, model.shape
+        tracer.made.append(weakref.ref(self))
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         result = operators.call(function, args, options)
         if any(isinstance(arg, Model) for arg in args):
             return result
         if isinstance(result, list):
-            return [Traced(part, self._path) for part in result]
-        return Traced(result, self._path) if isinstance(result, Model) else result
+            return [Traced(part, self._tracer) for part in result]
+        return Traced(result, self._tracer) if isinstance(result, Model) else result
 
     def __bool__(self) -> bool:
-        return self._path.decide(truth(self).model)
+        return self._tracer.decide(truth(self).model)
 
     def __len__(self) -> int:
         return len(self.model)
@@ -84,7 +75,7 @@ class Traced(Syntax, Wrapper):
     def _concrete(self, *args: Any) -> NoReturn:
         raise Unsupported("it needs a plain value, as an index, a key, a text or a C number")
 
-    __hash__ = __str__ = __repr__ = __format__ = __index__ = __float__ = _concrete  # type: ignore[assignment]
+    __hash__ = __str__ = __repr__ = __format__ = __index__ = __float__ = _concrete
 
 
 class TracedList(list[Any]):
@@ -102,63 +93,112 @@ def is_container(model: Model[Any]) -> bool:
     return isinstance(model, Apply) and (model.f is make_tuple or model.f is make_list)
 
 
-def trace(
-    model: Apply[Any] | Chain[Any],
-    domains: Mapping[Model[Any], Domain | None],
-    source: Callable[[Model[Any]], Model[Any]],
-) -> Model[Any]:
-    """A model with the same value as `model`, in which its function is not called.
+class Resolved(Scoped[Any]):
+    """What an inner Apply or Chain becomes once traced: its stand-in, then its old arguments."""
 
-    `source` gives the best-described model that has an argument's value. Raises whatever the
-    function raises on stand-ins.
+
+class Tracer:
+    """Traces one model, with the functions inside it that close over its arguments.
+
+    `domain` gives a model's values if they are known to be finite. `source` gives the
+    best-described model that has a model's value.
     """
-    f = patched(model.f)
 
-    def wrap(arg: Model[Any], known: dict[Model[Any], Any], path: _Path) -> Any:
-        if arg in known:
-            return known[arg]
-        if len(domain := domains[arg] or ()) == 1:
-            return domain[0]
-        arg = source(arg)
-        if not is_container(arg):
-            return Traced(arg, path)
-        parts = [wrap(part, known, path) for part in arg.args]
-        return TracedList(parts) if arg.f is make_list else tuple(parts)  # type: ignore[attr-defined]
+    def __init__(
+        self,
+        domain: Callable[[Model[Any]], Domain | None],
+        source: Callable[[Model[Any]], Model[Any]],
+    ) -> None:
+        self.domain, self.source = domain, source
+        self.made: list[weakref.ref[Traced]] = []
+        self.answers: tuple[bool, ...] = ()  # for the `if`s of this run; later ones get True
+        self.tests: list[Model[Any]] = []
 
-    def run(known: dict[Model[Any], Any], path: _Path) -> Model[Any]:
-        values = (wrap(arg, known, path) for arg in model.args)
-        if isinstance(model, Chain):
-            return branch(model, lambda *args: _unwrapped(f(*args), True), values)
-        return _unwrapped(f(*values), False)
+    def trace(self, model: Apply[Any] | Chain[Any]) -> Model[Any]:
+        """A model with the same value as `model`, in which its function is not called.
 
-    finite = list(dict.fromkeys(arg for arg in model.args if len(domains[arg] or ()) > 1))
-    cases = list(itertools.islice(itertools.product(*(domains[a] or () for a in finite)), 99))
-    if not finite or len(cases) > MAX_CASES:
-        return _explore(lambda path: run({}, path))
-    results = [
-        _explore(lambda path, case=case: run(dict(zip(finite, case, strict=True)), path))  # type: ignore[misc]
-        for case in cases
-    ]
-    return Cases(finite, cases, results)
+        Raises whatever the function raises on stand-ins.
+        """
+        began = next(serials)
+        stand_in = self._function(model)
+        pending, budget = deque([stand_in]), MAX_INNER
+        seen: set[Model[Any]] = set()
+        while any(traced() is not None for traced in self.made):
+            self.made = [traced for traced in self.made if traced() is not None]
+            inner = _next_function(pending, seen, began)
+            if inner is None or (budget := budget - 1) < 0:
+                raise Unsupported("it keeps its argument, in an object or an inner function")
+            args = (self._function(inner), *inner.args)
+            become(inner, Resolved, args)
+            pending.extend(args)
+        return stand_in
 
+    def decide(self, test: Model[Any]) -> bool:
+        """Which way this run takes an `if`."""
+        if test.shape or len(self.tests) > MAX_PATHS:
+            raise Unsupported("it has too many branches, or tests an array")
+        self.tests.append(test)
+        return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
 
-def _explore(run: Callable[[_Path], Model[Any]]) -> Model[Any]:
-    """Run every way through a function, and join the results."""
-    runs = itertools.count()
+    def _function(self, model: Apply[Any] | Chain[Any]) -> Model[Any]:
+        finite = list(dict.fromkeys(a for a in model.args if len(self.domain(a) or ()) > 1))
+        domains = [self.domain(arg) or () for arg in finite]
+        f = patched(model.f)
+        if not finite or math.prod(map(len, domains)) > MAX_CASES:
+            return self._paths(model, f, {}, (), itertools.count())
+        cases = list(itertools.product(*domains))
+        known = [dict(zip(finite, case, strict=True)) for case in cases]
+        return Cases(
+            finite, cases, [self._paths(model, f, k, (), itertools.count()) for k in known]
+        )
 
-    def below(answers: tuple[bool, ...]) -> Model[Any]:
+    def _paths(
+        self,
+        model: Model[Any],
+        f: Callable[..., Any],
+        known: dict[Model[Any], Any],
+        answers: tuple[bool, ...],
+        runs: Iterator[int],
+    ) -> Model[Any]:
+        """Run every way through `f` that begins with `answers`, and join the results."""
         if next(runs) == MAX_PATHS:
             raise Unsupported("it has too many branches")
-        path = _Path(answers)
-        result = run(path)
-        if any(traced() is not None for traced in path.made):
-            raise Unsupported("it keeps its argument, in an object or an inner function")
-        for depth in reversed(range(len(answers), len(path.tests))):
-            other = below(answers + (True,) * (depth - len(answers)) + (False,))
-            result = Fork(path.tests[depth], result, other)
+        self.answers, self.tests = answers, []
+        tests, values = self.tests, (self._wrap(arg, known) for arg in model.args)
+        if isinstance(model, Chain):
+            result = branch(model, lambda *args: _unwrapped(f(*args), True), values)
+        else:
+            result = _unwrapped(f(*values), False)
+        for depth in reversed(range(len(answers), len(tests))):
+            turn = answers + (True,) * (depth - len(answers)) + (False,)
+            result = Fork(tests[depth], result, self._paths(model, f, known, turn, runs))
         return result
 
-    return below(())
+    def _wrap(self, arg: Model[Any], known: dict[Model[Any], Any]) -> Any:
+        if arg in known:
+            return known[arg]
+        if len(domain := self.domain(arg) or ()) == 1:
+            return domain[0]
+        arg = self.source(arg)
+        if not is_container(arg):
+            return Traced(arg, self)
+        parts = [self._wrap(part, known) for part in arg.args]
+        return TracedList(parts) if arg.f is make_list else tuple(parts)  # type: ignore[attr-defined]
+
+
+def _next_function(
+    pending: deque[Model[Any]], seen: set[Model[Any]], began: int
+) -> Apply[Any] | Chain[Any] | None:
+    """The next model made since `began` that calls a user's function."""
+    while pending:
+        model = pending.popleft()
+        if model.serial > began and model not in seen:
+            seen.add(model)
+            is_plain = isinstance(model, Op | Switch) or is_container(model)
+            if isinstance(model, Apply | Chain) and not is_plain:
+                return model
+            pending.extend(model.links())
+    return None
 
 
 def _unwrapped(result: Any, is_model: bool) -> Any:
