@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ppl.compiler.tape.primitives import PRIMITIVES
 
 WIDTH = 6
+BLOCK = 128  # Long sums of what integer inputs reach go by blocks, which can run alone.
 
 
 class Op(IntEnum):
@@ -29,6 +30,7 @@ class Op(IntEnum):
     FILL = auto()
     SUM = auto()
     DOT = auto()  # y = A . B, with the chain rule's product if c
+    BLOCKS = auto()  # Y = the dot products of A and B in each BLOCK; the sums of A if c
     GATHER = auto()  # Y[i] = A[code[b + i]]
     SCATTER = auto()  # Y[code[b + i]] += A[i], from c zeros
     TAKE = auto()  # Y[i] = A[B[i]], where A has c entries
@@ -61,6 +63,11 @@ class Section(IntEnum):
     GRADIENT = auto()  # Runs straight on from VALUE.
     OUTPUTS = auto()
     VIOLATIONS = auto()  # Needs VALUE to have run.
+
+
+# Then it tells where the index of readers is, and the place and size of the queue in a workspace.
+READERS, QUEUE, CAPACITY, HEADER = range(3 * len(Section), 3 * len(Section) + 4)
+SPARE = WIDTH // 2  # The floats that hold one instruction.
 
 
 class Tape(NamedTuple):

@@ -7,15 +7,22 @@ import numpy as np
 
 from ppl.compiler.tape.code import (
     ARITHMETIC,
+    BLOCK,
+    CAPACITY,
     FIRST_SCALAR,
     FIRST_VECTOR,
+    HEADER,
     NAMES,
+    QUEUE,
+    READERS,
+    SPARE,
     WIDTH,
     Op,
     Section,
     Tape,
 )
 from ppl.compiler.tape.graph import Floats, Graph, Node, ancestors, count_uses
+from ppl.compiler.tape.readers import MIN_INPUTS, index_readers
 from ppl.errors import LimitExceeded
 
 MAX_CELLS = 2**31 - 1  # Instructions hold 32-bit places.
@@ -30,6 +37,7 @@ def lay_out(graph: Graph, roots: dict[Section, Node], dimension: int, integer_co
     live = {section: ancestors([root]) for section, root in roots.items()}
     nodes = ancestors(roots.values())
     layout = Layout(graph, dimension + integer_count)
+    layout.by_blocks = incremental = integer_count >= MIN_INPUTS
     layout.fuse(nodes, count_uses(nodes, roots.values()))
     layout.place(nodes)
     done = set(live[Section.VALUE])
@@ -38,8 +46,15 @@ def lay_out(graph: Graph, roots: dict[Section, Node], dimension: int, integer_co
         afresh = section in (Section.VALUE, Section.OUTPUTS)
         programs[section] = layout.write([n for n in live[section] if afresh or n not in done])
         results[section] = layout.in_work(root)
+        layout.by_blocks = False
     programs[Section.SETUP] = layout.setup
     code = layout.assemble(programs, results)
+    if incremental:
+        readers, capacity = index_readers(code, integer_count, layout.size)
+        if capacity >= MIN_INPUTS and len(code) + len(readers) <= MAX_CELLS:
+            queue = layout.reserve(SPARE + 1 + capacity)
+            code[[READERS, QUEUE, CAPACITY]] = len(code), queue, capacity
+            code = np.concatenate([code, readers])
     constants = _aligned(layout.constants, layout.constant_size)
     return Tape(code, constants, dimension, integer_count, roots[Section.OUTPUTS].size, layout.size)
 
@@ -65,8 +80,9 @@ class Layout:
         self.constant_size = 0
         self.tall: dict[Node, int] = {}
         self.details: list[Any] = []
-        self.detail_size = 3 * len(Section) + len(Section) % 2
+        self.detail_size = HEADER + HEADER % 2
         self.detail_starts: dict[int, int] = {}
+        self.by_blocks = False
         self.setup: list[int] = []
         self.rows: list[int] = []
         self.one, self.minus_one, self.zero = (graph.number(x) for x in (1.0, -1.0, -0.0))
@@ -242,6 +258,11 @@ class Layout:
             return self._matvec(node)
         first, data = node.args[0], node.data
         a, b = self.operand(first), self.operand(node.args[-1])
+        if self.by_blocks and node.op in ("sum", "dot") and not data and first.size > 4 * BLOCK:
+            blocks = -(-first.size // BLOCK)
+            slot = self.reserve(blocks)
+            self.rows += (Op.BLOCKS, first.size, slot, a, b, node.op == "sum")
+            return Op.SUM, blocks, slot, 0, 0
         match node.op:
             case "fill":
                 return Op.FILL, node.size, a, 0, 0
@@ -294,6 +315,6 @@ class Layout:
             raise LimitExceeded(
                 f"The model needs more than {MAX_CELLS:,} numbers at once. Use smaller arrays."
             )
-        header += [0] * (len(header) % 2)
+        header += [0] * (HEADER + HEADER % 2 - len(header))
         parts = [header, *self.details, *(programs[section] for section in Section)]
         return np.concatenate([np.asarray(part, np.int32) for part in parts])

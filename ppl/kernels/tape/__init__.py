@@ -5,8 +5,19 @@ from ppl.kernels.tape.calls import (
     evaluate,
     gradient,
     outputs,
+    reevaluate,
+    set_integer,
     violations,
     workspace,
 )
 
-__all__ = ["all_outputs", "evaluate", "gradient", "outputs", "violations", "workspace"]
+__all__ = [
+    "all_outputs",
+    "evaluate",
+    "gradient",
+    "outputs",
+    "reevaluate",
+    "set_integer",
+    "violations",
+    "workspace",
+]

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler.tape.code import Section, Tape
+from ppl.compiler.tape.code import CAPACITY, Section, Tape
 from ppl.kernels.jit import kernel
 from ppl.kernels.tape.interpreter import run
-from ppl.kernels.tape.native import start
+from ppl.kernels.tape.native import shift, start
+from ppl.kernels.tape.updates import mark, settle
 
 Floats = NDArray[np.float64]
 LINE = 64  # Bytes in a cache line.
@@ -15,8 +16,9 @@ LINE = 64  # Bytes in a cache line.
 @kernel(_nrt=False, forceinline=True)
 def _run(tape: Tape, work: Floats, first: int, last: int) -> int:
     """Run from one section to another; the slot of the last one's result."""
-    code = tape.code
-    run(start(code), start(tape.constants), start(work), code[3 * first], code[3 * last + 1])
+    code = start(tape.code)
+    words = code[3 * last + 1] - code[3 * first]
+    run(shift(code, code[3 * first]), words, code, start(tape.constants), start(work))
     return int(code[3 * last + 2])
 
 
@@ -49,6 +51,25 @@ def gradient(tape: Tape, work: Floats, q: Floats, grad: Floats) -> float:
     _copy(tape.dimension, work, tape.integer_count, q, 0)
     slot = _run(tape, work, Section.VALUE.value, Section.GRADIENT.value)
     _copy(tape.dimension, grad, 0, work, slot)
+    return float(work[tape.code[3 * Section.VALUE.value + 2]])
+
+
+@kernel(_nrt=False)
+def set_integer(tape: Tape, work: Floats, i: int, value: float) -> None:
+    """Change an integer input, in a way that `reevaluate` notices."""
+    if work[i] != value:
+        work[i] = value
+        if tape.code[CAPACITY]:
+            mark(start(tape.code), start(work), i)
+
+
+@kernel(_nrt=False)
+def reevaluate(tape: Tape, work: Floats) -> float:
+    """The log density at the position last evaluated. Only what `set_integer` touched runs."""
+    if tape.code[CAPACITY]:
+        settle(start(tape.code), start(tape.constants), start(work))
+    else:
+        _run(tape, work, Section.VALUE.value, Section.VALUE.value)
     return float(work[tape.code[3 * Section.VALUE.value + 2]])
 
 

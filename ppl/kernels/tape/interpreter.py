@@ -11,7 +11,7 @@ from ppl.kernels.tape.elementwise import apply_once, run_each
 from ppl.kernels.tape.matrices import run_matrix
 from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, export, locate, shift
 from ppl.kernels.tape.summing import sum_out
-from ppl.kernels.tape.vectors import HELPER, dot, dot_rows, helper, mix_rows, total
+from ppl.kernels.tape.vectors import HELPER, blocks, dot, dot_rows, helper, mix_rows, total
 
 exact = kernel(**HELPER, fastmath=False, forceinline=True)
 
@@ -79,10 +79,9 @@ def _index(op: int, n: int, y: Pointer, a: Pointer, indices: Pointer, size: int)
 
 
 @kernel(_nrt=False, fastmath=False, no_cpython_wrapper=True)
-def _run(code: Pointer, constants: Pointer, work: Pointer, at: int, stop: int) -> None:
-    while at < stop:
-        row = shift(code, at)
-        at += WIDTH
+def _run(rows: Pointer, words: int, code: Pointer, constants: Pointer, work: Pointer) -> None:
+    for at in range(0, words, WIDTH):
+        row = shift(rows, at)
         op, n, y, a, b, c = row[0], row[1], shift(work, row[2]), row[3], row[4], row[5]
         if op == Op.MULTIPLY_ADD:
             y[0] = work[a] * work[b] + work[c]
@@ -103,6 +102,8 @@ def _run(code: Pointer, constants: Pointer, work: Pointer, at: int, stop: int) -
                 y[0] = dot(n, first, second, c != 0)
             elif op == Op.SUM:
                 y[0] = total(n, first)
+            elif op == Op.BLOCKS:
+                blocks(n, y, first, second, c != 0)
             elif op <= Op.SCATTER:
                 _move(op, n, y, first, shift(code, b), c)
             elif op <= Op.CUMSUM:
@@ -119,4 +120,4 @@ def _run(code: Pointer, constants: Pointer, work: Pointer, at: int, stop: int) -
                 run_matrix(op, n, y, first, second, c, code)
 
 
-run = export(_run, WORDS, FLOATS, FLOATS, INTEGER, INTEGER)
+run = export(_run, WORDS, INTEGER, WORDS, FLOATS, FLOATS)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ppl.compiler.tape.code import BLOCK
 from ppl.kernels.jit import kernel
 from ppl.kernels.tape.native import Pointer, shift
 
@@ -29,6 +30,15 @@ def dot(n: int, a: Pointer, b: Pointer, chained: bool) -> float:
             if a[i] != 0 and b[i] != 0:
                 result += a[i] * b[i]
     return result
+
+
+@helper
+def blocks(n: int, y: Pointer, a: Pointer, b: Pointer, plain: bool) -> None:
+    for first in range(0, n, BLOCK):
+        count, part = min(BLOCK, n - first), shift(a, first)
+        y[first // BLOCK] = (
+            total(count, part) if plain else dot(count, part, shift(b, first), plain)
+        )
 
 
 @helper
