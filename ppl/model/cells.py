@@ -18,6 +18,7 @@ class Cells:
 
     def __init__(self) -> None:
         self.running: str | None = None
+        self.sources: dict[str, str] = {}  # each cell's latest text, in the order last run
         self._thread = 0
         self._stores: dict[str, WeakSet[Store]] = {}
         self._shell: Any = None
@@ -35,7 +36,7 @@ class Cells:
         while frame and frame.f_code.co_name != "run_cell_async":
             frame = frame.f_back
         if frame:
-            self._begin(frame.f_locals.get("cell_id") or frame.f_locals["raw_cell"])
+            self._begin(frame.f_locals.get("cell_id"), frame.f_locals["raw_cell"])
 
     def claim(self, store: Store, frame: FrameType | None) -> str | None:
         """The cell that owns evidence attached from `frame`. An import owns its own."""
@@ -48,13 +49,16 @@ class Cells:
         self._stores.setdefault(self.running, WeakSet()).add(store)
         return self.running
 
-    def _begin(self, cell: str) -> None:
+    def _begin(self, cell_id: str | None, source: str) -> None:
+        cell = cell_id or source
+        self.sources.pop(cell, None)
+        self.sources[cell] = source
         self.running, self._thread = cell, threading.get_ident()
         for store in self._stores.pop(cell, ()):
             store.withdraw(cell)
 
     def _before(self, info: Any) -> None:
-        self._begin(info.cell_id or info.raw_cell)
+        self._begin(info.cell_id, info.raw_cell)
 
     def _after(self, result: Any) -> None:
         self.running = None

@@ -89,6 +89,13 @@ def _paths(
         queue += [(path + step, v, near_items) for step, v in parts if type(v) not in SCALARS]
 
 
+def paths_from(
+    variables: Mapping[str, Any], budget: float = np.inf
+) -> Iterator[tuple[str, Model[Any]]]:
+    """Each model that the variables lead to, by its shortest path, among `budget` objects."""
+    return _paths(_public(variables), evaluate=False, budget=budget)
+
+
 def _parts(thing: Any, evaluate: bool) -> Iterable[tuple[str, Any]]:
     if isinstance(thing, tuple) and hasattr(thing, "_fields"):
         return ((f".{key}", value) for key, value in zip(thing._fields, thing, strict=True))
@@ -125,7 +132,7 @@ def _completed(
     names = {m: m.name if m.name and own[m.name] == 1 else path for path, m in entries}
     lost = {model for model, name in names.items() if name is None or name.startswith("?")}
     if lost:
-        for path, model in _paths(_public(variables), evaluate=False, budget=SEARCH):
+        for path, model in paths_from(variables, SEARCH):
             if model in lost:
                 names[model] = path
                 lost.remove(model)
