@@ -1,0 +1,76 @@
+"""ppl through its public interface. "+rate" is the paper's engine, "+exact" `ppl.exact`.
+
+All of each call counts: freezing the query, lowering, adaptation and building the result.
+"""
+
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import data
+import ppl_models
+from common import Result, Run, Timer, main, peak_mb
+
+import ppl
+
+DRAWS = {"sprinkler": 5000, "firms": 5000, "schools": 5000}  # a chain, as JAGS makes; else 1,000
+
+
+class Session:
+    def __init__(self, name, d, variant):
+        self.report, self.set_data = getattr(ppl_models, name)(d)
+        self.draws, self.seeds = DRAWS.get(name, 1000), itertools.count(1)
+
+    def sample(self, draws, warm):
+        with Timer() as t:
+            post = ppl.sample(**self.report, draws=draws, seed=next(self.seeds), progress=False)
+            values = {name: post.draws(name) for name in self.report}
+        return Run(values, t.cpu)
+
+
+def rate(report, method, short, long):
+    """Updates per CPU second, from the difference between two runs, and the first run's time."""
+    timers = []
+    with ThreadPoolExecutor(1) as here:  # so that this process's clock sees all the work
+        options = {"method": method, "warmup": 0, "chains": 1, "executor": here, "progress": False}
+        for draws in (short, short, long):
+            with Timer() as t:
+                post = ppl.sample(**report, draws=draws, seed=1, **options)
+            timers.append(t)
+    return (long - short) * post.updates_per_draw / (timers[2].cpu - timers[1].cpu), timers[0]
+
+
+def scale(d, variant, save):
+    name = sys.argv[1].partition("+")[0].removesuffix("100k")
+    with Timer() as built:
+        report, _ = getattr(ppl_models, name)(d)
+    large = d.get("N", 0) > 1000
+    if variant:
+        draws = 10 if large else 1000 if name == "smokers" else 20_000
+        per_second, first = rate(report, "mh", 1, draws)
+    else:
+        per_second, first = rate(report, "gibbs", 1, 1000)
+    save(updates_per_cpu=per_second, build_wall=built.wall + first.wall, peak_mb=peak_mb())
+
+
+def exact(name, save):
+    def answer():
+        post = ppl.exact(**report)
+        return [post.prob(model) for model in report.values()]
+
+    d, edited = data.get(name), data.get(name, "change")
+    with Timer() as first:
+        report, edit = getattr(ppl_models, name)(d)
+        means = answer()
+    with Timer() as change:
+        edit(edited)
+        answer()
+    save(first_wall=first.wall, exact=means, change={"wall": change.wall})
+
+
+if __name__ == "__main__":
+    ppl_models.load_kernels()
+    if sys.argv[1].endswith("+exact"):
+        exact(sys.argv[1].partition("+")[0], Result("ppl", sys.argv[1]).save)
+    else:
+        main("ppl", Session, scale)
