@@ -36,7 +36,8 @@ def fingerprint(module: str) -> str:
     pending = [__name__, module]
     while pending:
         name = pending.pop()
-        path = ROOT.joinpath(*name.split(".")).with_suffix(".py")
+        path = ROOT.joinpath(*name.split("."))
+        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
         if name not in sources and path.is_file():
             sources[name] = path.read_text(encoding="utf-8")
             for package, names in IMPORT.findall(sources[name]):
