@@ -78,6 +78,7 @@ def test_constants_and_further_arguments(mode):
 
 
 @MODES
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_an_unselected_nan_stays_out(mode):
     assert mode(lambda x: np.where(x > 0, np.sqrt(x), 2 * x))(-1.0) == 2
 

@@ -191,7 +191,8 @@ def cumsum(x: Any, axis: int | None = None) -> Any:
         return lift(x.graph, np.cumsum(x.value if x.size else np.empty(x.shape), axis))
     rows = np.moveaxis(x, axis, -1)
     node = x.graph.node("cumsum", (rows.node,), x.size, rows.shape[-1])
-    return np.moveaxis(Expr(x.graph, node, rows.shape), -1, axis)  # type: ignore[call-overload]
+    sums: Any = Expr(x.graph, node, rows.shape)
+    return np.moveaxis(sums, -1, axis)
 
 
 @on_tape((np.logaddexp, "reduce"))
@@ -200,7 +201,7 @@ def log_sum_exp(x: Expr, axis: Any = 0, *, keepdims: bool = False) -> Any:
         if len(rows) <= 2:
             return by_halves(np.logaddexp, rows)
         peak = rows.max(0)
-        peak = np.where(np.isfinite(peak), peak, 0.0)
+        peak = primitives.where(np.isfinite(peak), peak, 0.0)
         shift = Expr(x.graph, x.graph.steady(peak.node), peak.shape)
         return np.log(np.exp(rows - shift).sum(0)) + shift
 

@@ -234,5 +234,5 @@ COMPOSITES |= {like: _like(like) for like in (np.zeros_like, np.ones_like, np.fu
 for _ufunc in (np.multiply, np.maximum, np.minimum, np.logaddexp):
     COMPOSITES[_ufunc, "reduce"] = _reduction(_ufunc, 0)
     COMPOSITES[_ufunc, "accumulate"] = _accumulation(_ufunc, 0)
-for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum):
-    COMPOSITES[_ufunc, "outer"] = _outer(_ufunc)
+for _pair in (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum):
+    COMPOSITES[_pair, "outer"] = _outer(_pair)

@@ -114,7 +114,7 @@ def lift(graph: Graph, value: Any) -> Expr:
     if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
         value = value.tolist()
     if isinstance(value, list | tuple) and graph_of(value) is not None:
-        stacked: Any = np.stack([lift(graph, item) for item in value])  # type: ignore[arg-type]
+        stacked: Any = np.stack([lift(graph, item) for item in value])
         return stacked  # type: ignore[no-any-return]
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":

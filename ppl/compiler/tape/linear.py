@@ -159,6 +159,7 @@ def _solve(a: Expr, b: Expr) -> Expr:
 
 @on_tape(np.linalg.solve)
 def solve(left: Any, right: Any) -> Any:
+    b: Any
     a, b = lift_all(left, right)
     n = _side(a)
     if not b.ndim or b.shape[-min(2, b.ndim)] != n:
@@ -168,7 +169,7 @@ def solve(left: Any, right: Any) -> Any:
     if b.ndim == 1:
         return _each(_solve, a, b.reshape(n, 1)).reshape(a.shape[:-1])
     if a.size == n * n and a.ndim <= b.ndim:  # One matrix serves the whole batch.
-        columns: Any = np.moveaxis(b, -2, 0)  # type: ignore[call-overload]
+        columns: Any = np.moveaxis(b, -2, 0)
         solved: Any = _solve(a.reshape(n, n), columns.reshape(n, -1)).reshape(columns.shape)
         return np.moveaxis(solved, 0, -2)
     return _each(_solve, a, b)

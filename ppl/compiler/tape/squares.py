@@ -6,6 +6,7 @@ so it is as accurate as the plain sum, however collinear or uncentred the column
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def reduced_squares(graph: Graph, residual: Node, scale: Weight) -> tuple[list[N
         return None
     inputs = graph.concatenate([part[0] for part in (*affine.blocks, *loose)])
     vectors = _within_groups(graph, grouped, columns, inputs)
-    triangle = np.empty((0, width + 1))
+    triangle: Any = np.empty((0, width + 1))
     for first in range(0, n, BLOCK):
         triangle = np.linalg.qr(np.vstack([triangle, columns[:, first : first + BLOCK].T]), "r")
     return [*vectors, _apply(graph, triangle[:-1], inputs)], float(triangle[-1, -1]) ** 2

@@ -34,7 +34,7 @@ def _operators(ufunc: Function) -> tuple[Function, Function]:
     )
 
 
-def _method(function: Function) -> Function:
+def _method(function: Any) -> Function:
     return lambda self, *args, **options: function(self, *args, **options)
 
 
@@ -159,11 +159,11 @@ class Traced:
 
     def reshape(self, *shape: Any) -> Any:
         """The same entries in another shape."""
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[call-overload]
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
         """The axes in another order."""
-        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[call-overload]
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def astype(self, dtype: Any) -> Any:
         """The values as Booleans, whole numbers or floats."""
@@ -172,7 +172,7 @@ class Traced:
             self._refuse(f"conversion to {np.dtype(dtype)}")
         if kind == "b":
             return self if self.boolean else self != 0
-        return self * 1.0 if kind == "f" or self.boolean else np.trunc(self)  # type: ignore[call-overload]
+        return self * 1.0 if kind == "f" or self.boolean else np.trunc(self)
 
 
 def refuse(what: str, where: str) -> NoReturn:

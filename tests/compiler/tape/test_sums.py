@@ -1,5 +1,7 @@
 """The optimiser changes no answer, and shrinks the tapes that it should."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -113,7 +115,7 @@ def test_a_normal_density_needs_no_matrix_product_of_full_size():
 def test_a_recurrence_stays_a_few_instructions_a_step():
     def garch(q):
         sigma, terms = 0.5, []
-        for previous, y in zip(Y[:200], Y[1:201], strict=True):
+        for previous, y in itertools.pairwise(Y[:201]):
             sigma = np.sqrt(q[1] ** 2 + q[2] ** 2 * (previous - q[0]) ** 2 + q[3] ** 2 * sigma**2)
             terms.append(normal(y, q[0], sigma))
         return terms
