@@ -7,7 +7,7 @@ import { traceLines } from "./traces.js";
 function chainButton(app, chain) {
   const onclick = () => app.set({ chain: app.view.chain === chain ? null : chain });
   const dot = h("i.dot", { style: `background:var(--pw-chain-${chain % 8})` });
-  const el = h("button.chip", { type: "button", title: "Show this chain alone", onclick }, dot, `Chain ${chain + 1}`);
+  const el = h("button.chip", { type: "button", title: "Show this chain alone", onclick }, dot, `Chain ${chain}`);
   return { el, update: () => setAttribute(el, "aria-pressed", app.view.chain === chain) };
 }
 

@@ -60,8 +60,8 @@ function plotView(app) {
 }
 
 function planRow(step) {
-  const el = h("li", {}, h("b", {}, step.method), ` on ${step.part} (${step.engine} engine): ${step.reason}`);
-  return { el, update() {} };
+  const words = step.method ? [h("b", {}, step.method), ` on ${step.part} (${step.engine} engine): ${step.reason}`] : step;
+  return { el: h("li", {}, words), update() {} };
 }
 
 export function diagnosticsPanel(app) {
@@ -74,10 +74,10 @@ export function diagnosticsPanel(app) {
   const progress = h("section.card", {}, h("header", {}, title), curve.el);
   const plots = plotView(app);
   function update(state) {
-    const found = state.diagnostics ?? { rows: [], plan: [] };
+    const found = state.diagnostics ?? { rows: [], plan: [], notes: [] };
     show(table, found.rows.length);
     rows(found.rows);
-    plan(found.plan);
+    plan([...found.plan, ...found.notes]);
     show(progress, found.curve);
     setText(title, found.curve?.name);
     if (found.curve) curve.update(found.curve);

@@ -41,6 +41,7 @@ function evidenceRow(app, first) {
     toggle.checked = item.enabled;
     setText(text, item.text);
     setText(origin, item.origin);
+    show(remove, !item.origin);
     setAttribute(el, "data-off", !item.enabled || null);
     setAttribute(el, "data-conflict", item.conflict || null);
   }

@@ -19,13 +19,13 @@ const PANELS = {
   step: ["Step", stepPanel],
 };
 
-/** Puts the float32 buffers of a message back where `{ $: index }` stands for them. */
+/** Puts the buffers of a message back where `{ $: index }` stands for them. */
 function unpack(value, buffers) {
   if (value === null || typeof value !== "object") return value;
   if (Array.isArray(value)) return value.map((item) => unpack(item, buffers));
   if ("$" in value) {
     const { buffer, byteOffset, byteLength } = buffers[value.$];
-    return new Float32Array(buffer.slice(byteOffset, byteOffset + byteLength));
+    return new (value.wide ? Float64Array : Float32Array)(buffer.slice(byteOffset, byteOffset + byteLength));
   }
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, unpack(item, buffers)]));
 }
@@ -70,7 +70,7 @@ function layout(app, alone) {
 }
 
 function render({ model, el }) {
-  const alone = model.get("panel");
+  const alone = model.get("only");
   // Keys pressed here are the workbench's, and not the notebook's shortcuts.
   const root = h("div.root", { "data-lm-suppress-shortcuts": true, onkeydown: (event) => event.stopPropagation() });
   let [serial, waiting, received] = [0, false, 0];

@@ -62,7 +62,7 @@ function paintTrace(pen, app, trace, large) {
     const { chains } = trace.segments[past];
     const lane = (y.start - y.end) / chains;
     for (let c = 0; c < chains && lane >= theme.size; c++) {
-      pen.text(`chain ${c + 1}`, left - 5, y.end + (c + 0.5) * lane - 1, { align: 1 });
+      pen.text(`chain ${c}`, left - 5, y.end + (c + 0.5) * lane - 1, { align: 1 });
     }
   }
 }

@@ -1,0 +1,110 @@
+"""The cards and traces of a run. Each is made again only when its draws have visibly changed."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from ppl.inference.posterior import Posterior
+from ppl.live import traces
+from ppl.live.cards import Card, Data, Sources
+from ppl.live.epoch import Draws, Epoch
+from ppl.live.marginal import Floats, Marginal
+from ppl.live.run import Run
+from ppl.live.traces import Series
+from ppl.model.core import Model
+
+PAST_EPOCHS = 3  # whose ends are shown beside a trace
+MAX_TRACED_ENTRIES = 6  # of a vector
+
+
+class Beliefs:
+    """Keeps each model's card, and the ends of the traces of earlier epochs."""
+
+    def __init__(self, run: Run) -> None:
+        self.cards: dict[Model[Any], Card] = {}
+        self._run = run
+        self._steady: dict[Posterior, dict[Model[Any], Marginal]] = {}
+        self._epoch = -1
+        self._gesture: Hashable = None
+        self._segments: dict[tuple[str, str], Data] = {}
+        self._past: deque[dict[tuple[str, str], Data]] = deque(maxlen=PAST_EPOCHS)
+
+    def belief(self, model: Model[Any], epoch: Epoch, draws: Draws) -> Data:
+        run = self._run
+        if model not in self.cards:
+            self.cards[model] = Card(run.catalogue, model)
+        self._steady = {p: self._steady.get(p, {}) for p in (run.before, epoch.exact) if p}
+        sources = Sources(
+            Marginal.of(draws.posterior, model),
+            run.reviewer.priors.get(model),
+            self._marginal(run.before, model) if epoch is run.epoch else None,
+            self._marginal(epoch.exact, model),
+        )
+        facts = [handle.fact for handle in run.edit.own(model)]
+        return self.cards[model].belief(sources, _ess(model, epoch, draws), facts)
+
+    def _marginal(self, posterior: Posterior | None, model: Model[Any]) -> Marginal | None:
+        if posterior not in self._steady:
+            return None
+        known = self._steady[posterior]
+        if model not in known:
+            known[model] = Marginal.of(posterior, model)
+        return known[model]
+
+    def sparks(self, epoch: Epoch, draws: Draws) -> dict[int, Data]:
+        """The small trace on each card, by the model's id."""
+        found = {}
+        for card in self._shown() if epoch.sampler else ():
+            exact = self._marginal(epoch.exact, card.model)
+            if card.kind == "bars":
+                series, level = traces.share_series(card), exact and exact.chance(card.focus)
+            else:
+                series, level = traces.entry_series(card), None
+                series = series._replace(caption=f"draws of {series.name}, by chain")
+            found[self._run.catalogue.ids[card.model]] = self._trace(series, epoch, draws, level)
+        return found
+
+    def traces(self, epoch: Epoch, draws: Draws) -> list[Data]:
+        """The large traces: each shown model's, and then the log density's."""
+        if epoch.sampler is None:
+            return []
+        every = [
+            series
+            for card in self._shown()
+            for series in ([traces.lane_series(card)] if card.kind == "bars" else _entries(card))[
+                :MAX_TRACED_ENTRIES
+            ]
+        ]
+        return [self._trace(series, epoch, draws, None) for series in [*every, traces.LOG_DENSITY]]
+
+    def numbers(self) -> dict[str, Series]:
+        """The series that may be set against each other."""
+        return {s.key: s for card in self._shown() if card.kind != "bars" for s in _entries(card)}
+
+    def _shown(self) -> Iterable[Card]:
+        return [self.cards[m] for m in self._run.catalogue.shown if m in self.cards]
+
+    def _trace(self, series: Series, epoch: Epoch, draws: Draws, exact: float | None) -> Data:
+        if epoch.number != self._epoch:
+            if epoch.text == "reset":
+                self._past.clear()
+            elif self._segments and (epoch.gesture is None or epoch.gesture != self._gesture):
+                self._past.append({key: traces.shrunk(old) for key, old in self._segments.items()})
+            self._epoch, self._gesture, self._segments = epoch.number, epoch.gesture, {}
+        key = series.key, series.style
+        now = self._segments[key] = traces.segment(series, draws, epoch.text)
+        return traces.trace_of(series, [old[key] for old in self._past if key in old], now, exact)
+
+
+def _entries(card: Card) -> list[Series]:
+    return [traces.entry_series(card, entry) for entry in range(len(card.entries))]
+
+
+def _ess(model: Model[Any], epoch: Epoch, draws: Draws) -> Floats | None:
+    """The last review's ESS, scaled up for the draws made since."""
+    review = epoch.review
+    if review is None or model not in review.ess or draws.warming:
+        return None
+    if not draws.count:
+        return review.ess[model]
+    return review.ess[model] * draws.posterior.trace.draws / review.draws.posterior.trace.draws

@@ -1,0 +1,50 @@
+"""The diagnostics of the shown models, as plain data."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.posterior import Posterior
+from ppl.inference.verdict import MAX_RHAT, MIN_ESS
+from ppl.live.cards import Data
+from ppl.live.traces import MAX_POINTS, bounds
+from ppl.model.core import Model
+
+MAX_ROWS = 12  # for one model
+CURVES = {"elbo": "ELBO, by step of the optimiser", "stage_ess": "ESS of the particles, by stage"}
+
+
+def table(posterior: Posterior, names: Mapping[str, Model[Any]]) -> Data:
+    """A row for each number or outcome, the plan, and the progress of a method with no chains."""
+    from ppl.inference.summary import summarise
+
+    rows = []
+    for name, model in names.items():
+        frame = summarise(posterior, {name: model}, limit=MAX_ROWS).rename(
+            columns={"ess": "ess_bulk"}
+        )
+        records = frame.reset_index(names="name").to_dict("records")
+        is_coin = [row["name"] for row in records] == [f"{name} = False", f"{name} = True"]
+        rows += [row | {"poor": _poor(row)} for row in records[is_coin:MAX_ROWS]]
+    plan = [step._asdict() for step in posterior.plan]
+    return {"rows": rows, "plan": plan, "notes": posterior.notes, "curve": _curve(posterior)}
+
+
+def _poor(row: Data) -> list[str]:
+    short = [key for key in ("ess_bulk", "ess_tail") if row.get(key, math.inf) < MIN_ESS]
+    return short + ["r_hat"] * (row.get("r_hat", 1) > MAX_RHAT)
+
+
+def _curve(posterior: Posterior) -> Data | None:
+    for key, name in CURVES.items():
+        if np.ndim(values := posterior.details.get(key, 0)) == 1 and len(values):
+            stride = math.ceil(len(values) / MAX_POINTS)
+            values = np.asarray(values, float)[::stride]
+            low, high = bounds(
+                values[len(values) // 5 :] if key == "elbo" else np.append(values, 0)
+            )
+            low -= (high - low) * (key == "elbo")
+            return {"name": name, "values": values, "stride": stride, "low": low, "high": high}
+    return None

@@ -1,0 +1,174 @@
+"""`Workbench`: all that a user types."""
+
+import asyncio
+import base64
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from IPython.core.getipython import get_ipython
+from IPython.display import DisplayHandle, display
+
+from ppl.errors import BadValue
+from ppl.inference.posterior import Posterior
+from ppl.live.code import as_code
+from ppl.live.methods import LIVE
+from ppl.live.run import Run
+from ppl.live.snapshot import PANELS
+from ppl.model.universe import entered
+from ppl_widgets import plots, still
+from ppl_widgets.hub import Hub, refresh_all
+from ppl_widgets.view import View
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ALONE = ("toolbar", "evidence", *PANELS)
+RESTFUL, RESTLESS = 2, 10  # seconds without change, or at most with it, before the still is drawn
+BLANK = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
+)
+
+
+class Workbench(View):
+    """A live view of some models: beliefs, chains, diagnostics, and evidence to click on.
+
+    Give models by position, by keyword or inside your own objects, as to `ppl.sample`. `speed` is
+    the draws a second in each chain, or None for as many as can be made.
+
+    >>> from ppl_widgets import Workbench
+    >>> rain = ppl.Flip(0.3, name="rain")
+    >>> wet = ppl.If(rain, ppl.Flip(0.9), ppl.Flip(0.1), name="wet")
+    >>> bench = Workbench(rain, wet, seed=1)
+    >>> bench.edit.observe(wet, True)
+    >>> round(bench.wait().prob(rain), 1)
+    0.8
+    >>> bench.close()
+    """
+
+    def __init__(
+        self,
+        *models: Any,
+        method: str = "auto",
+        chains: int = 4,
+        seed: int | None = None,
+        step_size: float | None = None,
+        speed: float | None = LIVE,
+        **named: Any,
+    ) -> None:
+        self.run = Run(
+            models, named, method=method, chains=chains, seed=seed, step_size=step_size, speed=speed
+        )
+        self.edit = self.run.edit
+        self._stills: list[DisplayHandle] = []
+        self._pictured = self._seen = None
+        self._rested = self._waited = 0
+        super().__init__(Hub(self.run))
+        self._hub.on_beat = self._keep_still
+        shell = get_ipython()
+        if shell is not None and refresh_all not in shell.events.callbacks["post_run_cell"]:
+            shell.events.register("post_run_cell", refresh_all)
+        self.run.start()
+
+    # Results
+
+    @property
+    def posterior(self) -> Posterior:
+        """The draws so far under the present evidence. An error that is on show is raised."""
+        return self.run.posterior
+
+    def wait(self, timeout: float | None = None) -> Posterior:
+        """Run at full speed until converged or given up, and return the posterior."""
+        return self.run.wait(timeout)
+
+    async def converged(self, timeout: float | None = None) -> Posterior:
+        """`wait`, for `await`: the notebook stays responsive meanwhile."""
+        return await asyncio.to_thread(self.run.wait, timeout)
+
+    def to_arviz(self, **groups: bool) -> Any:
+        """The draws so far, for ArviZ. `groups` are as for `Posterior.to_arviz`."""
+        return self.posterior.to_arviz(**groups)
+
+    def figure(self, plot: str | None = None) -> "Figure":
+        """A Matplotlib figure of the beliefs and traces, or one of ArviZ's plots.
+
+        `plot` is "rank", "autocorrelation", "ess", "energy" or "predictive".
+        """
+        posterior = self.posterior
+        if plot is not None:
+            return plots.plot(plot, posterior, self.run.catalogue.shown)
+        return still.figure(self._snapshot())
+
+    def code(self, whole: bool = True) -> str:
+        """Python that reproduces this state: if `whole`, with the cells that build the model."""
+        self.run.posterior  # noqa: B018 - knobs are found along with the first problem
+        self._snapshot()
+        return as_code(self.run, self._hub.snapshots.listing, whole)
+
+    def panel(self, name: str) -> View:
+        """One part alone: "toolbar", "evidence", or a tab's name in lower case."""
+        if name not in ALONE:
+            raise BadValue(f"A panel is one of {', '.join(ALONE)}, not {name!r}.")
+        return View(self._hub, name)
+
+    # Controls
+
+    def start(self) -> None:
+        """Sample, or go on past convergence."""
+        self.run.start()
+
+    def pause(self) -> None:
+        """Stop sampling, until `start` or the next edit."""
+        self.run.pause()
+
+    def close(self) -> None:
+        """Stop for good, and leave a picture in place of the workbench. The evidence stays."""
+        if hasattr(self, "_hub") and not self.run.closed:
+            self._draw_still()
+            self._hub.close()
+        super().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """Nothing: a widget closes itself here, which at exit is too late to draw a picture."""
+
+    # Display
+
+    def __repr__(self) -> str:
+        names = list(self.run.catalogue.names)
+        return f"Workbench({', '.join(names[:6] + ['…'] * (len(names) > 6))})"
+
+    def _ipython_display_(self) -> None:
+        """The widget, and under it a picture that the style sheet hides while the widget lives."""
+        if self.comm is not None:
+            data, metadata = self._repr_mimebundle_() or ({}, {})
+            display(data, metadata=metadata, raw=True)
+        self._stills.append(display({"image/png": BLANK}, raw=True, display_id=True))
+        self._pictured = None
+        if self.comm is None:
+            self._draw_still()
+
+    def _snapshot(self) -> dict[str, Any]:
+        with entered(self.edit.scope):
+            return self._hub.snapshots.take()
+
+    def _keep_still(self) -> None:
+        """Draw the picture once the run has rested, since drawing it would slow a click."""
+        epoch = self.run.epoch
+        state = epoch.number, epoch.draws and epoch.draws.count, id(self.run.catalogue.shown)
+        self._rested = self._rested + 1 if state == self._seen else 0
+        self._seen, self._waited = state, self._waited + 1
+        overdue = self._pictured is None and self._waited >= RESTLESS
+        if state != self._pictured and (self._rested >= RESTFUL or overdue) and self._hub.pages:
+            self._pictured = state
+            self.run.reviewer.ask("still", self._draw_still)
+
+    def _draw_still(self) -> None:
+        if self._stills:
+            png = base64.b64encode(plots.as_png(still.figure(self._snapshot()))).decode()
+            for handle in self._stills:
+                handle.update({"image/png": png, "text/plain": repr(self)}, raw=True)
