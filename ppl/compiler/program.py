@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,6 +53,7 @@ class IntegerInputs(NamedTuple):
     high: NDArray[np.float64]
     start: NDArray[np.float64]
     ordered: NDArray[np.bool_]
+    models: tuple[Model[Any], ...] = ()
 
 
 NO_INTEGERS = IntegerInputs(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.bool_))
@@ -78,6 +79,7 @@ class Program:
     graph: FactorGraph | None = None
     watched: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     failures: tuple[Failure, ...] = ()
+    owners: Sequence[Model[Any]] = ()  # the model that each variable stands for
     # With `lower(problem, lookups=True)`: each reported model's entries, in C order.
     lookups: Mapping[Model[Any], tuple[Lookup, ...]] = field(default_factory=dict)
 
@@ -86,7 +88,7 @@ class Program:
     integers: IntegerInputs = NO_INTEGERS
     # Where each continuous latent lies in a position: to name it, or to find it after an edit.
     slots: Mapping[Model[Any], slice] = field(default_factory=dict)
-    # A model that makes the density jump, or that has no derivative.
+    # A model that makes the density jump, be it to zero.
     rough: Model[Any] | None = None
     # Given a position and integers where the density is NaN, raises unless overflow is the cause.
     explain: Callable[[NDArray[np.float64], NDArray[Any] | None], None] = _nothing_to_explain

@@ -1,0 +1,211 @@
+"""A distribution's log density and support, for cells: plain values and nodes."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler.algebra import Algebra
+from ppl.compiler.nodes import NOT_NEGATIVE, UNIT, Node, Rule, Shape
+from ppl.compiler.values import Failed, argument_key, shape_of
+from ppl.errors import BadValue, ModelError
+from ppl.model import supports
+from ppl.model.discrete import Flip, Select
+from ppl.model.distribution import Distribution
+from ppl.model.functions import counted
+from ppl.model.supports import Integers, Interval, Support
+from ppl.model.values import everywhere, kind_of, show
+
+# The span that proves a parameter's rule. Overflow aside, the first four always hold.
+_PROOFS = {
+    rule.test: 0 for rule in (supports.REAL, supports.EXTENDED, supports.VECTOR, supports.MATRIX)
+}
+_PROOFS |= {rule.test: UNIT for rule in (supports.PROBABILITY, supports.CHANCE)}
+_PROOFS |= {
+    rule.test: NOT_NEGATIVE
+    for rule in (
+        supports.POSITIVE,
+        supports.NOT_NEGATIVE,
+        supports.WEIGHTS,
+        supports.POSITIVE_VECTOR,
+    )
+}
+
+
+def is_traced(value: Any) -> bool:
+    """Whether an argument of a node's function is an expression on a tape."""
+    return not isinstance(value, int | float | np.ndarray | np.generic)
+
+
+class Density:
+    """The function of the nodes of one family's log density.
+
+    It is NaN where a parameter at one of the `doubted` places is bad. If `bounded`, the value may
+    be outside the support. `walled` records that positions were seen to decide that.
+    """
+
+    def __init__(self, model: Distribution[Any], doubted: tuple[int, ...], bounded: bool) -> None:
+        self.model, self.doubted, self.bounded = model, doubted, bounded
+        self.walled = False
+
+    def __call__(self, x: Any, *params: Any) -> Any:
+        model, x, params = self.model, counted(x), tuple(map(counted, params))
+        result = model.log_density(x, *params)
+        if self.bounded:
+            inside = model.support(*params).contains(x)
+            if is_traced(inside) or not everywhere(inside):
+                self.walled = self.walled or getattr(inside, "varies", False)
+                result = np.where(inside, result, -math.inf)
+        for place in self.doubted:
+            valid = (
+                model.parameters[place][1].test(params[place])
+                if place >= 0
+                else model.consistent(*params)[0]
+            )
+            result = result + np.where(valid, 0.0, math.nan)
+        return result
+
+
+class _Bound:
+    """One end of a family's support."""
+
+    def __init__(self, model: Distribution[Any], side: int) -> None:
+        self.model, self.side = model, side
+
+    def __call__(self, *params: Any) -> Any:
+        return self.model.support(*params)[self.side]
+
+
+class Densities:
+    """Makes the nodes of densities and of bounds, sharing one function for each family."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        self.nodes = algebra.nodes
+        self.functions: dict[Hashable, Density] = {}
+        self._supports: dict[Hashable, tuple[Support, Any]] = {}
+        self._bounds: dict[Hashable, _Bound] = {}
+        self._checked: dict[Hashable, tuple[Any, Any]] = {}
+
+    def log_density(self, model: Distribution[Any], bounded: bool, x: Any, *params: Any) -> Any:
+        """The log density of each draw in `x`. Only a `bounded` one may be outside the support."""
+        doubted = self.doubts(model, params)
+        if type(doubted) is Failed:
+            return doubted
+        if type(x) is not Node and type(x) is not float and kind_of(x) is None:
+            return -math.inf
+        cls = type(model)
+        if cls is Select and not doubted and (found := self._select(x, *params, bounded)):
+            return found
+        if bounded and (cls.support is Distribution.support or (cls is Flip and type(x) is bool)):
+            bounded = False
+        key = (model.family, doubted, bounded)
+        function = self.functions.get(key)
+        if function is None:
+            function = self.functions[key] = Density(model, doubted, bounded)
+        if not model.event_ndim and not any([rule.ndim for _, rule in model.parameters]):
+            return self.nodes.call(function, (x, *params))
+        shape = self.batch_shape(model, x, params)
+        return self.nodes.call(function, (x, *params), Rule.ALONE if shape else Rule.LEADING, shape)
+
+    def batch_shape(self, model: Distribution[Any], x: Any, params: Sequence[Any]) -> Shape:
+        """The shape of the draws, without that of each one."""
+        ranks = [model.event_ndim, *(rule.ndim for _, rule in model.parameters)]
+        shapes = [shape_of(cell) for cell in (x, *params)]
+        batches = [s[: len(s) - rank] for s, rank in zip(shapes, ranks, strict=True)]
+        return np.broadcast_shapes(*batches) if any(batches) else ()
+
+    def doubts(self, model: Distribution[Any], params: Sequence[Any]) -> Any:
+        """The places of the parameters that the tape must test (-1: together), or a `Failed`."""
+        doubted: tuple[int, ...] = ()
+        traced = False
+        for place, param in enumerate(params):
+            if type(param) is Node:
+                traced = True
+                if param.span < _PROOFS.get(model.parameters[place][1].test, UNIT + 1):
+                    doubted += (place,)
+        if not traced:
+            key = (model.family, *map(argument_key, params))
+            if key not in self._checked:
+                self._checked[key] = _fault(model, params), params
+            return self._checked[key][0] or ()
+        for param, (name, rule) in zip(params, model.parameters, strict=True):
+            if type(param) is not Node and not (kind_of(param) and everywhere(rule.test(param))):
+                return Failed(
+                    BadValue(
+                        f"{model.label}: {name} must be {rule.text}, but it is {show(param)}. Change that argument."
+                    )
+                )
+        return doubted if type(model).consistent is Distribution.consistent else (*doubted, -1)
+
+    def _select(self, x: Any, weights: Any, bounded: bool) -> Node | None:
+        """Select's density as a look-up in logs that are taken once for each distinct row."""
+        nodes, weights = self.nodes, self.nodes.of(weights)
+        size, rows = weights.shape[-1], None
+        if type(x) is Node and bounded:
+            return None
+        if type(x) is not Node:
+            if not (0 <= x < size if type(x) is int else np.all(Integers(0, size - 1).contains(x))):
+                return None
+            x = x if type(x) is int else np.asarray(x, np.int64)
+        if weights.index in nodes.taken and len(nodes.taken[weights.index][0].shape) == 2:
+            weights, rows = nodes.taken[weights.index]
+        logs = nodes.call(_log_shares, [weights], Rule.LEADING, weights.shape)
+        if rows is None and len(weights.shape) == 1:
+            return nodes.view(logs, x, ()) if type(x) is int else nodes.take(logs, x)
+        flat = nodes.view(logs, 0, (math.prod(logs.shape),))
+        if rows is None:
+            rows = nodes.of(np.arange(flat.shape[0] // size).reshape(weights.shape[:-1]))
+        return nodes.take(flat, nodes.call(_cell_of_row, (rows, size, x)))
+
+    def support(self, model: Distribution[Any], params: Sequence[Any]) -> Support:
+        """The support, whose bounds are plain values or nodes."""
+        if type(model).support is Distribution.support:
+            return Interval()
+        key = (model.family, *[p.shape if type(p) is Node else argument_key(p) for p in params])
+        if key not in self._supports:
+            self._supports[key] = _probe(model, params), params
+        support = self._supports[key][0]
+        if not any(map(is_traced, support)):
+            return support
+        ends = [
+            self._bound(model, i, params, end) if is_traced(end) else end
+            for i, end in enumerate(support)
+        ]
+        return type(support)(*ends)
+
+    def _bound(self, model: Distribution[Any], side: int, params: Sequence[Any], end: Any) -> Node:
+        function = self._bounds.setdefault((model.family, side), _Bound(model, side))
+        simple = not any(map(shape_of, params))
+        return self.nodes.call(function, params, Rule.LEADING if simple else Rule.ALONE, end.shape)
+
+    def wall(self) -> Any:
+        """A model whose density was seen to fall to zero at a place that positions decide."""
+        return next((f.model for f in self.functions.values() if f.walled), None)
+
+
+def _probe(model: Distribution[Any], params: Sequence[Any]) -> Support:
+    """The support, with an expression for each bound that depends on a node."""
+    if Node not in map(type, params):
+        return model.support(*map(counted, params))
+    from ppl.compiler.tape import Builder
+
+    builder = Builder()
+    return model.support(*[builder.position(p.shape) if type(p) is Node else p for p in params])
+
+
+def _fault(model: Distribution[Any], params: Sequence[Any]) -> Failed | None:
+    try:
+        model.prepare(*params)
+    except ModelError as error:
+        return Failed(error)
+    return None
+
+
+def _log_shares(weights: Any) -> Any:
+    weights = counted(weights)
+    return np.log(weights / np.sum(weights, axis=-1, keepdims=True))
+
+
+def _cell_of_row(row: Any, size: Any, column: Any) -> Any:
+    return row * size + column

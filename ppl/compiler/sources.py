@@ -1,0 +1,331 @@
+"""Lowers the sources of randomness: distributions, and Chains over private ones."""
+
+import math
+from collections.abc import Hashable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler import values
+from ppl.compiler.algebra import TABLE_CELLS, Guarded
+from ppl.compiler.choices import Choices
+from ppl.compiler.context import Context
+from ppl.compiler.latents import Latent
+from ppl.compiler.nodes import NOT_NEGATIVE, Node, Rule, Shape
+from ppl.compiler.values import FINITE, POSTPONED, Failed, Form
+from ppl.compiler.weights import Instead, has_failed, required
+from ppl.model.core import Constant, Model
+from ppl.model.discrete import Flip, Select
+from ppl.model.distribution import Distribution
+from ppl.model.multivariate import MultivariateNormal
+from ppl.model.supports import Integers
+from ppl.model.values import same, value_key
+from ppl.structure.tables import BOOLEANS, Domain
+
+ABSORBED_DEPTH = 6  # Chains within Chains that become one variable
+DENSITY_CELLS = 20_000  # variants of one density on the tape; with more, its variables are pinned
+SUMMED_STATES = 2_000  # beside a tape, a count with more values is an integer input
+PLATE_STATES = 256  # the same for an array of counts
+
+_NEEDS_TABLE = FINITE | {Failed}
+
+
+class Sources:
+    """Makes variables, positions and integer inputs, and counts their densities.
+
+    A Chain whose results nothing else uses *absorbs* them: it becomes one source, whose density is
+    that of its active result.
+    """
+
+    def __init__(self, context: Context, choices: Choices) -> None:
+        self.context, self.choices = context, choices
+        self.graph, self.algebra, self.nodes = context.graph, context.algebra, context.nodes
+        self.bounds: dict[Model[Any], list[list[Model[Any]]]] = {}  # lower and upper, by evidence
+        self._depths: dict[Model[Any], int] = {}
+        self._forms: dict[int, tuple[Form, Domain]] = {}
+        self._risky: list[tuple[Model[Any], Any, Any]] = []
+
+    # Absorbing
+
+    def note(self, chain: Model[Any]) -> bool:
+        """Whether a Chain can absorb its results. Those that are Chains are noted before it."""
+        graph, uses, depth = self.graph, self.context.uses, 0
+        for option in self.choices.options(chain):
+            if isinstance(option, Constant):
+                continue
+            if uses[option] > 1 or option in graph.forced or option in graph.opaque:
+                return False
+            if not isinstance(option, Distribution) and option not in self._depths:
+                return False
+            depth = max(depth, 1 + self._depths.get(option, 0))
+        if 0 < depth <= ABSORBED_DEPTH:
+            self._depths[chain] = depth
+        return chain in self._depths
+
+    def members(self, chain: Model[Any]) -> list[Model[Any]] | None:
+        """All that a Chain would absorb, or None if it cannot."""
+        if chain not in self._depths:
+            return None
+        options = self.choices.options(chain)
+        return [m for option in options for m in (option, *(self.members(option) or ()))]
+
+    def absorb(self, chain: Model[Any]) -> None:
+        """Draw a Chain in the place of its results."""
+        self.context.absorbed.update(o for o in self.choices.options(chain) if not o.fixed)
+
+    # Densities
+
+    def params(self, model: Distribution[Any]) -> list[Any]:
+        """The values of a distribution's parameters, with a variable for each draw in any plate."""
+        known = self.context.values
+        params = [known[arg] for arg in model.args]
+        for place, param in enumerate(params):
+            if type(param) in POSTPONED:
+                param = params[place] = self.algebra.definite(param)
+            if (rank := model.parameters[place][1].ndim) and type(param) is not Node:
+                params[place] = self._by_draw(param, rank)
+        return params
+
+    def _by_draw(self, param: Any, rank: int) -> Any:
+        plates = values.plates(param)
+        if plates and all(plate.ids.shape[-rank:] == (1,) * rank for plate in plates):
+            return self.context.operations.replate(param, lambda ids: ids[(..., *(0,) * rank)])
+        return self.algebra.apply(_as_array, _as_array, [self.algebra.whole(param)])
+
+    def density(self, model: Model[Any], x: Any, domain: Domain | None = None) -> Any:
+        """The log density of a source at `x`, which is data or is drawn from `domain`."""
+        if isinstance(model, Distribution):
+            own = self.graph.domains[model]
+            own = None if domain is None or own is domain else own
+            args = [x, *self.params(model)]
+            if _NEEDS_TABLE.isdisjoint(map(type, args)):
+                return self._density(model, own, *args)
+            key = (model.family, id(own))
+            return self.algebra.apply(key, partial(self._density, model, own), args, DENSITY_CELLS)
+        if isinstance(model, Constant):
+            point = self.graph.forced.get(model, model.value)
+            return self.algebra.apply(
+                ("point", domain is None), partial(self._point, domain is None), [x, point]
+            )
+        parts = [self.density(option, x, domain) for option in self.choices.options(model)]
+        return self.choices.pick(self.choices.choice(model), parts, TABLE_CELLS // 16)
+
+    def _density(self, model: Distribution[Any], own: Domain | None, x: Any, *params: Any) -> Any:
+        if own is not None and value_key(x) not in self.graph.shared.codes(own):
+            fault = self.context.densities.doubts(model, params)
+            return fault if type(fault) is Failed else -math.inf
+        return self.context.densities.log_density(model, True, x, *params)
+
+    def _point(self, observed: bool, x: Any, point: Any) -> Any:
+        if type(x) is Node:
+            return self.nodes.call(required, [self.nodes.call(np.equal, (x, point))])
+        equal = same(x, point) if observed else value_key(x) == value_key(point)
+        return 0.0 if equal else -math.inf
+
+    def prior(self, model: Model[Any], weight: Any, stand_in: Any) -> None:
+        """Count a latent's density. `stand_in()` is a proper one, for where it is undefined."""
+        if has_failed(weight):
+            self.context.doubts.append((model, weight))
+            weight = self.algebra.apply(Instead, Instead(), [weight, stand_in()])
+        if self.graph.results and values.varies(weight) and not self._is_safe(model):
+            self._risky.append((model, weight, stand_in))
+        else:
+            self.context.weights.add(weight)
+
+    def _is_safe(self, model: Model[Any]) -> bool:
+        """Whether a density is plainly proper, even in states where its model is not active."""
+        if not isinstance(model, Distribution):
+            return all(o.fixed or self._is_safe(o) for o in self.choices.options(model))
+        params = [self.context.values[arg] for arg in model.args]
+        if any(
+            values.varies(p) and (type(p) is not Node or not isinstance(arg, Distribution))
+            for arg, p in zip(model.args, params, strict=True)
+        ):
+            return False
+        if not any(map(values.varies, params)):
+            return model.proper
+        return values.UNKNOWN.isdisjoint(
+            {*map(type, params)} - {Node}
+        ) and not self.context.densities.doubts(model, params)
+
+    def finish(self) -> None:
+        """Count the densities that may be undefined in states where their model is not active."""
+        context, weights = self.context, self.context.weights
+        for model, weight, stand_in in self._risky:
+            self.nodes.owner = model
+            if (active := self.choices.active(model)) is True:
+                weights.add(weight)
+            elif not getattr(model, "proper", True):
+                raise self.algebra.refuse("is improper, and is drawn only in some branches")
+            else:
+                weights.add(context.call(_defined_or, weight, stand_in()))
+                weights.add(context.call(_undefined, weight), active)
+
+    # Latents
+
+    def finite(self, model: Model[Any], domain: Domain, allowed: Domain) -> Any:
+        """A finite source that evidence confines to the `allowed` part of its domain."""
+        if allowed is domain and len(domain) > SUMMED_STATES and self._has_tape:
+            if isinstance(model, Distribution) and not isinstance(model, Select):
+                return self._counts(model, (), None)
+        x = self.algebra.variable(self._form(allowed))
+        self.prior(model, self.density(model, x, domain), partial(math.log, 1 / len(domain)))
+        return x
+
+    def _form(self, domain: Domain) -> Form:
+        if id(domain) not in self._forms:
+            self._forms[id(domain)] = self.algebra.form((len(domain),), domain), domain
+        return self._forms[id(domain)][0]
+
+    @cached_property
+    def _has_tape(self) -> bool:
+        models, domains = self.context.problem.models, self.graph.domains
+        return any(
+            isinstance(m, Distribution) and m.continuous and domains[m] is None for m in models
+        )
+
+    def shape(self, model: Distribution[Any]) -> Shape:
+        """The shape of a distribution's value."""
+        if model.shape is not None:
+            return model.shape
+        known = self.context.values
+        args = [self.algebra.definite(known[arg]) for arg in model.args]
+        shapes = [values.shape_of(arg) for arg in args]
+        return model.batch_shape(*shapes) + model.event(*shapes)
+
+    def latent(self, model: Distribution[Any], seen: tuple[Any, Any] | None = None) -> Any:
+        """A distribution with no finite domain. `seen` holds data and the mask of its gaps."""
+        if not model.continuous:
+            return self._counts(model, self.shape(model), seen)
+        latent = Latent(self.context, model, self.shape(model), seen)
+        args = [*self._bounds(model), *self.params(model)]
+        if _NEEDS_TABLE.isdisjoint(map(type, args)):
+            x, weight = latent.value(*args), latent.weight(*args)
+        else:
+            x, weight = (
+                self.algebra.apply(f, f, args, DENSITY_CELLS) for f in (latent.value, latent.weight)
+            )
+        self.prior(model, weight, latent.stand_in_weight)
+        return x
+
+    def _bounds(self, model: Model[Any]) -> list[Any]:
+        ends: list[Any] = [None, None]
+        for side, bounds in enumerate(self.bounds.get(model, ())):
+            for bound in bounds:
+                value = self.algebra.definite(self.context.value(bound))
+                pick = np.minimum if side else np.maximum
+                ends[side] = (
+                    value if ends[side] is None else self.context.call(pick, ends[side], value)
+                )
+        return ends
+
+    def _counts(self, model: Distribution[Any], shape: Shape, seen: Any) -> Any:
+        """Whole numbers: a plate of variables if each has few values, or else integer inputs."""
+        if model.event_ndim:
+            raise self.algebra.refuse("is a vector of counts that is not observed")
+        params = self.params(model)
+        ends = self.algebra.apply(
+            (_Ends, model.family), _Ends(self.context, model), params, DENSITY_CELLS
+        )
+        lows, highs = zip(*values.cells(ends), strict=True)
+        low, high = np.min(np.broadcast_arrays(*lows), 0), np.max(np.broadcast_arrays(*highs), 0)
+        bottom, top = float(np.min(low)), float(np.max(high))
+        if shape and 0 <= top - bottom < (math.inf if isinstance(model, Select) else PLATE_STATES):
+            domain = (
+                BOOLEANS
+                if isinstance(model, Flip)
+                else self.graph.shared.integers(int(bottom), int(top))
+            )
+            x = self.algebra.variable(self._form(domain), shape)
+            if seen is not None:
+                self.context.weights.add(self.context.call(_agrees, x, *seen))
+        else:
+            start = np.clip(self._typical(model, params, shape), low, high)
+            if seen is not None:
+                low, high, start = (np.where(seen[1], v, seen[0]) for v in (low, high, start))
+            x = self.algebra.variables.integer_input(shape, low, high, start, True)
+            x.span = NOT_NEGATIVE if bottom >= 0 else 0
+        self.prior(model, self.density(model, x), partial(self._no_stand_in, model))
+        return x
+
+    def _typical(self, model: Distribution[Any], params: list[Any], shape: Shape) -> Any:
+        if any(type(param) in values.UNKNOWN or type(param) is Failed for param in params):
+            return 1
+        if self.context.densities.doubts(model, params):
+            return 1
+        return model.draw(np.random.default_rng(0), shape or None, *params)
+
+    def _no_stand_in(self, model: Model[Any]) -> Any:
+        raise self.algebra.refuse("is a count whose parameters may be bad in some states", model)
+
+    # Data
+
+    def observed(self, model: Model[Any], data: Any) -> Any:
+        """The log density of a source at `data`."""
+        shape = values.shape_of(data) if type(data) is not float else ()
+        for member in [model, *(self.members(model) or ())]:
+            if isinstance(member, Distribution) and self.shape(member) != shape:
+                raise self.algebra.refuse(f"has another shape than its data, {shape}", member)
+        return self.density(model, data)
+
+    def with_gaps(self, model: Distribution[Any], data: Any, missing: NDArray[np.bool_]) -> Any:
+        """The log density of the entries that were seen, or None if the others must be drawn."""
+        axes = tuple(range(-model.event_ndim, 0))
+        gone = missing.all(axis=axes)
+        if (gone == missing.any(axis=axes)).all():
+            filled = np.where(missing, data[~gone][0], data)
+            return self.context.call(np.where, gone, 0.0, self.observed(model, filled))
+        if isinstance(model, MultivariateNormal) and data.ndim == 1:
+            key: Hashable = (model, _Marginal)
+            call = partial(self._marginal, _Marginal(model, data, ~missing))
+            return self.algebra.apply(key, call, self.params(model), DENSITY_CELLS)
+        return None
+
+    def _marginal(self, function: Any, *params: Any) -> Node:
+        return self.nodes.call(function, params, Rule.ALONE, ())
+
+
+class _Marginal:
+    """The log density of the entries of a normal vector that were seen."""
+
+    def __init__(self, model: MultivariateNormal, data: Any, seen: NDArray[np.bool_]) -> None:
+        self.factored, self.data, self.seen = model.factored, data, np.flatnonzero(seen)
+        self.plain = MultivariateNormal(0.0, np.eye(1))
+
+    def __call__(self, mean: Any, matrix: Any) -> Any:
+        cov = (matrix @ matrix.T if self.factored else matrix)[np.ix_(self.seen, self.seen)]
+        return self.plain.log_density((self.data - mean)[self.seen], 0.0, cov)
+
+
+class _Ends(Guarded):
+    """The least and the greatest count for some parameters, where those are known."""
+
+    def __init__(self, context: Context, model: Distribution[Any]) -> None:
+        self.context, self.model = context, model
+
+    def __call__(self, *params: Any) -> tuple[Any, Any]:
+        if Failed in map(type, params):
+            return math.inf, -math.inf
+        support = self.context.densities.support(self.model, params)
+        if not isinstance(support, Integers):
+            raise self.context.algebra.refuse("has a support that is not a range of whole numbers")
+        low, high = support
+        return -math.inf if type(low) is Node else low, math.inf if type(high) is Node else high
+
+
+def _as_array(cell: Any) -> Any:
+    return np.asarray(cell) if isinstance(cell, list | tuple) else cell
+
+
+def _agrees(x: Any, data: Any, missing: Any) -> Any:
+    return required(missing | (x == data))
+
+
+def _defined_or(weight: Any, other: Any) -> Any:
+    return np.where(np.isnan(weight), other, weight)
+
+
+def _undefined(weight: Any) -> Any:
+    return np.where(np.isnan(weight), math.nan, 0.0)

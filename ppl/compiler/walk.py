@@ -1,0 +1,289 @@
+"""Walks a problem's models in order, giving each its value, and then counts the evidence."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler import values
+from ppl.compiler.choices import Choices
+from ppl.compiler.context import Context
+from ppl.compiler.facts import Facts
+from ppl.compiler.nodes import Node
+from ppl.compiler.operations import attempt
+from ppl.compiler.routes import Route, Routes
+from ppl.compiler.sources import Sources
+from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Late, Table
+from ppl.compiler.weights import has_failed
+from ppl.model.chain import Chain, Scoped
+from ppl.model.compose import Apply
+from ppl.model.conditions import Equals
+from ppl.model.core import Constant, Model
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import CONDITION, Fact
+from ppl.model.operators import Op
+from ppl.model.program import identity
+from ppl.model.values import plain
+from ppl.structure.callables import failure
+from ppl.structure.tables import Domain
+from ppl.structure.tracing import is_container
+
+
+class Walk:
+    """One pass over a problem, after which `context` holds all values and weights."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.graph, self.algebra = context, context.graph, context.algebra
+        self.choices = Choices(context)
+        self.sources = Sources(context, self.choices)
+        self.routes = Routes(context, self.choices, self.sources)
+        self.facts = Facts(context)
+        self.allowed: dict[Model[Any], Domain] = {}  # finite sources under a condition
+        self.absorbing: set[Model[Any]] = set()
+        self.weighed: list[Fact] = []  # the evidence that is counted as weights on values
+        self._rules: dict[type, Callable[[Any], Any]] = {}
+        self._special: set[Model[Any]] = set()
+        context.step = self.step
+
+    def run(self) -> None:
+        """Lower every model and all the evidence."""
+        context, graph = self.context, self.graph
+        models, known, step = context.problem.models, context.values, self.step
+        for model in models if graph.opaque else ():
+            if model in graph.opaque and not self._is_plain_function(model):
+                raise self.algebra.refuse(graph.opaque[model], model)
+        self._sort_evidence(models)
+        self._special = {*graph.forced, *context.absorbed, *self.routes.routes, *graph.stand_ins}
+        for model in models:
+            if model not in known:
+                known[model] = step(model)
+        self._count_evidence()
+
+    def _is_plain_function(self, model: Model[Any]) -> bool:
+        return isinstance(model, Apply) and self.graph.opaque[model].startswith("has a function")
+
+    # Before the values
+
+    def _sort_evidence(self, models: list[Model[Any]]) -> None:
+        """Decide how each piece of evidence is counted."""
+        graph, routes, sources = self.graph, self.routes, self.sources
+        facts = list(self.context.problem.evidence)
+        for model in models if graph.results or graph.stand_ins else ():
+            if model in graph.results and sources.note(model) and graph.domains[model]:
+                self.absorbing.add(model)
+            elif isinstance(model, Scoped) and model not in graph.forced:
+                for fact in model.evidence:
+                    routes.holders.setdefault(fact, []).append(model)
+        for fact in facts if routes.holders else ():
+            routes.holders.pop(fact, None)
+        observations, others = [], []
+        for fact in [*facts, *routes.holders]:
+            model, payload = fact.model, fact.payload
+            if type(payload) is Equals and payload.missing is not None and payload.missing.all():
+                continue
+            if graph.domains[model] is not None:
+                if fact.kind != CONDITION or not self._confine(fact):
+                    others.append(fact)
+            else:
+                (
+                    observations
+                    if type(payload) is Equals and model not in graph.forced
+                    else others
+                ).append(fact)
+        observations.sort(
+            key=lambda f: f in routes.holders or not isinstance(f.model, Distribution)
+        )
+        for fact in observations:
+            self.context.nodes.owner = fact.model
+            if fact.model.kind == "bool" and not isinstance(fact.model, Distribution | Chain):
+                others.append(fact)
+            else:
+                routes.follow(fact)
+        self.weighed = [fact for fact in others if not self._bound(fact)]
+        for chain in [*self.absorbing, *(m for m in routes.targets if m in graph.results)]:
+            for member in (
+                [chain] if chain in self.absorbing else [chain, *(sources.members(chain) or ())]
+            ):
+                if member in graph.results:
+                    sources.absorb(member)
+
+    def _confine(self, fact: Fact) -> bool:
+        """Take a condition on a finite source into the source itself, if that can be done."""
+        model, holders = fact.model, self.routes.holders
+        if model in self.graph.forced or model in self.allowed:
+            return False
+        if not isinstance(model, Distribution) and model not in self.absorbing:
+            return False
+        allowed = self.facts.allowed(fact, self.graph.domains[model] or ())
+        if allowed is None or fact not in holders:
+            return allowed is not None and self.allowed.setdefault(model, allowed) is allowed
+        if len(allowed) > 1 or not self.routes.is_private(fact):
+            return False
+        self.routes.routes[model] = Route(model, fact, True, True, False, data=allowed[0])
+        self.allowed[model] = allowed
+        return True
+
+    def _bound(self, fact: Fact) -> bool:
+        """Trace a fact's function. Take it into the bounds of latents, if it amounts to that."""
+        if self.graph.domains[fact.model] is not None and type(fact.payload) is not Equals:
+            return False
+        holders = self.routes.holders.get(fact)
+        if (traced := self.facts.trace(fact)) is not None:
+            for holder in holders or [None]:
+                self.choices.extra.setdefault(holder, []).append(traced)
+        bounds = (
+            None if holders or fact.kind != CONDITION else self.facts.bounds(fact, self._is_free)
+        )
+        for latent, side, bound in bounds or ():
+            self.sources.bounds.setdefault(latent, [[], []])[side].append(bound)
+        return bounds is not None
+
+    def _is_free(self, model: Model[Any]) -> bool:
+        if not isinstance(model, Distribution) or not model.continuous or model.event_ndim:
+            return False
+        return model not in self.routes.routes and model not in self.graph.forced
+
+    # The values
+
+    def step(self, model: Model[Any]) -> Any:
+        """The value of a model, once all that it uses have theirs."""
+        self.context.nodes.owner = model
+        if model in self._special:
+            return self._unusual(model)
+        rule = self._rules.get(type(model)) or self._rules.setdefault(
+            type(model), self._rule(model)
+        )
+        return rule(model)
+
+    def _rule(self, model: Model[Any]) -> Callable[[Any], Any]:
+        if isinstance(model, Constant):
+            return lambda constant: constant.value
+        if isinstance(model, Distribution):
+            return self._source
+        if isinstance(model, Chain):
+            return self._chain
+        return self._apply if isinstance(model, Apply) else self._scoped
+
+    def _unusual(self, model: Model[Any]) -> Any:
+        graph, routes = self.graph, self.routes
+        if model in graph.forced:
+            return plain(graph.forced[model])
+        if model in self.context.absorbed:
+            return None
+        if (route := routes.routes.get(model)) is not None:
+            if model in routes.targets:
+                return routes.target(route)
+            if model in self.allowed:
+                weight = self.sources.density(model, route.data, graph.domains[model])
+                routes.pending.append((weight, route))
+            if model in graph.results:
+                self.choices.choice(model)
+            if route.private or not route.gated:
+                return routes.data(route)
+        if model in graph.stand_ins:
+            return self.context.values[graph.stand_ins[model]]
+        return self._rule(model)(model)
+
+    def _scoped(self, model: Model[Any]) -> Any:
+        return self.context.values[model.args[0]]
+
+    def _source(self, model: Any) -> Any:
+        domain = self.graph.domains[model]
+        if domain is None:
+            return self.sources.latent(model)
+        return self.sources.finite(model, domain, self.allowed.get(model, domain))
+
+    def _chain(self, chain: Chain[Any]) -> Any:
+        return self._source(chain) if chain in self.absorbing else self.choices.lower(chain)
+
+    def _apply(self, model: Apply[Any]) -> Any:
+        known = self.context.values
+        args = [known[arg] for arg in model.args]
+        if model.f is identity:
+            return args[0]
+        if model in self.graph.tables:
+            return self._tabled(model, args)
+        if isinstance(model, Op):
+            return self._doubted(model, self.context.operations.lower(model, args))
+        if is_container(model):
+            return self.context.operations.sequence(model, args)
+        return Late(model.f, args, model, partial(self._plainly, model))
+
+    def _tabled(self, model: Apply[Any], args: list[Any]) -> Any:
+        """A function that has been called on all combinations of its arguments' values."""
+        context, table = self.context, self.graph.tables[model]
+        for place, arg in enumerate(args):
+            if type(arg) in UNKNOWN and (type(arg) is not Table or arg.form.symbolic):
+                if isinstance(model, Op) and (type(arg) in POSTPONED or values.varies(arg)):
+                    if model.kind and not table.errors:
+                        return self._doubted(model, context.operations.lower(model, args))
+                if type(arg) in POSTPONED:
+                    return Late(model.f, args, model, partial(self._tabled, model))
+                args[place] = context.finite(model.args[place], arg)
+        value = self.algebra.apply(id(table), partial(self._look_up, model), args)
+        return self._doubted(model, value) if table.errors else value
+
+    def _look_up(self, model: Apply[Any], *cells: Any) -> Any:
+        table, domains = self.graph.tables[model], self.graph.domains
+        at = 0
+        for arg, cell in zip(model.args, cells, strict=True):
+            domain = domains[arg] or ()
+            at = at * len(domain) + (self.context.code(cell, domain) if len(domain) > 1 else 0)
+        code = table.codes.item(at)
+        return table.domain[code] if code >= 0 else Failed(failure(model, cells, table.errors[at]))
+
+    def _plainly(self, model: Apply[Any], args: list[Any]) -> Any:
+        """A function that cannot be traced, if its arguments turn out to have few values."""
+        args = list(map(self.algebra.whole, args))
+        if any(map(values.varies, args)):
+            raise self.algebra.refuse(self.graph.opaque[model], model)
+        return self._doubted(
+            model, self.algebra.apply(model, partial(attempt, model, model.f), args)
+        )
+
+    def _doubted(self, model: Model[Any], value: Any) -> Any:
+        if type(value) is not Node and has_failed(value):
+            self.context.doubts.append((model, value))
+        return value
+
+    # After the values
+
+    def _count_evidence(self) -> None:
+        context, routes = self.context, self.routes
+        nodes, add = context.nodes, context.weights.add
+        for fact in self.weighed:
+            nodes.owner = fact.model
+            add(self.facts.weigh(fact), routes.counts(fact) if routes.holders else True)
+        for route in routes.dead_ends:
+            nodes.owner = route.model
+            routes.pending.append((self._dead_end(route), route))
+        for route in routes.routes.values():
+            if route.above:
+                routes.data(route)  # which counts the Jacobians
+        for weight, route in routes.pending:
+            nodes.owner = route.model
+            add(weight, routes.gate(route) if route.gated else True)
+        self.sources.finish()
+
+    def count_failures(self) -> None:
+        """Note the errors that are raised if their model is active in a state of positive weight."""
+        for model, value in self.context.doubts:
+            self.context.nodes.owner = model
+            self.context.weights.add_failures(value, self.choices.active(model))
+
+    def _dead_end(self, route: Route) -> Any:
+        """The weight of a route that ends at a value with no density."""
+        model, data = route.model, self.routes.data(route)
+        value = self.context.values[model]
+        if route.dense and type(data) is float and data % 1 and model.kind in ("bool", "int"):
+            return -math.inf
+        weight = self.facts.equals(value, data, model, route.fact.payload.missing)
+        possible = (
+            type(c) is Node or (type(c) is not Failed and np.any(c == 0))
+            for c in values.cells(weight)
+        )
+        if route.dense and any(possible):
+            raise self.algebra.refuse("is a point mass among densities where it is observed", model)
+        return weight
