@@ -9,10 +9,12 @@ import numpy as np
 from ppl.compiler.tape import linear  # noqa: F401  (It enters NumPy's functions on Expr.)
 from ppl.compiler.tape.code import Section, Tape
 from ppl.compiler.tape.expr import Expr, lift
-from ppl.compiler.tape.graph import ACTIVE, VARIES, Graph, Node
+from ppl.compiler.tape.graph import ACTIVE, INTEGER, VARIES, Graph, Node
+from ppl.compiler.tape.lanes import side_by_side
 from ppl.compiler.tape.layout import lay_out
 from ppl.compiler.tape.reverse import differentiate
 from ppl.compiler.tape.sums import add_up
+from ppl.compiler.tape.tiles import in_tiles
 from ppl.compiler.tape.traced import Shape
 
 
@@ -58,7 +60,7 @@ class Builder:
     def integers(self, shape: int | Shape = (), boolean: bool = False) -> Expr:
         """The next integer inputs. A kernel sets input `i` by writing `work[i]`."""
         start = self.integer_count
-        expr = self._input(shape, lambda: start, 0, boolean)
+        expr = self._input(shape, lambda: start, INTEGER, boolean)
         self.integer_count += expr.size
         return expr
 
@@ -84,17 +86,15 @@ class Builder:
         graph = self.graph
         summands = [self.constant(term).node for term in terms]
         if optimise:
-            value, guards = add_up(graph, summands)
+            value, guards = in_tiles(graph, *side_by_side(graph, *add_up(graph, summands)))
         else:
             value, guards = graph.sum(graph.concatenate(summands)), summands
-        finite = [graph.sum(graph.apply("isfinite", guard)) for guard in guards]
+        finite = graph.concatenate([graph.sum(graph.apply("isfinite", x)) for x in guards])
         entries = graph.number(sum(guard.size for guard in guards))
         roots = {
             Section.VALUE: value,
             Section.GRADIENT: graph.concatenate(differentiate(graph, value, self.positions)),
             Section.OUTPUTS: graph.concatenate([self.constant(x).node for x in outputs]),
-            Section.VIOLATIONS: graph.apply(
-                "subtract", entries, graph.sum(graph.concatenate(finite))
-            ),
+            Section.VIOLATIONS: graph.apply("subtract", entries, graph.sum(finite)),
         }
         return lay_out(graph, roots, self.dimension, self.integer_count)

@@ -31,6 +31,7 @@ class Op(IntEnum):
     SUM = auto()
     DOT = auto()  # y = A . B, with the chain rule's product if c
     BLOCKS = auto()  # Y = the dot products of A and B in each BLOCK; the sums of A if c
+    LOGISTIC = auto()  # y = the sum of log_expit(A); its slopes follow y
     GATHER = auto()  # Y[i] = A[code[b + i]]
     SCATTER = auto()  # Y[code[b + i]] += A[i], from c zeros
     TAKE = auto()  # Y[i] = A[B[i]], where A has c entries
@@ -60,7 +61,7 @@ class Section(IntEnum):
 
     SETUP = 0
     VALUE = auto()
-    GRADIENT = auto()  # Runs straight on from VALUE.
+    GRADIENT = auto()  # Includes VALUE.
     OUTPUTS = auto()
     VIOLATIONS = auto()  # Needs VALUE to have run.
 

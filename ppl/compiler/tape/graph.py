@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,9 @@ VARIES = 1  # It depends on a position.
 ACTIVE = 2  # Its gradient may be other than zero.
 ROUGH = 4  # A position passes through a discontinuous function.
 WALLED = 8  # A position decides between a value and minus infinity.
+INTEGER = 16  # It depends on an integer input.
 
-SHARED_SIZE = 1 << 16  # Equal arrays up to this size become one node.
+SHARED_SIZE = 1 << 13  # Equal arrays up to this size become one node.
 STEPS = {
     name: [k for k, partial in enumerate(primitive.partials) if partial is None]
     for name, primitive in PRIMITIVES.items()
@@ -45,6 +46,11 @@ class Node:
         self.value: Floats | None = None
         self.number: float | None = None
         self.single: Node | None = None
+
+    @property
+    def active(self) -> bool:
+        """Whether its gradient may be other than zero."""
+        return bool(self.flags & ACTIVE)
 
 
 def ancestors(roots: Iterable[Node]) -> list[Node]:
@@ -101,6 +107,14 @@ class Graph:
             self.count += 1
             found = self.known[key] = Node(op, args, size, data, flags, self.count)
         return found
+
+    def remake(self, node: Node, args: tuple[Node, ...]) -> Node:
+        """The same operation on other arguments of equal values."""
+        if all(map(is_, args, node.args)):
+            return node
+        if node.op == "concatenate":
+            return self.concatenate(args)
+        return self.node(node.op, args, node.size, node.data, node.flags)
 
     def number(self, number: float) -> Node:
         """A scalar constant."""
@@ -228,7 +242,7 @@ class Graph:
 
     def concatenate(self, nodes: Iterable[Node]) -> Node:
         """Vectors end to end. `data` holds where each starts, and the total."""
-        pieces = tuple([node for node in nodes if node.size])
+        pieces = self._merged([node for node in nodes if node.size])
         if len(pieces) == 1:
             return pieces[0]
         values = [piece.value for piece in pieces if piece.value is not None]
@@ -242,6 +256,16 @@ class Graph:
             indices = np.repeat(shifts, np.diff(starts)) + np.arange(starts[-1])
             return self.gather(pieces[0].args[0], indices)
         return self.node("concatenate", pieces, starts[-1], starts)
+
+    def _merged(self, pieces: list[Node]) -> tuple[Node, ...]:
+        """The pieces, with each run of views that follow one another as a single view."""
+        merged, k = [], 0
+        while k < len(pieces):
+            first, size, k = pieces[k], pieces[k].size, k + 1
+            while first.op == "view" and k < len(pieces) and _follows(pieces[k], first, size):
+                size, k = size + pieces[k].size, k + 1
+            merged.append(first if size == first.size else self.view(first.args[0], first.data, size))
+        return tuple(merged)
 
     def take(self, node: Node, indices: Node) -> Node:
         """The entries at computed indices; NaN for an index that is out of range."""
@@ -269,6 +293,10 @@ class Graph:
         return self.node("sum", (node,), 1)
 
 
+def _follows(node: Node, view: Node, size: int) -> bool:
+    return node.op == "view" and node.args == view.args and node.data == view.data + size
+
+
 def _piece(joined: Node, low: int, high: int) -> tuple[Node, int] | None:
     """The piece of a concatenation that holds all of the entries low to high, and its start."""
     k = bisect_right(joined.data, low) - 1
@@ -285,7 +313,7 @@ def _flags_of_step(op: str, args: tuple[Node, ...]) -> int:
     if op == "where" and args[0].flags & VARIES:
         for wall in args[1:]:
             if wall.number is not None and not wall.number > -np.inf:
-                return args[1].flags | args[2].flags | VARIES | WALLED
+                return args[0].flags & INTEGER | args[1].flags | args[2].flags | VARIES | WALLED
     flags = 0
     for arg, partial in zip(args, PRIMITIVES[op].partials, strict=True):
         flags |= _stepped(arg) if partial is None else arg.flags

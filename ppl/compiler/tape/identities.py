@@ -54,6 +54,11 @@ def _negative(graph: Graph, a: Node) -> Node | None:
     return a.args[0] if a.op == "negative" else None
 
 
+def _square(graph: Graph, a: Node) -> Node | None:
+    """This takes the root out of a recurrence on a variance. Whole numbers keep their rounding."""
+    return graph.apply("not_negative", *a.args) if a.op == "sqrt" and a.active else None
+
+
 def _power(graph: Graph, a: Node, b: Node) -> Node | None:
     match b.number:
         case -1:
@@ -106,6 +111,7 @@ IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "chain": _chain,
     "divide": _divide,
     "negative": _negative,
+    "square": _square,
     "power": _power,
     "where": _where,
     "logical_and": _connective(False),

@@ -67,6 +67,11 @@ def checked_index(index: float, length: float) -> float:
     return math.nan
 
 
+def not_negative(x: float) -> float:
+    """The square of the square root."""
+    return x if x >= 0 else math.nan
+
+
 def hurwitz(s: float, q: float) -> float:
     """The sum of (q + k)^-s over k >= 0 by Euler-Maclaurin: digamma's derivatives, but for sign."""
     if not q > -1e6:
@@ -128,6 +133,7 @@ where = define(
     scalar=lambda test, a, b: a if test != 0 else b,
 )
 wrap = define_scalar(checked_index, None, None)
+define_scalar(not_negative, lambda y, a: 1.0)
 zeta: Primitive = define_scalar(hurwitz, None, lambda y, s, q: -s * zeta(s + 1, q))
 
 define(np.add, lambda y, a, b: 1.0, lambda y, a, b: 1.0)

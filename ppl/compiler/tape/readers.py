@@ -44,6 +44,7 @@ def accesses(row: Sequence[int], code: Words) -> tuple[int, list[Read]]:
         Op.SUM: (1, [(a, n, WHOLE)]),
         Op.DOT: (1, [(a, n, WHOLE), (b, n, WHOLE)]),
         Op.BLOCKS: (-(-n // BLOCK), [(a, n, BLOCK), (b, n, BLOCK)]),
+        Op.LOGISTIC: (1, [(a, n, WHOLE)]),
         Op.SCATTER: (c, [(a, n, WHOLE)]),
         Op.TAKE: (n, [(a, c, WHOLE), (b, n, 1)]),
         Op.PUT: (c, [(a, n, WHOLE), (b, n, WHOLE)]),

@@ -172,6 +172,10 @@ def _logdet(graph: Graph, node: Node, g: Node, k: int) -> Node:
     return graph.apply("chain", g, solve_rows(graph, node.args[0], identity, node.data, False))
 
 
+def _logistic(graph: Graph, node: Node, g: Node, k: int) -> Node:
+    return graph.apply("chain", g, graph.node("slopes", (node,), node.args[0].size))
+
+
 def _sum_out(graph: Graph, node: Node, g: Node, k: int) -> Node:
     tables = node.args[0]
     return graph.apply("chain", g, graph.node("marginals", (tables, node), tables.size, node.data))
@@ -189,6 +193,7 @@ RULES: dict[str, Rule] = {
     "scatter": lambda graph, node, g, k: graph.gather(g, node.data),
     "take": lambda graph, node, g, k: graph.node("put", (g, node.args[1]), node.args[0].size),
     "put": lambda graph, node, g, k: _finite(graph, graph.take(g, node.args[1])),
+    "logistic": _logistic,
     "cumsum": _cumsum,
     "matvec": _matvec,
     "matmul": _matmul,

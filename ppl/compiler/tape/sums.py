@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl.compiler.tape.gaussians import log_volume, quadratic_form
-from ppl.compiler.tape.graph import Graph, Indices, Node, ancestors, count_uses
+from ppl.compiler.tape.graph import INTEGER, Graph, Indices, Node, ancestors, count_uses
 from ppl.compiler.tape.packing import MIN_PACK, heights, pack, restrict
 from ppl.compiler.tape.primitives import PRIMITIVES
 from ppl.compiler.tape.squares import reduced_squares
@@ -107,6 +107,13 @@ class Sum:
         """Add up a node as it is."""
         if node.size > 1 and node.op in GUARDS:
             self.survey.guards.append(node)
+        if (
+            node.op == "log_expit"
+            and node.size >= MIN_PACK
+            and not node.flags & INTEGER
+            and not np.ndim(weight)
+        ):
+            node = self.graph.node("logistic", node.args, 1)
         if isinstance(weight, np.ndarray):
             node, weight = self.graph.apply("multiply", node, self.graph.constant(weight)), 1.0
         self.scalars[self.graph.sum(node)] += weight

@@ -58,7 +58,7 @@ def log(x: float) -> float:
     bits = np.float64(x * 2.0**54 if subnormal else x).view(np.int64)
     power = bits - ROOT_HALF_BITS >> 52
     m = np.int64(bits - (power << 52)).view(np.float64)
-    k = np.float64(np.int32(power)) - (54.0 if subnormal else 0.0)
+    k = float(np.int32(power)) - (54.0 if subnormal else 0.0)
     result = k * LOG_2_HIGH + (_twice_arctanh((m - 1) / (m + 1)) + k * LOG_2_LOW)
     result = result if x < math.inf else x
     return float(result if x > 0 else -math.inf if x == 0 else math.nan)

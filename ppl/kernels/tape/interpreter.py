@@ -11,7 +11,16 @@ from ppl.kernels.tape.elementwise import apply_once, run_each
 from ppl.kernels.tape.matrices import run_matrix
 from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, export, locate, shift
 from ppl.kernels.tape.summing import sum_out
-from ppl.kernels.tape.vectors import HELPER, blocks, dot, dot_rows, helper, mix_rows, total
+from ppl.kernels.tape.vectors import (
+    HELPER,
+    blocks,
+    dot,
+    dot_rows,
+    helper,
+    logistic,
+    mix_rows,
+    total,
+)
 
 exact = kernel(**HELPER, fastmath=False, forceinline=True)
 
@@ -102,6 +111,8 @@ def _run(rows: Pointer, words: int, code: Pointer, constants: Pointer, work: Poi
                 y[0] = dot(n, first, second, c != 0)
             elif op == Op.SUM:
                 y[0] = total(n, first)
+            elif op == Op.LOGISTIC:
+                y[0] = logistic(n, first, shift(y, 1))
             elif op == Op.BLOCKS:
                 blocks(n, y, first, second, c != 0)
             elif op <= Op.SCATTER:

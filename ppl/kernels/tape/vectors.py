@@ -5,6 +5,7 @@ from typing import Any
 
 from ppl.compiler.tape.code import BLOCK
 from ppl.kernels.jit import kernel
+from ppl.kernels.tape.elementary import exp
 from ppl.kernels.tape.native import Pointer, shift
 
 HELPER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -39,6 +40,24 @@ def blocks(n: int, y: Pointer, a: Pointer, b: Pointer, plain: bool) -> None:
         y[first // BLOCK] = (
             total(count, part) if plain else dot(count, part, shift(b, first), plain)
         )
+
+
+@helper
+def logistic(n: int, a: Pointer, slopes: Pointer) -> float:
+    """The sum of log_expit(a), and each one's slope, with one logarithm for each run of entries.
+
+    The factors are from 1 to 2, so a run's product cannot overflow.
+    """
+    result = 0.0
+    for first in range(0, n, 1000):
+        product, x, out = 1.0, shift(a, first), shift(slopes, first)
+        for i in range(min(1000, n - first)):
+            small = exp(-abs(x[i]))
+            result += x[i] if x[i] < 0 else 0.0
+            product *= 1 + small
+            out[i] = (small if x[i] > 0 else 1.0) / (1 + small)
+        result -= math.log(product)
+    return result
 
 
 @helper

@@ -42,7 +42,7 @@ def check(f, dimension=32):
 
 
 def rows(tape):
-    return np.concatenate([instructions(tape), instructions(tape, Section.GRADIENT)])
+    return instructions(tape, Section.GRADIENT)
 
 
 REGRESSIONS = {
@@ -120,10 +120,40 @@ def test_a_recurrence_stays_a_few_instructions_a_step():
             terms.append(normal(y, q[0], sigma))
         return terms
 
-    assert len(rows(check(garch, 4))) < 200 * 20
+    assert len(rows(check(garch, 4))) < 200 * 7
+
+
+LONG = rng.normal(size=(5003, 16))
+SIGNS = rng.choice([-1, 1], len(LONG))
+
+
+@pytest.mark.parametrize(
+    ("f", "tiled"),
+    [
+        (lambda q: special.log_expit(SIGNS * (LONG @ q[:16] + q[16])), True),
+        (lambda q: special.log_expit(300 * q[:16] @ LONG.T), True),
+        (lambda q: special.xlogy(SIGNS + 1, r := np.exp(LONG @ q[:16] + q[SIGNS])) - r, True),
+        (lambda q: q[16] * np.log1p((SIGNS - LONG @ q[:16]) ** 2 / q[17] ** 2), True),
+        (lambda q: np.sin((z := LONG @ q[:16]) - z.mean()), False),
+        (lambda q: np.sin(np.cumsum(LONG @ q[:16]) / 100), False),
+    ],
+)
+def test_a_large_design_matrix_goes_by_tiles_and_is_kept_once(f, tiled):
+    tape = check(f)
+    assert ((rows(tape)[:, 0] == Op.MIX_ROWS).sum() > 1) == tiled
+    assert tape.constants.size < 1.5 * LONG.size
 
 
 COLUMN = np.linspace(-1, 2, 20)
+
+
+def recurrence(a, b):
+    states = [np.sum(b)]
+    for x in a + COLUMN:
+        states.append(np.sqrt(np.cos(x) ** 2 + 0.1 + np.tanh(np.sum(b)) ** 2 * states[-1] ** 2))
+    return np.stack(states[1:])
+
+
 STEPS = [
     lambda a, b: a + b,
     lambda a, b: a - b,
@@ -148,6 +178,7 @@ STEPS = [
     lambda a, b: np.cumsum(a * COLUMN) / 20,
     lambda a, b: np.concatenate([(a + COLUMN)[:7], (b + COLUMN)[7:]]),
     lambda a, b: np.stack([np.sin(x * np.sum(b)) for x in a + COLUMN]),
+    recurrence,
     lambda a, b: special.xlogy(OTHER[:20], 1 + a * a),
 ]
 programs = st.lists(
