@@ -21,7 +21,7 @@ from ppl.structure.draws import Batch
 
 TARGET_ACCEPT = 0.8
 MAX_PIECES = 256  # into which one leapfrog step may split
-SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0)
+SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0, leaps=False)
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
 LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
 N_STEPS, ACCEPTANCE = STATS.index("n_steps"), STATS.index("acceptance_rate")
@@ -75,7 +75,7 @@ class NutsSampler(TapeSampler):
         self.step_size = None if step_size is None else check_range("step_size", step_size)
         self.target_accept = check_range("target_accept", target_accept, 1)
         depth = check_count("max_depth", max_depth, MAX_DEPTH)
-        self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0)
+        self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0, step_size is None)
         self.warmup = min(100 + 2 * program.dimension, 400)
 
     def rule(self, chain: Chain) -> Rule:
@@ -144,12 +144,11 @@ class NutsSampler(TapeSampler):
     def trace_path(self, chain: Chain) -> tuple[Batch, Matrix, int]:
         reach = max(2**self.usual.depth, self.rule(chain).most_steps + 1)
         trail = chain.trail = np.full((2 * reach, len(chain.position)), np.nan)
-        start, effort, chain.effort = chain.position.copy(), chain.effort, 1
+        effort, chain.effort = chain.effort, 1
         try:
             batch = self.advance(chain, 1)
         finally:
             chain.trail, chain.effort = None, effort
-        trail[0] = start
         trail = np.roll(trail, reach, axis=0)
         visited = np.isfinite(trail).all(axis=1)
         return batch, trail[visited], int(visited[:reach].sum())

@@ -75,7 +75,7 @@ def new_chain(program: Program, rng: np.random.Generator) -> Chain:
         tape=None,
         work=workspace(program.tape),
         integers=np.empty(0),
-        counts=np.zeros(2, np.int64),
+        counts=np.zeros(3, np.int64),
         suspect=np.zeros(size + count),
         stream=new_stream(rng),
         power=1.0,

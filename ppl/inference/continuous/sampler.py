@@ -160,10 +160,9 @@ class TapeSampler(Sampler[Chain]):
 
     def explain(self, state: Chain) -> Transition:
         """Advance by one draw, as `advance` would, and tell what was tried."""
-        before = state.position.copy()
         batch, path, origin = self.trace_path(state)
         integers = np.tile(state.integers, (len(path), 1))
-        moved = not np.array_equal(before, state.position)
+        moved = not np.array_equal(path[origin], state.position)
         return Transition(batch, self.read(path, integers), origin, moved)
 
 

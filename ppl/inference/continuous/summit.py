@@ -14,11 +14,12 @@ from ppl.inference.nuts import NutsSampler
 from ppl.kernels.continuous.target import Vector, densities, slopes
 from ppl.kernels.tape import workspace
 
-STARTS = 4
+FEWEST_STARTS, MOST_STARTS = 4, 16  # the latter where the first few disagree
 POWERS = 2.0 ** np.arange(1, 36)  # to which annealing raises the density
 STAGE_DRAWS = 40
 MAX_RESTARTS, MAX_ITERATIONS = 10, 1000
 BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
+SAME = 1e-3  # the gap in log density within which two modes count as one
 LEVEL = 1e-2  # the largest slope at a mode, per standard deviation of the posterior
 
 
@@ -29,6 +30,7 @@ class Summit(NamedTuple):
     position: Vector
     integers: Vector
     agreeing: int = 1
+    starts: int = 1
 
 
 def find_summit(posterior: Program, density: Program, rng: np.random.Generator) -> Summit:
@@ -39,14 +41,16 @@ def find_summit(posterior: Program, density: Program, rng: np.random.Generator) 
     smooth = density.rough is None and density.dimension > 0
     jumps = not smooth or len(density.integers.low) > 0
     sampler = SliceSampler(posterior) if jumps else NutsSampler(posterior)
-    summits = []
-    for _ in range(STARTS):
+    summits: list[Summit] = []
+    while True:
         chain = sampler.init(rng, sampler.warmup // 2)
         while chain.done < chain.warmup:
             sampler.warm(chain, chain.warmup)
         summits.append(search_from(density, chain, jumps, smooth))
-    best = max(summits, key=lambda summit: summit.lp)
-    return best._replace(agreeing=sum(summit.lp > best.lp - 1e-3 for summit in summits))
+        best = max(summits, key=lambda summit: summit.lp)
+        agreeing, starts = sum(summit.lp > best.lp - SAME for summit in summits), len(summits)
+        if agreeing == starts == FEWEST_STARTS or starts == MOST_STARTS:
+            return best._replace(agreeing=agreeing, starts=starts)
 
 
 def search_from(program: Program, chain: Chain, jumps: bool, smooth: bool) -> Summit:

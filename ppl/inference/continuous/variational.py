@@ -18,7 +18,7 @@ from ppl.inference.continuous.metric import colour, log_volume, quiet_algebra, s
 from ppl.inference.continuous.sampler import MAX_EXPLAINED
 from ppl.inference.nuts import NutsSampler, require_gradient
 from ppl.inference.sampler import Sampler
-from ppl.kernels.continuous.target import Matrix, Vector, slopes
+from ppl.kernels.continuous.target import FAILED, Matrix, Vector, slopes
 from ppl.structure.draws import Batch
 
 MAX_STEPS = 20_000
@@ -108,10 +108,8 @@ class Fit:
         return self.converged or len(self.elbo) >= MAX_STEPS
 
 
-class VariationalSampler(Sampler[Fit]):
-    """ADVI (Kucukelbir and others, 2017). `improve` optimises, and `advance` draws from the fit."""
-
-    independent = True
+class Optimiser:
+    """ADVI (Kucukelbir and others, 2017), as `init` plus `advance`."""
 
     def __init__(self, program: Program, family: str = "meanfield") -> None:
         if not isinstance(family, str) or family not in FAMILIES:
@@ -128,11 +126,11 @@ class VariationalSampler(Sampler[Fit]):
                 f'{program.dimension:,}. Use family="meanfield", or ppl.sample.'
             )
         self.program, self.family, self.pilot = program, family, NutsSampler(program)
-        self.columns = program.columns
         self.plan = (self.pilot.plan[0]._replace(method="advi", reason=f"a {family} normal fit"),)
 
-    def init(self, rng: np.random.Generator, warmup: int = 0, previous: Any = None) -> Fit:
-        chain = self.pilot.init(rng, PILOT_DRAWS, getattr(previous, "chain", previous))
+    def init(self, rng: np.random.Generator) -> Fit:
+        """A narrow fit at the centre of a pilot run."""
+        chain = self.pilot.init(rng, PILOT_DRAWS)
         while chain.done < chain.warmup:
             centre = self.pilot.warm(chain, PILOT_DRAWS).positions.mean(axis=0)
         family = FAMILIES[self.family](chain)
@@ -147,15 +145,15 @@ class VariationalSampler(Sampler[Fit]):
         offsets, volume = fit.family.spread(parameters[size:], noise)
         positions = fit.centre + colour(chain.metric, parameters[None, :size]) + offsets
         lps, gradients = np.empty(len(noise)), np.empty_like(positions)
-        failed = chain.held.counts[1]
+        failed = chain.held.counts[FAILED]
         slopes(target_of(self.program, chain), positions, lps, gradients)
-        if chain.held.counts[1] > failed and chain.explained < MAX_EXPLAINED:
+        if chain.held.counts[FAILED] > failed and chain.explained < MAX_EXPLAINED:
             explain_failure(self.program, chain)
         own = -0.5 * (np.square(noise).sum(axis=1) + size * math.log(2 * math.pi)) - volume
         return positions, lps, own, gradients
 
     @quiet_algebra()
-    def improve(self, fit: Fit, steps: int = MAX_STEPS) -> None:
+    def advance(self, fit: Fit, steps: int) -> None:
         """Take at most this many steps of Adam. It stops by itself once `fit.finished`."""
         size = len(fit.centre)
         pace = np.concatenate([np.ones(size), fit.family.pace])
@@ -187,12 +185,24 @@ class VariationalSampler(Sampler[Fit]):
             return gradient
         return np.concatenate([np.zeros(size), np.sign(fit.family.start)])  # too wide: narrow it
 
-    @quiet_algebra()
-    def advance(self, state: Fit, n: int) -> Batch:
-        """Independent draws of the fit so far. "log_ratio" is their log importance weight."""
-        noise = state.rng.standard_normal((n, len(state.centre)))
-        positions, lps, own, _ = self.look(state, state.best, noise)
-        return Batch(self.program.read(positions, None), {"lp": lps, "log_ratio": lps - own})
+
+class FitSampler(Sampler[np.random.Generator]):
+    """Independent draws of a fit as it stands. "log_ratio" is their log importance weight."""
+
+    independent = True
+
+    def __init__(self, program: Program, optimiser: Optimiser, fit: Fit) -> None:
+        self.read, self.optimiser, self.fit = program.read, optimiser, fit
+        self.columns, self.plan = program.columns, optimiser.plan
+
+    def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Any:
+        return rng
+
+    def advance(self, state: np.random.Generator, n: int) -> Batch:
+        noise = state.standard_normal((n, len(self.fit.centre)))
+        with quiet_algebra():
+            positions, lps, own, _ = self.optimiser.look(self.fit, self.fit.best, noise)
+        return Batch(self.read(positions, None), {"lp": lps, "log_ratio": lps - own})
 
 
 def end_round(fit: Fit) -> None:

@@ -22,6 +22,7 @@ from ppl.kernels.continuous.leapfrog import (
     move,
     refine,
 )
+from ppl.kernels.continuous.leaps import LEAP_SHARE, leap
 from ppl.kernels.continuous.metric import Metric, whiten
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import EVALUATED, FAILED, Matrix, Target, Vector, slope
@@ -44,6 +45,15 @@ class Rule(NamedTuple):
     pieces: int  # the most pieces into which a step splits
     fewest_steps: int  # HMC draws its number of steps from this range; it is 0 for NUTS
     most_steps: int
+    leaps: bool  # whether a leap is tried before some trajectories
+
+
+@part()
+def refresh(target: Target, metric: Metric, orbit: Orbit) -> None:
+    """Evaluate the current point anew."""
+    point = orbit.points[CURRENT]
+    orbit.lps[CURRENT] = slope(target, point[POSITION], point[GRADIENT])
+    whiten(metric, point[GRADIENT], point[FORCE])
 
 
 @part(forceinline=True)
@@ -213,8 +223,12 @@ def run(
         if target.sweep:
             call(target.sweep, (target, moves, point[POSITION]))
         if target.sweep or draw == 0:
-            orbit.lps[CURRENT] = slope(target, point[POSITION], point[GRADIENT])
-            whiten(metric, point[GRADIENT], point[FORCE])
+            refresh(target, metric, orbit)
+        leaping = rule.leaps and uniform(target.stream) < 2 * LEAP_SHARE
+        if leaping and leap(target, metric, point[POSITION], orbit.lps[CURRENT]):
+            refresh(target, metric, orbit)
+        if len(orbit.trail):
+            copy(point[POSITION], orbit.trail[0])
         evaluated, step = counts[EVALUATED], tuning[STEP]
         if rule.most_steps:
             acceptance, energy, depth, diverged = hmc(target, metric, orbit, rule, step)

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.kernels.continuous.leaps import accepts, below, land, widen
 from ppl.kernels.continuous.parts import part
-from ppl.kernels.continuous.target import Target, Vector, density
+from ppl.kernels.continuous.target import Target, Vector, checked, density
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import Stream, uniform
+from ppl.kernels.tape import reevaluate, set_integer
 
 MAX_ENUMERATED = 12  # the most values of an input that Gibbs tries one by one
 LARGEST_WIDTH = 2.0**40
-WIDE_SHARE, WIDE_FACTOR = 0.1, 1000.0  # how often a slice is much wider than usual, and how much
 SHIFT, TRADE, SWAP, REDRAW = range(4)
 
 
@@ -30,34 +31,20 @@ class Moves(NamedTuple):
 
 
 @part(forceinline=True)
-def below(stream: Stream, count: float) -> int:
-    """A whole number from 0 to count - 1."""
-    return int(uniform(stream) * count)
-
-
-@part(forceinline=True)
-def accepts(stream: Stream, log_ratio: float) -> bool:
-    """The Metropolis test."""
-    return log_ratio >= 0 or uniform(stream) < math.exp(log_ratio)
-
-
-@part(forceinline=True)
-def vary(stream: Stream, width: float) -> float:
-    """A slice's width: now and then far more than usual, to cross gaps and reach into tails."""
-    return width * WIDE_FACTOR ** uniform(stream) if uniform(stream) < WIDE_SHARE else width
-
-
-@part(forceinline=True)
 def fitted(width: float, trials: int) -> float:
     """A slice's width, nudged towards the one at which the third trial or so is accepted."""
     return width * math.exp(0.1 * (2.5 - trials) if trials > 1 else 0.4)
 
 
 @part()
-def put(target: Target, position: Vector, i: int, value: float) -> float:
-    """Set an input, and return the log density."""
-    target.integers[i] = value
-    return density(target, position)
+def put(target: Target, i: int, value: float) -> None:
+    set_integer(target.tape, target.work, i, value)
+
+
+@part()
+def updated(target: Target, position: Vector) -> float:
+    """The log density, from only what the inputs put since the last evaluation have changed."""
+    return target.power * checked(target, position, reevaluate(target.tape, target.work))
 
 
 @part(forceinline=True)
@@ -68,12 +55,12 @@ def enumerate_one(target: Target, moves: Moves, position: Vector, i: int, lp: fl
     for offset in range(int(moves.high[i] - moves.low[i]) + 1):
         value = moves.low[i] + offset
         if value != old:
-            found = put(target, position, i, value)
+            put(target, i, value)
+            found = updated(target, position)
             total = max(total, found) + math.log1p(math.exp(-abs(total - found)))
             if accepts(target.stream, found - total):
                 chosen, lp = value, found
-    if chosen != target.integers[i]:
-        put(target, position, i, chosen)
+    put(target, i, chosen)
     return lp
 
 
@@ -81,19 +68,22 @@ def enumerate_one(target: Target, moves: Moves, position: Vector, i: int, lp: fl
 def slice_one(target: Target, moves: Moves, position: Vector, i: int, lp: float) -> float:
     """Slice sampling over a window of whole numbers, which shrinks towards the old value."""
     stream, old = target.stream, target.integers[i]
-    width = np.ceil(vary(stream, moves.widths[i])) if moves.ordered[i] else LARGEST_WIDTH
+    width = np.ceil(widen(target, moves.widths[i])) if moves.ordered[i] else LARGEST_WIDTH
     left = old - below(stream, width)
     left, right = max(left, moves.low[i]), min(left + width - 1, moves.high[i])
     level, trials = lp + math.log1p(-uniform(stream)), 0
     while True:
         value = left + below(stream, right - left + 1)
-        found = put(target, position, i, value)
+        put(target, i, value)
+        found = updated(target, position)
         trials += 1
         if found >= level or value == old:
             break
         left, right = (value + 1, right) if value < old else (left, value - 1)
+    land(target)
     if moves.adapting[0]:
-        moves.widths[i] = min(max(fitted(moves.widths[i], trials), 4.0), LARGEST_WIDTH)
+        least = 4 + 2 * math.sqrt(abs(value))  # a tied count moves only in groups, by about this
+        moves.widths[i] = min(max(fitted(moves.widths[i], trials), least), LARGEST_WIDTH)
     return found
 
 
@@ -112,7 +102,7 @@ def pick_group(stream: Stream, order: NDArray[np.int64]) -> int:
 @part(forceinline=True)
 def jump(stream: Stream, width: float) -> float:
     """A whole step of either sign, often 1 and at most about `width`."""
-    size = np.floor(width ** (uniform(stream) ** 2))
+    size = np.floor(width ** uniform(stream))
     return float(size if uniform(stream) < 0.5 else -size)
 
 
@@ -130,21 +120,24 @@ def move_group(target: Target, moves: Moves, position: Vector, lp: float) -> flo
         i = order[k]
         count = moves.high[i] - moves.low[i] + 1
         if kind == SWAP:
-            values[i] = moves.saved[(k + 1) % size]
+            value = moves.saved[(k + 1) % size]
         elif kind != REDRAW:
-            values[i] += -step if kind == TRADE and k % 2 else step
+            value = values[i] + (-step if kind == TRADE and k % 2 else step)
         elif count <= MAX_ENUMERATED or not moves.ordered[i]:
-            values[i] = moves.low[i] + below(stream, count)
+            value = moves.low[i] + below(stream, count)
         else:
-            values[i] += jump(stream, moves.widths[i])
-        possible &= moves.low[i] <= values[i] <= moves.high[i]
-        same &= values[i] == moves.saved[k]
+            value = values[i] + jump(stream, moves.widths[i])
+        possible &= moves.low[i] <= value <= moves.high[i]
+        if possible and value != values[i]:
+            put(target, i, value)
+            same = False
     if possible and not same:
-        found = density(target, position)
+        found = updated(target, position)
         if accepts(stream, found - lp):
             return found
     for k in range(size):
-        values[order[k]] = moves.saved[k]
+        if values[order[k]] != moves.saved[k]:
+            put(target, order[k], moves.saved[k])
     return lp
 
 
@@ -157,6 +150,6 @@ def sweep(target: Target, moves: Moves, position: Vector) -> float:
             lp = enumerate_one(target, moves, position, i, lp)
         else:
             lp = slice_one(target, moves, position, i, lp)
-    for _ in range(count + 4 if count > 1 else 0):
+    for _ in range(count // 2 + 12 if count > 1 else 0):
         lp = move_group(target, moves, position, lp)
     return lp

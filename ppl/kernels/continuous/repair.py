@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ppl.kernels.continuous.integers import Moves, below
+from ppl.kernels.continuous.integers import Moves
+from ppl.kernels.continuous.leaps import below
 from ppl.kernels.continuous.target import Target, Vector, density
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import normal, uniform

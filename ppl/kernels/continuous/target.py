@@ -14,8 +14,9 @@ from ppl.kernels.tape import evaluate, gradient
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]
 
-# Entries of `Target.counts`: evaluations of the density, and those that gave NaN or +inf.
-EVALUATED, FAILED = range(2)
+# Entries of `Target.counts`: evaluations of the density, those that gave NaN or +inf, and 1 during a
+# leap, whose failures do not count.
+EVALUATED, FAILED, LEAPING = range(3)
 
 
 class Target(NamedTuple):
@@ -45,9 +46,10 @@ def checked(target: Target, position: Vector, lp: float) -> float:
     target.counts[EVALUATED] += 1
     if lp < math.inf:
         return lp
-    target.counts[FAILED] += 1
-    copy(position, target.suspect)
-    copy(target.integers, target.suspect[len(position) :])
+    if not target.counts[LEAPING]:
+        target.counts[FAILED] += 1
+        copy(position, target.suspect)
+        copy(target.integers, target.suspect[len(position) :])
     return -math.inf
 
 

@@ -3,7 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from ppl.kernels.continuous.integers import accepts, fitted, vary
+from ppl.kernels.continuous.integers import fitted
+from ppl.kernels.continuous.leaps import accepts, land, widen
 from ppl.kernels.continuous.metric import Metric, displace
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import EVALUATED, FAILED, Matrix, Target, Vector, density
@@ -32,9 +33,10 @@ def metropolis(
     """Propose a normal step. Returns the new log density and the acceptance probability."""
     for i in range(len(position)):
         walk.white[i] = normal(target.stream)
-    length = vary(target.stream, step) if walk.leaps else step
+    length = widen(target, step) if walk.leaps else step
     displace(metric, position, length, walk.white, walk.proposal)
     found = density(target, walk.proposal)
+    land(target)
     acceptance = math.exp(min(found - lp, 0.0))
     if accepts(target.stream, found - lp):
         copy(walk.proposal, position)
@@ -53,7 +55,7 @@ def slice_along(
     stream = target.stream
     for i in range(len(position)):
         walk.white[i] = i == axis
-    width = vary(stream, walk.widths[axis])
+    width = widen(target, walk.widths[axis])
     left = -width * uniform(stream)
     right, level = left + width, lp + math.log1p(-uniform(stream))
     for trial in range(MAX_SHRINKS):
@@ -90,6 +92,7 @@ def run(
             lp = call(target.sweep, (target, moves, position))
         for axis in range(len(walk.widths)):
             lp, trials = slice_along(target, metric, walk, axis, position, lp)
+            land(target)
             if tuning[ADAPTING]:
                 width = fitted(walk.widths[axis], trials)
                 walk.widths[axis] = min(max(width, SMALLEST_STEP), LARGEST_STEP)

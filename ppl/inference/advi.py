@@ -1,0 +1,99 @@
+"""`advi`: a normal approximation to the posterior, with a check of its quality."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.continuous.lowering import lower_for
+from ppl.inference.continuous.variational import Fit, FitSampler, Optimiser
+from ppl.inference.mixed import with_summed
+from ppl.inference.posterior import Posterior
+from ppl.inference.recall import with_latents
+from ppl.inference.sampler import Sampler
+from ppl.inference.seeds import Seed, chain_generators
+from ppl.inference.trace import Trace
+from ppl.inference.verdict import Verdict
+from ppl.kernels.continuous.target import Vector
+from ppl.structure.problem import Problem
+
+CHAINS, DRAWS = 4, 1000
+STRIDE = 50  # steps of Adam at a time, between which other threads may use BLAS
+USABLE_K = 0.7
+EVEN = 0.1  # the spread of log weights below which a fit is as good as exact
+
+
+def advi(
+    *models: Any,
+    family: str = "meanfield",
+    seed: Seed = None,
+    evidence: str | None = None,
+    **named: Any,
+) -> Posterior:
+    """Fit a normal distribution to the posterior, in unconstrained coordinates.
+
+    `family` is "meanfield" (independent coordinates) or "fullrank". The result has `elbo`, the
+    evidence lower bound at each step, and `pareto_k`; it is `converged` if that is at most 0.7.
+
+    >>> mean = ppl.Normal(0, 1)
+    >>> _ = ppl.Normal(mean, 1).condition(2.0)
+    >>> post = ppl.advi(mean, seed=1)
+    >>> post.converged, round(post.mean(mean), 1), round(post.std(mean), 1)
+    (True, 1.0, 0.7)
+    """
+    return fit(Problem.of(models, named, evidence=evidence), family, seed)
+
+
+def fit(problem: Problem, family: str = "meanfield", seed: Seed = None) -> Posterior:
+    """`advi` on a frozen problem."""
+    problem = with_latents(problem)
+    optimiser = Optimiser(lower_for("ADVI", problem), family)
+    state = optimiser.init(*chain_generators(seed, 1))
+    while not state.finished:
+        optimiser.advance(state, STRIDE)
+    return posterior_of(problem, optimiser, state)
+
+
+def posterior_of(problem: Problem, optimiser: Optimiser, state: Fit) -> Posterior:
+    """Draws of a fit, finished or not, and the verdict on it."""
+    program = optimiser.program
+    sampler: Sampler[Any] = FitSampler(program, optimiser, state)
+    if program.summed is not None:
+        sampler = with_summed(program, lambda raw: FitSampler(raw, optimiser, state))
+    batches = [sampler.advance(sampler.init(rng, 0), DRAWS) for rng in state.rng.spawn(CHAINS)]
+    log_ratios = np.concatenate([batch.stats.pop("log_ratio") for batch in batches])
+    k = pareto_k(log_ratios)
+    return Posterior(
+        problem,
+        Trace(sampler.columns, batches),
+        sampler.plan,
+        independent=True,
+        verdict=judge_fit(state, optimiser.family, k),
+        details={"elbo": np.array(state.elbo), "pareto_k": k},
+    )
+
+
+def pareto_k(log_ratios: Vector) -> float:
+    """The tail index of importance weights (Yao and others, 2018). It is 0 for even ones."""
+    finite = log_ratios[np.isfinite(log_ratios)]
+    if len(finite) < len(log_ratios) / 2:
+        return math.inf
+    if finite.max() - np.median(finite) < EVEN:
+        return 0.0
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        k = float(array_stats.psislw(-finite)[1])
+    return math.inf if math.isnan(k) else k
+
+
+def judge_fit(state: Fit, family: str, k: float) -> Verdict:
+    steps = f"{len(state.elbo):,} steps"
+    if not state.converged:
+        advice = "Check that the posterior is proper, or use ppl.sample."
+        return Verdict(False, f"not converged: the fit still moves after {steps}. {advice}")
+    if k > USABLE_K:
+        advice = 'Use family="fullrank" or' if family == "meanfield" else "Use"
+        fault = f"a poor fit (Pareto k {k:.2f}), whose spread is likely too narrow"
+        return Verdict(False, f"not converged: {fault}. {advice} ppl.sample.")
+    return Verdict(True, f"converged: a usable fit after {steps}, Pareto k {k:.2f}")
