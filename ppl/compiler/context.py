@@ -15,7 +15,9 @@ from ppl.compiler.nodes import Node, Rule
 from ppl.compiler.operations import Operations
 from ppl.compiler.values import Failed, Table
 from ppl.compiler.weights import Weights
+from ppl.model.chain import Scoped
 from ppl.model.core import Model
+from ppl.model.program import identity
 from ppl.model.values import same, show, value_key
 from ppl.structure.problem import Problem
 from ppl.structure.tables import Domain
@@ -26,8 +28,10 @@ class Context:
 
     step: Callable[[Model[Any]], Any]
 
-    def __init__(self, problem: Problem, jacobian: bool) -> None:
+    def __init__(self, problem: Problem, jacobian: bool, centred: bool) -> None:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
+        self.centred = centred
+        self.funnels: dict[Model[Any], None] = {}
         self.slots: dict[Model[Any], slice] = {}
         self.algebra = Algebra()
         self.nodes = self.algebra.nodes
@@ -64,6 +68,14 @@ class Context:
         problem = self.problem
         by_models = chain.from_iterable(map(self.graph.uses, problem.models))
         return Counter(chain(by_models, problem.report, [f.model for f in problem.evidence]))
+
+    def inner(self, model: Model[Any]) -> Model[Any] | None:
+        """The model whose value a model always has, if there is one."""
+        if model in self.graph.forced:
+            return None
+        if isinstance(model, Scoped) or getattr(model, "f", None) is identity:
+            return model.args[0]
+        return self.graph.stand_ins.get(model)
 
     def code(self, cell: Any, domain: Domain) -> int:
         """The index in `domain` of a plain value, which data may have given another type."""

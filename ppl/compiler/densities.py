@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler.algebra import Algebra
-from ppl.compiler.nodes import NOT_NEGATIVE, UNIT, Node, Rule, Shape
+from ppl.compiler.nodes import NOT_NEGATIVE, UNIT, Node, Rule, Shape, is_traced
 from ppl.compiler.values import Failed, argument_key, shape_of
 from ppl.errors import BadValue, ModelError
 from ppl.model import supports
+from ppl.model.continuous import TINY
 from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.functions import counted
@@ -31,11 +32,6 @@ _PROOFS |= {
         supports.POSITIVE_VECTOR,
     )
 }
-
-
-def is_traced(value: Any) -> bool:
-    """Whether an argument of a node's function is an expression on a tape."""
-    return not isinstance(value, int | float | np.ndarray | np.generic)
 
 
 class Density:
@@ -99,6 +95,10 @@ class Densities:
             return found
         if bounded and (cls.support is Distribution.support or (cls is Flip and type(x) is bool)):
             bounded = False
+        elif bounded and type(x) is Node and x.span and model.continuous:
+            support = self.support(model, params)
+            plain = type(support) is Interval and {*map(type, support)} == {float}
+            bounded = not (plain and support[0] <= TINY and support[1] == math.inf)  # type: ignore[misc]
         key = (model.family, doubted, bounded)
         function = self.functions.get(key)
         if function is None:

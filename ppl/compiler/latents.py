@@ -53,11 +53,19 @@ class Latent:
         """A proper density of the free numbers, for states in which the parameters are bad."""
         if self.free is None:
             return 0.0
-        if len(self.shape) > self.model.event_ndim:
-            raise self.context.algebra.refuse("is an array whose parameters may be bad", self.model)
-        return self.nodes.total(self.nodes.call(_standard_normal, [self.free]))
+        if self.seen is not None:
+            raise self.context.algebra.refuse("has gaps, and its parameters may be bad", self.model)
+        return self.standard_weight(self.free, min(self.model.event_ndim, 1))
 
-    def _free(self, shape: Shape) -> Node:
+    def standard_weight(self, free: Node, rank: int) -> Node:
+        """The standard normal log density of free numbers, summed over `rank` last axes."""
+        weight = self.nodes.call(_standard_normal, [free])
+        for _ in range(rank):
+            weight = self.nodes.sum_last(weight)
+        return weight
+
+    def free_numbers(self, shape: Shape) -> Node:
+        """The model's positions."""
         if self.free is None:
             start = self.nodes.sizes[POSITIONS]
             self.free = self.nodes.input(POSITIONS, shape)
@@ -76,15 +84,17 @@ class Latent:
         if isinstance(support, RealVector):
             return self._entries(-math.inf, math.inf)
         if self.seen is None and isinstance(support, Simplex):
-            x, jacobian = self._whole(transforms.SIMPLEX, self._free((*shape[:-1], shape[-1] - 1)))
+            x, jacobian = self._whole(
+                transforms.SIMPLEX, self.free_numbers((*shape[:-1], shape[-1] - 1))
+            )
             x.span = UNIT
             return x, jacobian
         if self.seen is None and isinstance(support, CorrelationCholesky):
-            free = self._free((*shape[:-2], math.comb(shape[-1], 2)))
+            free = self.free_numbers((*shape[:-2], math.comb(shape[-1], 2)))
             return self._whole(transforms.CORRELATION_CHOLESKY, free)
         if self.seen is None and isinstance(support, OrderedVector):
             if not any(map(shape_of, support)):
-                rising, jacobian = self._whole(transforms.INCREASING, self._free(shape))
+                rising, jacobian = self._whole(transforms.INCREASING, self.free_numbers(shape))
                 x, more = self._bounded(rising, *support)
                 if more is not None:
                     jacobian = self.nodes.call(np.add, (jacobian, self._per_draw(more)))
@@ -98,11 +108,11 @@ class Latent:
 
     def _entries(self, low: Any, high: Any) -> tuple[Node, Any]:
         if self.seen is None:
-            return self._bounded(self._free(self.shape), low, high)
+            return self._bounded(self.free_numbers(self.shape), low, high)
         nodes, (data, missing) = self.nodes, self.seen
         places = np.maximum(np.cumsum(missing).reshape(missing.shape) - 1, 0)
         x, jacobian = self._bounded(
-            nodes.take(self._free((int(missing.sum()),)), places), low, high
+            nodes.take(self.free_numbers((int(missing.sum()),)), places), low, high
         )
         if jacobian is not None:
             jacobian = nodes.call(np.where, (missing, jacobian, 0.0))

@@ -36,13 +36,18 @@ class Summed(NamedTuple):
 
 
 def lower(
-    problem: Problem, *, lookups: bool = False, sum_out: bool = True, jacobian: bool = True
+    problem: Problem,
+    *,
+    lookups: bool = False,
+    sum_out: bool = True,
+    jacobian: bool = True,
+    centred: bool = True,
 ) -> Program:
     """The program of a problem. Raises `Unsupported`, naming the model, if it has none.
 
     `lookups` is for exact inference: it puts the reported models in the factor graph. For a joint
     mode, `sum_out=False` makes finite variables inputs of the tape, and `jacobian=False` leaves out
-    the Jacobians of the transforms.
+    the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws.
 
     >>> from ppl.compiler.lower import lower
     >>> from ppl.structure.problem import Problem
@@ -50,7 +55,7 @@ def lower(
     >>> lower(Problem.of([ppl.If(rain, ppl.Flip(0.1), ppl.Flip(0.4))])).graph.cardinality
     array([2, 2])
     """
-    context = Context(problem, jacobian)
+    context = Context(problem, jacobian, centred)
     with paused_collector(), np.errstate(all="ignore"):
         try:
             walk = Walk(context)
@@ -165,6 +170,7 @@ def _tape_program(
         dimension=nodes.sizes[POSITIONS],
         integers=variables.integer_inputs() if nodes.sizes[INTEGERS] else NO_INTEGERS,
         slots=context.slots,
+        funnels=tuple(context.funnels),
         rough=_rough(context, terms + cells),
         explain=Explanation(nodes, terms, cells),
         summed=drawn,

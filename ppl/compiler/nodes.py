@@ -182,6 +182,20 @@ def _total(vector: Any) -> Any:
 
 
 def _take(source: Any, index: Any) -> Any:
-    if isinstance(index, int | float | np.generic | np.ndarray):
-        return source[np.asarray(index).astype(np.int64)]
-    return np.take(source, index + 0, axis=0)
+    source, index = indexable(source, index + 0)
+    return source[index]
+
+
+def is_traced(value: Any) -> bool:
+    """Whether an argument of a node's function is an expression on a tape."""
+    return not isinstance(value, int | float | np.ndarray | np.generic)
+
+
+def indexable(source: Any, *keys: Any) -> tuple[Any, ...]:
+    """A source and keys, of which any may be traced, in types that indexing takes."""
+    for key in filter(is_traced, keys):
+        from ppl.compiler.tape.expr import lift
+
+        return lift(key.graph, source), *[k + 0 if is_traced(k) else k for k in keys]
+    floats = [np.asarray(key).dtype.kind == "f" for key in keys]
+    return source, *[np.int64(k) if held else k for k, held in zip(keys, floats, strict=True)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.compiler import values
 from ppl.compiler.algebra import COMPOSED_CELLS, SYMBOLIC_CELLS, Algebra
-from ppl.compiler.nodes import BY_POSITION, NOT_NEGATIVE, UNIT, Node, Rule
+from ppl.compiler.nodes import BY_POSITION, NOT_NEGATIVE, UNIT, Node, Rule, indexable
 from ppl.compiler.values import FINITE, POSTPONED, Failed, Late, Plate, Table, Total, span
 from ppl.model.compose import make_list, make_tuple
 from ppl.model.functions import Call, Elementwise, Slot, counted, elementwise, stack
@@ -256,13 +256,7 @@ def _span(f: Elementwise, args: tuple[Any, ...]) -> int:
 
 
 def _lifted(f: Call, source: Any, *keys: Any) -> Any:
-    """Indexing in which the source may be plain and the keys not, or held as floats."""
-    traced = [key for key in keys if not isinstance(key, int | float | np.ndarray | np.generic)]
-    if traced:
-        from ppl.compiler.tape.expr import lift
-
-        return f(lift(traced[0].graph, source), *keys)
-    return f(source, *[np.int64(k) if kind_of(k) == "real" else k for k in keys])
+    return f(*indexable(source, *keys))
 
 
 def _dot(a: Any, b: Any) -> Any:

@@ -88,6 +88,8 @@ class Program:
     integers: IntegerInputs = NO_INTEGERS
     # Where each continuous latent lies in a position: to name it, or to find it after an edit.
     slots: Mapping[Model[Any], slice] = field(default_factory=dict)
+    # The latents whose scale is random, which `lower(problem, centred=False)` writes otherwise.
+    funnels: tuple[Model[Any], ...] = ()
     # A model that makes the density jump, be it to zero.
     rough: Model[Any] | None = None
     # Given a position and integers where the density is NaN, raises unless overflow is the cause.

@@ -13,9 +13,8 @@ import numpy as np
 from ppl.compiler import values
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.nodes import BY_POSITION, Node
+from ppl.compiler.nodes import BY_POSITION, NOT_NEGATIVE, Node
 from ppl.compiler.sources import Sources
-from ppl.model.chain import Scoped
 from ppl.model.compose import make_list, make_tuple
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -23,7 +22,6 @@ from ppl.model.evidence import Fact
 from ppl.model.functions import stack
 from ppl.model.inverses import solve
 from ppl.model.operators import Op, Ufunc
-from ppl.model.program import identity
 from ppl.model.values import kind_of
 
 _STEPS = (np.floor, np.ceil, np.rint, np.trunc, np.sign, np.floor_divide)
@@ -111,12 +109,9 @@ class Routes:
         if model in graph.results:
             options = self.choices.options(model)
             return [self._step(route, option, k, True) for k, option in enumerate(options)]
-        if model in graph.stand_ins:
-            return [self._step(route, graph.stand_ins[model], 0)]
-        f = getattr(model, "f", None)
-        if isinstance(model, Scoped) or f is identity:
-            return [self._step(route, model.args[0], 0)]
-        data = route.fact.payload.value
+        if (inner := self.context.inner(model)) is not None:
+            return [self._step(route, inner, 0)]
+        f, data = getattr(model, "f", None), route.fact.payload.value
         if f in _CONTAINERS and not route.above and _length(data) == len(model.args):
             steps = [self._step(route, arg, k) for k, arg in enumerate(model.args)]
             for step in steps:
@@ -177,11 +172,11 @@ class Routes:
             return ()
         if model in graph.results:
             return self.choices.options(model)
-        if model in graph.stand_ins:
-            return [graph.stand_ins[model]]
+        if (inner := self.context.inner(model)) is not None:
+            return [inner]
         if isinstance(model, Ufunc) and model.f.ufunc in _STEPS:  # type: ignore[attr-defined]
             return ()
-        return model.args[:1] if isinstance(model, Scoped) else model.args
+        return model.args
 
     # Along the routes
 
@@ -222,7 +217,10 @@ class Routes:
                 context.operations.jumps.update(
                     (c.index, op) for c in values.cells(weight) if type(c) is Node
                 )
-        return context.call(_Part(inverse, 0), *args)
+        x = context.call(_Part(inverse, 0), *args)
+        if type(x) is Node and ufunc in (np.multiply, np.divide) and all(map(values.span, args)):
+            x.span = NOT_NEGATIVE
+        return x
 
     def _is_positive(self, model: Distribution[Any]) -> bool:
         params = [self.context.value(arg) for arg in model.args]

@@ -12,6 +12,7 @@ from ppl.compiler import values
 from ppl.compiler.algebra import TABLE_CELLS, Guarded
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
+from ppl.compiler.funnels import is_funnel, uncentred
 from ppl.compiler.latents import Latent
 from ppl.compiler.nodes import NOT_NEGATIVE, Node, Rule, Shape
 from ppl.compiler.values import FINITE, POSTPONED, Failed, Form
@@ -202,7 +203,16 @@ class Sources:
         latent = Latent(self.context, model, self.shape(model), seen)
         args = [*self._bounds(model), *self.params(model)]
         if _NEEDS_TABLE.isdisjoint(map(type, args)):
-            x, weight = latent.value(*args), latent.weight(*args)
+            if (
+                seen is None
+                and model not in self.bounds
+                and is_funnel(self.context, model, args[2:])
+            ):
+                self.context.funnels[model] = None
+            if model in self.context.funnels and not self.context.centred:
+                x, weight = uncentred(latent, args[2:])
+            else:
+                x, weight = latent.value(*args), latent.weight(*args)
         else:
             x, weight = (
                 self.algebra.apply(f, f, args, DENSITY_CELLS) for f in (latent.value, latent.weight)

@@ -112,6 +112,9 @@ class Walk:
     def _confine(self, fact: Fact) -> bool:
         """Take a condition on a finite source into the source itself, if that can be done."""
         model, holders = fact.model, self.routes.holders
+        private = fact not in holders or self.routes.is_private(fact)
+        while (inner := self.context.inner(model)) is not None:
+            model, private = inner, private and self.context.uses[inner] == 1
         if model in self.graph.forced or model in self.allowed:
             return False
         if not isinstance(model, Distribution) and model not in self.absorbing:
@@ -119,7 +122,7 @@ class Walk:
         allowed = self.facts.allowed(fact, self.graph.domains[model] or ())
         if allowed is None or fact not in holders:
             return allowed is not None and self.allowed.setdefault(model, allowed) is allowed
-        if len(allowed) > 1 or not self.routes.is_private(fact):
+        if len(allowed) > 1 or not private:
             return False
         self.routes.routes[model] = Route(model, fact, True, True, False, data=allowed[0])
         self.allowed[model] = allowed
