@@ -8,9 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ppl.errors import BadType, BadValue, Unsupported
-from ppl.model.chain import CPD, Dist
+from ppl.model.compose import Apply
+from ppl.model.conditions import Condition, OneOf
 from ppl.model.core import Model
+from ppl.model.discrete import Select
 
 if TYPE_CHECKING:
     from ppl.bif import Variable
@@ -46,6 +51,37 @@ class Network(Mapping[str, Model[str]]):
         return f"<Network of {len(self)} variables: {names}>"
 
 
+class Rows:
+    """The function from the states of a variable's parents to its probabilities."""
+
+    self_contained = True  # it reads nothing that can change
+
+    def __init__(self, table: NDArray[np.float64], states: list[tuple[str, ...]]) -> None:
+        rows = map(tuple, table.reshape(-1, table.shape[-1]).tolist())
+        self.rows = dict(zip(itertools.product(*states), rows, strict=True))
+
+    def __call__(self, *states: str) -> tuple[float, ...]:
+        if states not in self.rows:
+            raise ValueError(f"its parents have no such states as {states}")
+        return self.rows[states]
+
+
+class States:
+    """The function from the index of a variable's state to its name."""
+
+    self_contained = True
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names = names
+
+    def __call__(self, index: int) -> str:
+        return self.names[index]
+
+    def indices(self, condition: Condition) -> Condition:
+        """The condition on the index that a condition on the name amounts to."""
+        return OneOf([index for index, name in enumerate(self.names) if condition(name)])
+
+
 def read_network(path: str | os.PathLike[str]) -> Network:
     """The network in a BIF file, or a gzipped one. Each model's values are its states, as strings.
 
@@ -76,7 +112,8 @@ def read_network(path: str | os.PathLike[str]) -> Network:
     variables = Reader(str(text), str(path)).ordered()
     states = {variable.name: variable.states for variable in variables}
     for variable in variables:
-        models[variable.name] = _model(variable, models, states)
+        rows = Rows(variable.table, [states[parent] for parent in variable.parents])
+        models[variable.name] = _model(variable, [models[p] for p in variable.parents], rows)
     return Network(models)
 
 
@@ -90,15 +127,11 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
         raise BadValue(f"{path} cannot be read ({error}). Check the path and the file.") from error
 
 
-def _model(
-    variable: "Variable", models: Mapping[str, Model[str]], states: Mapping[str, tuple[str, ...]]
-) -> Model[str]:
-    rows = variable.table.reshape(-1, len(variable.states)).tolist()
-    if not variable.parents:
-        return Dist(*zip(rows[0], variable.states, strict=True), name=variable.name)
-    keys = itertools.product(*(states[p] for p in variable.parents))
-    table = {
-        k if len(k) > 1 else k[0]: Dist(*zip(row, variable.states, strict=True))
-        for k, row in zip(keys, rows, strict=True)
-    }
-    return CPD(*(models[p] for p in variable.parents), table, name=variable.name)
+def _model(variable: "Variable", parents: list[Model[str]], rows: Rows) -> Model[str]:
+    """A choice by the row that the parents select, named by its state."""
+    weights = (
+        Apply(*parents, rows, name=f"the row of {variable.name}") if parents else variable.table
+    )
+    choice = Select(weights, name=f"the choice of {variable.name}")
+    states = States(variable.states)
+    return Apply(choice, states, inverter=states.indices, name=variable.name)

@@ -1,13 +1,17 @@
 import gzip
 import json
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
+from opt_einsum import contract
 
 import ppl
+from ppl.bif import Reader
 
-NAMES = ["asia", "earthquake", "sachs", "child", "alarm", "insurance", "hepar2", "win95pts"]
+ANSWERED = ["asia", "earthquake", "child", "alarm"]
+NAMES = [*ANSWERED, "sachs", "insurance", "hepar2", "win95pts"]
 
 LAWN = """network lawn { property made "by hand; twice"; }
 variable rain { type discrete [ 2 ] { no, <5mm }; }
@@ -22,11 +26,34 @@ probability ( rosée | rain ) {
 ROWS = "(<5mm) 0.1, 0.2, 0.7;\n  (no) 0.6, 0.3, 0.1;"
 
 
+@cache
+def contracted_queries(path):
+    """Queries with no evidence and with four leaves observed, answered by tensor contraction."""
+    variables = Reader(path.read_text(), path.name).ordered()
+    parents = {parent for v in variables for parent in v.parents}
+    leaves = [v for v in variables if v.name not in parents][-4:]
+    axis = {v.name: i for i, v in enumerate(variables)}
+    found = []
+    for seen in ([], leaves):
+        terms = [t for v in variables for t in (v.table, [axis[n] for n in (*v.parents, v.name)])]
+        terms += [t for v in seen for t in (np.eye(len(v.states))[1], [axis[v.name]])]
+        sums = {v.name: contract(*terms, [axis[v.name]], optimize="greedy") for v in variables}
+        total = sums[variables[0].name].sum()
+        rows = {v.name: dict(zip(v.states, sums[v.name] / total, strict=True)) for v in variables}
+        query = {"evidence": {v.name: v.states[1] for v in seen}, "marginals": rows}
+        found.append(query | {"log_probability_of_evidence": np.log(total)})
+    return found
+
+
 def queries(reference, name):
     """Each reference query, with a network that has its evidence."""
     folder = reference / "networks"
     net = ppl.read_network(folder / f"{name}.bif")
-    for query in json.loads((folder / f"{name}.queries.json").read_text())["queries"]:
+    if name in ANSWERED:
+        listed = json.loads((folder / f"{name}.queries.json").read_text())["queries"]
+    else:
+        listed = contracted_queries(folder / f"{name}.bif")
+    for query in listed:
         handles = [net[key].condition(state) for key, state in query["evidence"].items()]
         yield net, query
         for handle in handles:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.errors import LimitExceeded, ModelError, Unsupported
 from ppl.inference.conflict import naming_conflict
+from ppl.inference.finite import reuse
 from ppl.inference.finite.answers import Answers
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.posterior import Key, Posterior
@@ -37,13 +38,14 @@ def exact(*models: Any, evidence: str | None = None, **named: Any) -> "ExactPost
     >>> round(post.prob(a), 6), round(post.prob(a & b), 6), round(post.log_evidence, 6)
     (0.666667, 0.333333, -0.287682)
     """
-    return solve(Problem.of(models, named, evidence=evidence))
+    problem = reuse.recognised(models, named) if evidence is None else None
+    return solve(problem or Problem.of(models, named, evidence=evidence))
 
 
 def solve(problem: Problem, budget: float = MAX_CELLS) -> "ExactPosterior":
     """A problem's exact posterior. Raises `Unsupported`, or `LimitExceeded` past `budget` cells."""
     with naming_conflict(problem):
-        return ExactPosterior(Answers(problem, budget))
+        return ExactPosterior(Answers(problem, budget, reuse.conditioned(problem)))
 
 
 def best_state(problem: Problem, budget: float = MAX_CELLS) -> Posterior:
@@ -95,6 +97,9 @@ class ExactPosterior(Posterior):
     def prob(self, model: Key, value: Any = True) -> Any:
         model = self.find(model)
         answers = self._answering(model)
+        for known, share in (answers.frequencies(model) or {}).items():
+            if type(known) is type(value) and known == value:
+                return share
         shape = answers.program.columns[model].shape
         if not shape or isinstance(value, NUMBERS):
             found = self.outcomes(model) if shape else answers.by_entry(model)
@@ -104,17 +109,17 @@ class ExactPosterior(Posterior):
             return self.prob(Apply(model, value))
         else:
             return self.prob((model == np.asarray(value)).sum(), math.prod(shape))
-        return plain(found.prob(value, self.label(model)))
+        return plain(found.prob(value, self.problem.label(model)))
 
     def frequencies(self, model: Key) -> dict[Any, float]:
         model = self.find(model)
         answers = self._answering(model)
         if not answers.program.columns[model].shape:
-            return super().frequencies(model)
+            return answers.frequencies(model) or super().frequencies(model)
         found = answers.whole(model)
         if found is None:
             raise LimitExceeded(
-                f"{self.label(model)} has too many joint values to list. Ask for one entry, or "
+                f"{self.problem.label(model)} has too many joint values to list. Ask for one entry, or "
                 "use `prob`, `mean` or `draws`."
             )
         merged = found.merged()
@@ -135,8 +140,8 @@ class ExactPosterior(Posterior):
         before, now = self._answers.solution.log_evidence, answers.solution.log_evidence
         if not math.isclose(before, now, rel_tol=1e-9, abs_tol=1e-9):
             raise Unsupported(
-                f"{problem.label(problem.report[-1])} brings evidence that this result did not use, "
-                "or a function has changed since. Run ppl.exact again, and report that model."
+                f"{problem.label(problem.report[-1])} brings evidence that this result did not "
+                "use, or a function has changed since. Run ppl.exact again, and report it."
             )
         return answers
 

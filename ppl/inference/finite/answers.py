@@ -30,10 +30,11 @@ ADVICE = "Use ppl.sample, which needs no such table."
 class Answers:
     """Raises `Unsupported` if a problem is not finite, and `LimitExceeded` past `budget` cells."""
 
-    def __init__(self, problem: Problem, budget: float) -> None:
+    def __init__(self, problem: Problem, budget: float, program: Program | None = None) -> None:
         self.problem, self.budget = problem, budget
-        self.program, graph = _lowered(problem)
-        settled = settle(graph)
+        self.program = program or finite_program(problem)
+        assert self.program.graph is not None
+        settled = settle(self.program.graph)
         self._values: dict[int, NDArray[Any]] = {}  # each domain as an array
         self._prepared = False
         with self._within_budget():
@@ -59,6 +60,21 @@ class Answers:
         for row, marginal in zip(weights, marginals, strict=True):
             row[: len(marginal.values)] = marginal.weights
         return Outcomes(values.T.reshape(most, *shape), weights.T.reshape(most, *shape))
+
+    def frequencies(self, model: Model[Any]) -> dict[Any, float] | None:
+        """The quick way for a model of plain values that one variable decides, else None."""
+        lookups = self.program.lookups[model]
+        if self.program.columns[model].shape or len(lookups[0].scope) > 1:
+            return None
+        (scope, codes), domain = self._sliced(lookups[0]), lookups[0].domain
+        kinds = set(map(type, domain))
+        if len(kinds) > 1 or not kinds <= {bool, int, str}:
+            return None
+        shares = [0.0] * (len(domain) + 1)
+        for code, share in zip(codes.flat, self.solution.joint(scope).tolist(), strict=True):
+            shares[code] += share
+        total = sum(shares)
+        return {value: share / total for value, share in zip(domain, shares, strict=False) if share}
 
     def whole(self, model: Model[Any], limit: int = JOINT_CELLS) -> Outcomes | None:
         """An array's joint values, unless they hold more than `limit` entries."""
@@ -137,12 +153,17 @@ class Answers:
             ) from None
 
 
-def _lowered(problem: Problem) -> tuple[Program, FactorGraph]:
+def finite_program(problem: Problem) -> Program:
+    """A program with a factor graph and look-ups, or `Unsupported`."""
     try:
         program = lower(problem, lookups=True)
     except Unsupported as error:
-        reason = str(error).rstrip(".")
-        raise Unsupported(f"Exact inference cannot run: {reason}. Use ppl.sample.") from None
+        found = None
+        with suppress(Unsupported):  # a tape shows which model is at the root of it
+            found = lower(problem)
+        if found is None or found.graph is not None:
+            raise Unsupported(f"Exact inference cannot run: {error} Use ppl.sample.") from None
+        program = found
     if program.graph is None:
         continuous = next(iter(program.slots), None)
         culprit = next(iter(program.integers.models), problem.models[-1])
@@ -151,7 +172,7 @@ def _lowered(problem: Problem) -> tuple[Program, FactorGraph]:
         raise Unsupported(
             f"Exact inference needs finite models, but {label} {reason}. Use ppl.sample."
         )
-    return program, program.graph
+    return program
 
 
 def _tangle(graph: FactorGraph, budget: float) -> tuple[int, int]:
