@@ -3,14 +3,30 @@
 import numpy as np
 
 from ppl.compiler.tape import Builder
-from ppl.compiler.tape.code import WIDTH, Section
+from ppl.compiler.tape.code import WIDTH, Op, Section
+from ppl.compiler.tape.readers import accesses
 from ppl.kernels.tape import evaluate, gradient, outputs, workspace
 
 GUARD = 64
 
 
+def check_bounds(tape):
+    """Kernels use raw pointers, which Numba cannot check, so check every instruction's reach."""
+    for section in (Section.SETUP, Section.GRADIENT, Section.OUTPUTS, Section.VIOLATIONS):
+        for row in instructions(tape, section).tolist():
+            written, reads = accesses(row, tape.code)
+            assert 0 <= row[2] <= tape.work_size - written
+            for slot, count, _ in reads:
+                start, size = (slot, tape.work_size) if slot >= 0 else (~slot, len(tape.constants))
+                assert start + count <= size
+            if row[0] in (Op.GATHER, Op.SCATTER):
+                indices = tape.code[row[4] : row[4] + row[1]]
+                assert indices.min() >= 0 and (row[0] == Op.GATHER or indices.max() < written)
+
+
 def run(tape, q, integers=()):
     """The log density, the gradient and the outputs. Nothing may be written past the workspace."""
+    check_bounds(tape)
     q = np.array(q, float).ravel()
     padded = np.full(tape.work_size + 2 * GUARD, 7.0)
     work = padded[GUARD:-GUARD]

@@ -1,22 +1,42 @@
 """The two terms of a multivariate normal density, with gradients that skip the Cholesky factor.
 
-Each is a `linearised` node: its value is its first argument's, and `data` holds its slope with
+Each term is a `linearised` node: its value is its first argument's, and `data` holds its slope with
 respect to each of the others.
 """
 
 import numpy as np
 
-from ppl.compiler.tape.graph import ACTIVE, Graph, Node
+from ppl.compiler.tape.graph import Graph, Node
 from ppl.compiler.tape.linear import product
+from ppl.compiler.tape.weights import known
 
 
 def _is_factor(node: Node) -> bool:
-    return node.op == "cholesky" and bool(node.flags & ACTIVE)
+    return node.op == "cholesky" and node.active
 
 
 def _on_lower_triangle(graph: Graph, symmetric: Node, n: int, scale: float) -> Node:
     """The factor reads only the lower triangle, so each entry there stands for two."""
     return graph.apply("multiply", symmetric, graph.constant(scale * (2 * np.tri(n) - np.eye(n))))
+
+
+def fewer_rows(graph: Graph, white: Node) -> Node:
+    """A solve with the same sum of squares: many data less one mean become their QR factor."""
+    if white.op not in ("triangular", "solve") or white.size <= 2 * white.data[0] ** 2:
+        return white
+    n, rows, mean = white.data[0], white.args[-1], graph.number(0)
+    if rows.op == "subtract":
+        rows, mean = rows.args
+    if mean.op == "gather" and (mean.data.reshape(-1, n) == mean.data[:n]).all():
+        mean = graph.gather(mean.args[0], mean.data[:n])
+    if rows.size < white.size or mean.size > n or known(rows) is None:
+        return white
+    data = np.reshape(known(rows), (-1, n))
+    centre = data.mean(axis=0)
+    gap = graph.apply("subtract", graph.constant(centre), mean)
+    gap = graph.apply("multiply", gap, graph.number(np.sqrt(len(data))))
+    rows = graph.concatenate([graph.constant(np.linalg.qr(data - centre, "r")), gap])
+    return graph.node(white.op, (*white.args[:-1], rows), rows.size, white.data)
 
 
 def quadratic_form(graph: Graph, white: Node) -> Node | None:

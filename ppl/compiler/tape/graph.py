@@ -264,7 +264,9 @@ class Graph:
             first, size, k = pieces[k], pieces[k].size, k + 1
             while first.op == "view" and k < len(pieces) and _follows(pieces[k], first, size):
                 size, k = size + pieces[k].size, k + 1
-            merged.append(first if size == first.size else self.view(first.args[0], first.data, size))
+            merged.append(
+                first if size == first.size else self.view(first.args[0], first.data, size)
+            )
         return tuple(merged)
 
     def take(self, node: Node, indices: Node) -> Node:

@@ -47,6 +47,12 @@ def _chain(graph: Graph, a: Node, b: Node) -> Node | None:
 
 
 def _divide(graph: Graph, a: Node, b: Node) -> Node | None:
+    if b.active and b.size == 1 < a.size:
+        return graph.apply("multiply", a, graph.apply("divide", graph.number(1), b))
+    if a.number == 1 and b.op == "add" and b.active:
+        for one, power in b.args, b.args[::-1]:
+            if one.number == 1 and power.op == "exp":
+                return graph.apply("expit", graph.apply("negative", *power.args))
     return a if b.number == 1 else None
 
 
@@ -91,9 +97,15 @@ def _connective(decisive: bool) -> Callable[[Graph, Node, Node], Node | None]:
                 return graph.number(decisive)
             if known.number is not None and other.op in TESTS:
                 return other
-        return None
+        return a if a is b and a.op in TESTS else None
 
     return rule
+
+
+def _less_equal(graph: Graph, a: Node, b: Node) -> Node | None:
+    """A check that `expit(z)` is a probability needs only that z is a number."""
+    chance = b if a.number == 0 else a if b.number == 1 else None
+    return graph.apply("equal", *chance.args * 2) if chance and chance.op == "expit" else None
 
 
 def _not_equal(graph: Graph, a: Node, b: Node) -> Node | None:
@@ -116,6 +128,7 @@ IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "where": _where,
     "logical_and": _connective(False),
     "logical_or": _connective(True),
+    "less_equal": _less_equal,
     "not_equal": _not_equal,
     "logaddexp": _logaddexp,
 }

@@ -1,4 +1,4 @@
-"""Where everything lies: nodes in the workspace, arrays among the constants, details in the code."""
+"""Where things lie: nodes in the workspace, arrays in the constants, details in the code."""
 
 from collections.abc import Container, Sequence
 from typing import Any

@@ -80,6 +80,31 @@ def restrict(graph: Graph, top: Node, indices: Indices) -> Node:
     return graph.fill(parts[top], len(indices))
 
 
+def distinct_entries(top: Node) -> tuple[Indices, Indices] | None:
+    """If most entries of a vector repeat others: one of each kind, and each entry's kind.
+
+    Counts and categories take few values, so a costly function of them need run only a few times.
+    """
+    columns, seen, pending = [], {top}, [top]
+    while pending:
+        node = pending.pop()
+        if node.op in PRIMITIVES:
+            fresh = {arg for arg in node.args if arg.size > 1} - seen
+            seen |= fresh
+            pending += sorted(fresh, key=lambda arg: arg.serial)
+        elif node.value is None and node.op != "gather":
+            return None
+        else:
+            columns.append(node.data if node.value is None else node.value)
+    kinds = np.zeros(top.size, np.intp)
+    for column in columns:
+        values, codes = np.unique(column, return_inverse=True)
+        _, first, kinds = np.unique(kinds * len(values) + codes, True, True)
+        if 2 * len(first) > top.size:
+            return None
+    return first, kinds
+
+
 def _pick(graph: Graph, node: Node, indices: Indices) -> Node:
     if node.op != "matvec" or (values := node.args[0].value) is None:
         return graph.gather(node, indices)

@@ -114,7 +114,9 @@ def _student_density(y: Any, df: Any, t: Any) -> Any:
 
 def _share(a: Any, b: Any) -> Any:
     """exp(a) / (exp(a) + exp(b)), also where both are infinite."""
-    return special.expit(np.where(a == b, chain(a - b, np.isfinite(a) * 1.0), a - b))
+    with np.errstate(invalid="ignore"):
+        small = np.exp(-np.where(a == b, 0.0, np.abs(a - b)))
+    return np.where(a > b, 1.0, small) / (1 + small)
 
 
 def _erfcx_slope(y: Any, a: Any) -> Any:
@@ -131,6 +133,9 @@ where = define(
     lambda y, test, a, b: (test != 0) * 1.0,
     lambda y, test, a, b: (test == 0) * 1.0,
     scalar=lambda test, a, b: a if test != 0 else b,
+)
+share: Primitive = define(
+    _share, lambda y, a, b: y * share(b, a), lambda y, a, b: -y * share(b, a), name="share"
 )
 wrap = define_scalar(checked_index, None, None)
 define_scalar(not_negative, lambda y, a: 1.0)
@@ -160,7 +165,7 @@ define(np.log, lambda y, a: 1 / a)
 define(np.log2, lambda y, a: 1 / LOG_2 / a)
 define(np.log10, lambda y, a: 1 / LOG_10 / a)
 define(np.log1p, lambda y, a: 1 / (1 + a))
-define(np.logaddexp, lambda y, a, b: _share(a, b), lambda y, a, b: _share(b, a))
+define(np.logaddexp, lambda y, a, b: share(a, b), lambda y, a, b: share(b, a))
 
 define(np.sin, lambda y, a: np.cos(a))
 define(np.cos, lambda y, a: -np.sin(a))

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.compiler.tape.gaussians import log_volume, quadratic_form
+from ppl.compiler.tape.gaussians import fewer_rows, log_volume, quadratic_form
 from ppl.compiler.tape.graph import INTEGER, Graph, Indices, Node, ancestors, count_uses
-from ppl.compiler.tape.packing import MIN_PACK, heights, pack, restrict
+from ppl.compiler.tape.packing import MIN_PACK, distinct_entries, heights, pack, restrict
 from ppl.compiler.tape.primitives import PRIMITIVES
 from ppl.compiler.tape.squares import reduced_squares
 from ppl.compiler.tape.weights import Agenda, Weight, known, linear_parts
@@ -105,6 +105,12 @@ class Sum:
 
     def _keep(self, node: Node, weight: Weight) -> None:
         """Add up a node as it is."""
+        if node.size > 4 * MIN_PACK and node.op in PRIMITIVES and (few := distinct_entries(node)):
+            weight = np.bincount(few[1], np.broadcast_to(weight, node.size))
+            node, weight = (
+                restrict(self.graph, node, few[0]),
+                weight if len(weight) > 1 else float(weight[0]),
+            )
         if node.size > 1 and node.op in GUARDS:
             self.survey.guards.append(node)
         if (
@@ -200,11 +206,13 @@ class Sum:
             if (counts := known(node.args[0])) is None:
                 return False
             logarithm = graph.apply("log" if node.op == "xlogy" else "log1p", x)
-            if np.all(counts) or (x.size == 1 and np.any(counts)):
+            chance = x if node.op == "xlogy" else graph.apply("add", x, graph.number(1))
+            if (logit := _logit_of(graph, chance)) is not None:
+                self._times(weight * counts, graph.apply("log_expit", logit), node.size)
+            elif np.all(counts) or (x.size == 1 and np.any(counts)):
                 self.add(logarithm, weight * counts, node.size)
             elif node.op == "xlogy" and x.op == "exp":
-                scale = graph.constant(np.broadcast_to(weight * counts, node.size))
-                self._keep(graph.apply("chain", scale, x.args[0]), 1.0)
+                self._times(weight * counts, x.args[0], node.size)
             else:
                 return False
         elif x.op == "exp":
@@ -219,6 +227,11 @@ class Sum:
             return False
         return True
 
+    def _times(self, weight: Weight, logarithm: Node, size: int) -> None:
+        """Add logarithms, of which those with no weight may be infinite."""
+        scale = self.graph.constant(np.broadcast_to(weight, size))
+        self._keep(self.graph.apply("chain", scale, logarithm), 1.0)
+
     def _squares(self, x: Node, weight: Weight) -> bool:
         graph, scale = self.graph, 1.0
         if isinstance(weight, np.ndarray):
@@ -229,12 +242,14 @@ class Sum:
         while x.op in ("multiply", "divide") and x.args[1].size == 1:
             factors += [(x.op, x.args[1])] * 2
             x = x.args[0]
+        if x.op == "gather" and np.ndim(scale) == 0 and (np.bincount(x.data) == 1).all():
+            x = x.args[0]  # The order is of no account.
         if reduced := reduced_squares(graph, x, scale):
             total = graph.number(reduced[1])
             for vector in reduced[0]:
                 total = graph.apply("add", total, graph.sum(graph.apply("square", vector)))
         else:
-            x = graph.apply("multiply", x, graph.constant(scale))
+            x = fewer_rows(graph, graph.apply("multiply", x, graph.constant(scale)))
             total = quadratic_form(graph, x) or graph.sum(graph.apply("square", x))
         for op, factor in factors:
             if factor.number is not None and 1e-50 < abs(factor.number) < 1e50:

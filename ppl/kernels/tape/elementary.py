@@ -25,8 +25,8 @@ E2, E3, E4, E5, E6, E7, E8, E9, E10, E11, E12, E13 = (1 / math.factorial(k) for 
 
 
 @inline
-def exp(x: float) -> float:
-    """2^k exp(r) for a small r, by Taylor's series. Two scalings reach the subnormal numbers."""
+def _split_exp(x: float) -> tuple[float, float, float]:
+    """exp(x) = (1 + small) first second. It takes two powers of 2 to reach the subnormals."""
     x = -746.0 if x < -746.0 else x
     x = 710.0 if x > 710.0 else x
     rounded = x * (1 / math.log(2)) + ROUNDER
@@ -38,7 +38,20 @@ def exp(x: float) -> float:
     power = np.float64(rounded).view(np.int64) << 40 >> 40
     first = np.int64((power >> 1) + 1023 << 52).view(np.float64)
     second = np.int64(power - (power >> 1) + 1023 << 52).view(np.float64)
-    return float((1 + (r + s * (even + r * odd))) * first * second)
+    return r + s * (even + r * odd), float(first), float(second)
+
+
+@inline
+def exp(x: float) -> float:
+    small, first, second = _split_exp(x)
+    return (1 + small) * first * second
+
+
+@inline
+def tanh(x: float) -> float:
+    small, first, second = _split_exp(-2 * abs(x))
+    less_one = small * (first * second) + (first * second - 1)
+    return math.copysign(less_one / (2 + less_one), x)
 
 
 @inline
@@ -84,6 +97,11 @@ def _log1p_of_fraction(x: float) -> float:
 def expit(x: float) -> float:
     small = exp(-abs(x))
     return (1.0 if x > 0 else small) / (1 + small)
+
+
+@inline
+def share(a: float, b: float) -> float:
+    return expit(0.0 if a == b else a - b)
 
 
 @inline

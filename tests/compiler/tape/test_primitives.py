@@ -38,7 +38,7 @@ def test_values_in_the_tails(name):
     np.testing.assert_allclose(alone[0], expected[few], rtol=2e-15, atol=1e-323 + cancels)
 
 
-@pytest.mark.parametrize("f", [np.exp, np.log, np.log1p, special.expit, special.log_expit])
+@pytest.mark.parametrize("f", [np.exp, np.log, np.log1p, np.tanh, special.expit, special.log_expit])
 def test_own_versions_are_accurate_everywhere(f):
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.uniform(-700, 700, 5000), rng.normal(size=5000), rng.random(5000) * 3])

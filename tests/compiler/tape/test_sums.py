@@ -59,6 +59,9 @@ REGRESSIONS = {
     "missing": lambda q: np.where(SEEN, normal(np.where(SEEN, Y, np.nan), X @ q[:3], 2.0), 0),
     "picked": lambda q: normal(np.where(SEEN, Y, np.nan), X @ q[:3], np.exp(q[3]))[SEEN],
     "branch": lambda q: np.where(q[4] < 9, normal(Y, X @ q[:3], np.exp(q[3])), -np.inf),
+    "counts": lambda q: special.betaln(OTHER + 1, np.exp(q[0])) - np.sin(q[1:3][1 * SEEN] * OTHER),
+    "vectors": lambda q: np.linalg.solve(q[:9].reshape(3, 3), (X - q[9:12]).T) ** 2,
+    "centred": lambda q: np.linalg.solve(np.linalg.cholesky(np.diag(q[:3] ** 2) + 1), X.T) ** 2,
     "loop": lambda q: [
         normal(y, q[0] + q[1] * x, np.exp(q[2])) for x, y in zip(X[:, 0], Y, strict=True)
     ],
@@ -91,6 +94,10 @@ def test_data_that_are_not_finite_are_not_reduced_away():
         lambda q: special.xlogy(OTHER, 1 + q[:12][GROUP] ** 2),
         lambda q: np.log((1.0 - SEEN) + (2 * SEEN - 1) * special.expit(X @ q[:3])),
         lambda q: np.log(1 - special.expit(q)) + np.log(0.9 * special.expit(q)),
+        lambda q: (
+            special.xlogy(OTHER, p := 1 / (1 + np.exp(X @ q[:3]))) + special.xlog1py(SEEN, -p)
+        ),
+        lambda q: np.sin(q[0] * np.ones(N) + np.zeros(N)) + np.cos(q[:2][np.zeros(N, int)] + SEEN),
         lambda q: normal(Y, q[0], np.exp(q[:12])[GROUP]),
         lambda q: np.square(q.reshape(8, 4)).sum(-1) * np.arange(-3, 5),
         lambda q: [np.exp(q)[:5], np.exp(q)[3:9], *np.sin(q)[::3]],
