@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.continuous.forms import better_form
 from ppl.inference.continuous.lowering import lower_for
 from ppl.inference.continuous.variational import Fit, FitSampler, Optimiser
 from ppl.inference.mixed import with_summed
@@ -47,7 +48,11 @@ def advi(
 def fit(problem: Problem, family: str = "meanfield", seed: Seed = None) -> Posterior:
     """`advi` on a frozen problem."""
     problem = with_latents(problem)
-    optimiser = Optimiser(lower_for("ADVI", problem), family)
+    program = lower_for("ADVI", problem)
+    optimiser = Optimiser(program, family)
+    if program.funnels:
+        program = better_form(program, lambda: lower_for("ADVI", problem, centred=False))
+        optimiser = Optimiser(program, family)
     state = optimiser.init(*chain_generators(seed, 1))
     while not state.finished:
         optimiser.advance(state, STRIDE)

@@ -23,6 +23,7 @@ TARGET_ACCEPT = 0.8
 MAX_PIECES = 256  # into which one leapfrog step may split
 SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0, leaps=False)
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
+SHORT = 10  # leapfrog steps in a trajectory at which only the last fit looks for directions
 LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
 N_STEPS, ACCEPTANCE = STATS.index("n_steps"), STATS.index("acceptance_rate")
 
@@ -125,7 +126,9 @@ class NutsSampler(TapeSampler):
 
     def fit(self, chain: Chain, draws: Draws) -> None:
         if self.step_size is None:
-            chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, True)
+            late = chain.done > chain.warmup / 2
+            directions = late or chain.length > SHORT or len(chain.metric.stretch) > 0
+            chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, directions)
 
     def close_window(self, chain: Chain) -> None:
         steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])

@@ -196,3 +196,15 @@ def test_modes_that_differ_in_sign_mix_in_every_chain():
     x = ppl.Normal(0, 2)
     ppl.Normal(x**2, 0.1).condition(4.0)
     assert_mean(ppl.sample(x, seed=1).draws(x) > 0, 0.5)
+
+
+@pytest.mark.parametrize("noise", [2.0, 0.02])
+def test_a_centred_hierarchy_mixes_whether_the_data_are_weak_or_strong(noise):
+    y = np.array([2.8, 0.8, -0.3, 0.7, -0.1, 0.1, 1.8, 1.2])
+    tau = ppl.HalfNormal(2)
+    ppl.Normal(ppl.Normal(0, tau, shape=8), noise).condition(y)
+    post = ppl.sample(tau, seed=1)
+    grid = np.linspace(0, 10, 4001)[1::2]
+    weights = stats.norm.pdf(y[:, None], 0, np.hypot(grid, noise)).prod(0) * np.exp(-(grid**2) / 8)
+    assert post.converged and post.trace.total("n_steps") < 100_000
+    assert_mean(post.draws(tau), np.average(grid, weights=weights))

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 import ppl
+from ppl.inference.continuous.chain import Record
 from ppl.inference.continuous.metric import colour, diagonal, fit_metric
 from ppl.inference.metropolis import MetropolisSampler, SliceSampler
 from ppl.inference.nuts import HmcSampler, NutsSampler
@@ -103,7 +104,7 @@ def test_retuning_leaves_only_a_mode_of_no_weight(gap, rescued):
     states = warm_chains(sampler, chains=2)
     for state, place in zip(states, (4, -4), strict=True):
         state.position[:] = place
-        sampler.advance(state, 50)
+        state.record = Record(draws=1, lp=0.0 if place > 0 else -gap)
     sampler.retune(states)
     assert (states[1].position[0] > 0) == rescued
 

@@ -57,7 +57,7 @@ def log_volume(metric: Metric) -> float:
     return float(np.log(metric.scale).sum() + np.log1p(metric.stretch).sum())
 
 
-@quiet_algebra()
+@np.errstate(all="ignore")
 def fit_metric(old: Metric, positions: Matrix, gradients: Matrix, directions: bool) -> Metric:
     """A metric for these draws. `gradients` may have no rows.
 
@@ -115,6 +115,7 @@ def variances(offsets: Matrix, forces: Matrix) -> Vector:
     return np.sqrt(squares(offsets) / squares(forces)) if len(forces) else squares(offsets)
 
 
+@quiet_algebra()
 def confirmed_axes(offsets: Matrix, forces: Matrix) -> tuple[Matrix, Vector]:
     """Axes from two thirds of the draws, with as much of each log variance as the rest confirm."""
     cut = len(offsets) // 3

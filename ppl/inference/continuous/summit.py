@@ -17,6 +17,7 @@ from ppl.kernels.tape import workspace
 FEWEST_STARTS, MOST_STARTS = 4, 16  # the latter where the first few disagree
 POWERS = 2.0 ** np.arange(1, 36)  # to which annealing raises the density
 STAGE_DRAWS = 40
+THROWS = 200  # states among which every other start looks for another mode
 MAX_RESTARTS, MAX_ITERATIONS = 10, 1000
 BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
 SAME = 1e-3  # the gap in log density within which two modes count as one
@@ -44,6 +45,9 @@ def find_summit(posterior: Program, density: Program, rng: np.random.Generator) 
     summits: list[Summit] = []
     while True:
         chain = sampler.init(rng, sampler.warmup // 2)
+        if len(summits) % 2:
+            throw(posterior, chain, rng)
+            sampler.settle(chain, tuned=False)
         while chain.done < chain.warmup:
             sampler.warm(chain, chain.warmup)
         summits.append(search_from(density, chain, jumps, smooth))
@@ -51,6 +55,21 @@ def find_summit(posterior: Program, density: Program, rng: np.random.Generator) 
         agreeing, starts = sum(summit.lp > best.lp - SAME for summit in summits), len(summits)
         if agreeing == starts == FEWEST_STARTS or starts == MOST_STARTS:
             return best._replace(agreeing=agreeing, starts=starts)
+
+
+def throw(program: Program, chain: Chain, rng: np.random.Generator) -> None:
+    """Move a chain to the best of many states around it that lies beyond a valley."""
+    size, here = program.dimension, chain.position
+    reach = np.exp(rng.uniform(1, 6, (THROWS, 1)))
+    offsets = reach * chain.metric.scale * rng.standard_normal((THROWS, size))
+    offsets *= rng.random((THROWS, size)) < rng.random((THROWS, 1)) ** 2 + 1 / max(size, 1)
+    target, integers = target_of(program, chain), np.tile(chain.integers, (THROWS, 1))
+    there, halfway = np.empty((2, THROWS))
+    densities(target, here + offsets, integers, there)
+    densities(target, here + offsets / 2, integers, halfway)
+    beyond = there > halfway
+    if beyond.any():
+        here += offsets[beyond][np.argmax(there[beyond])]
 
 
 def search_from(program: Program, chain: Chain, jumps: bool, smooth: bool) -> Summit:

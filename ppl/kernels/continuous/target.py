@@ -14,8 +14,8 @@ from ppl.kernels.tape import evaluate, gradient
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]
 
-# Entries of `Target.counts`: evaluations of the density, those that gave NaN or +inf, and 1 during a
-# leap, whose failures do not count.
+# Entries of `Target.counts`: evaluations of the density, those that gave NaN or +inf, and 1 during
+# a leap, whose failures do not count.
 EVALUATED, FAILED, LEAPING = range(3)
 
 
