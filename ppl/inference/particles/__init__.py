@@ -1,0 +1,1 @@
+"""Weighted forward sampling of many particles at once, and the blocks built on it."""

@@ -1,0 +1,113 @@
+"""What a condition on a model says about the models that it is made from.
+
+A hint is a condition that every surviving particle meets, so a draw may be confined to it. It
+depends only on that particle's own values.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.inference.particles.script import Script
+from ppl.inference.particles.values import Rows, Some, codes_in, groups
+from ppl.model.conditions import Between, Condition, OneOf
+from ppl.model.core import Constant, Model
+from ppl.model.operators import Ufunc
+
+MAX_HINTED = 4096  # values of a model, or combinations of its arguments, that are tried
+_BELOW = {np.less: True, np.less_equal: True, np.greater: False, np.greater_equal: False}
+
+
+def allowed(script: Script, hint: Condition, model: Model[Any]) -> NDArray[np.bool_] | None:
+    """Which values of a finite model meet a hint."""
+    domain = script.graph.domains.get(model)
+    if domain is None or len(domain) > MAX_HINTED:
+        return None
+    key = id(hint), id(domain)
+    if key not in script.memo:
+        script.memo[key] = np.array([_meets(hint, value) for value in domain]), hint
+    return script.memo[key][0]  # type: ignore[no-any-return]
+
+
+def _meets(hint: Condition, value: Any) -> bool:
+    try:
+        return bool(hint(value))
+    except Exception:  # the error belongs to the particles that take this value
+        return True
+
+
+def feasible(script: Script, hint: Condition, model: Model[Any]) -> NDArray[np.bool_] | None:
+    """Which combinations of the arguments of a table or a Chain may meet a hint, if not all."""
+    graph = script.graph
+    if model not in graph.tables and model not in graph.results:
+        return None
+    key = id(hint), model
+    if key not in script.memo:
+        script.memo[key] = _feasible(script, hint, model), hint
+    return script.memo[key][0]  # type: ignore[no-any-return]
+
+
+def _feasible(script: Script, hint: Condition, model: Model[Any]) -> NDArray[np.bool_] | None:
+    graph = script.graph
+    if model in graph.tables:
+        if (passes := allowed(script, hint, model)) is None:
+            return None
+        cells = np.append(passes, True)[graph.tables[model].codes]
+    else:
+        results = graph.results[model]
+        found = [allowed(script, hint, r) if isinstance(r, Model) else None for r in results]
+        cells = np.array([passes is None or passes.any() for passes in found])
+        cells = cells.reshape([len(graph.domains[arg] or ()) for arg in model.args])
+    return None if cells.all() or cells.size > MAX_HINTED else cells
+
+
+def for_argument(
+    script: Script, cells: NDArray[np.bool_], model: Model[Any], earlier: Sequence[Some], rows: Rows
+) -> Iterator[tuple[Rows, Condition | None]]:
+    """The hint for a model's next argument, for each group of particles that share one."""
+    graph, at = script.graph, len(earlier)
+    domains = [graph.domains[arg] or () for arg in model.args[: at + 1]]
+    options = cells.any(axis=tuple(range(at + 1, cells.ndim))).reshape(-1, len(domains[at]))
+    if options.all():
+        yield rows, None
+        return
+    prefix: Any = 0
+    for some, domain in zip(earlier, domains, strict=False):
+        codes = codes_in(some.at(rows), domain, graph.shared.codes(domain))
+        prefix = prefix * len(domain) + codes
+    if not np.ndim(prefix):
+        yield rows, _among(script, domains[at], options[prefix])
+        return
+    masks, mask_of = np.unique(options, axis=0, return_inverse=True)
+    for mask, group in zip(masks, groups(mask_of.ravel()[prefix], len(masks)), strict=True):
+        yield rows[group], _among(script, domains[at], mask)
+
+
+def _among(script: Script, domain: tuple[Any, ...], mask: NDArray[np.bool_]) -> Condition | None:
+    if mask.all():
+        return None
+    key = id(domain), mask.tobytes()
+    if key not in script.memo:
+        script.memo[key] = OneOf([domain[code] for code in np.flatnonzero(mask)])
+    return script.memo[key]  # type: ignore[no-any-return]
+
+
+def interval(script: Script, hint: Condition, model: Model[Any]) -> tuple[int, Condition] | None:
+    """For a comparison with a constant: which argument is the other one, and where it lies."""
+    if not isinstance(model, Ufunc) or model.shape != ():
+        return None
+    below = _BELOW.get(model.f.ufunc)  # type: ignore[attr-defined]
+    if below is None or (passes := allowed(script, hint, model)) is None or passes.sum() != 1:
+        return None
+    if (id(hint), model) not in script.memo:
+        found = None
+        for at, other in enumerate(reversed(model.args)):
+            if isinstance(other, Constant) and other.kind and other.value == other.value:
+                bound = (script.graph.domains[other] or ())[0]
+                under = below ^ bool(at) ^ bool(passes[0])
+                found = at, Between(-math.inf, bound) if under else Between(bound, math.inf)
+        script.memo[id(hint), model] = found, hint
+    return script.memo[id(hint), model][0]  # type: ignore[no-any-return]

@@ -1,0 +1,225 @@
+"""What can be worked out about a problem before any particle runs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from ppl.errors import Unsupported
+from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.compose import Apply
+from ppl.model.conditions import Equals, Predicate
+from ppl.model.core import Constant, Model
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import CONDITION, Fact
+from ppl.model.functions import stack
+from ppl.model.operators import Op, Ufunc
+from ppl.structure.graph import _PROTOCOL, Graph, _overrides
+from ppl.structure.problem import Problem
+from ppl.structure.tracing import is_container
+
+WIDE = 64  # entries, from which an Op's values are computed again and not kept
+CHUNK_CELLS = 2**19  # of the widest model, for all the particles that run together
+
+
+class NeedsObjects(Unsupported):
+    """A model can run only on the object engine."""
+
+
+class Script:
+    """A problem's evidence in the order that particles meet it, and what they need to know."""
+
+    def __init__(self, graph: Graph, problem: Problem | None = None) -> None:
+        self.graph, self.problem = graph, problem
+        self.models = problem.models if problem else list(graph.domains)
+        self.memo: dict[Any, Any] = {}  # for the graph's own models only, so that it stays bounded
+        self.confirmed: Counter[Any] = Counter()
+        self._diffuse: dict[Model[Any], bool] = {}
+        self._tests: dict[Fact, Model[Any]] = {}
+        sizes = {m: math.prod(m.shape) for m in self.models if m.shape and not m.fixed}
+        wide = (m for m, size in sizes.items() if size >= WIDE and isinstance(m, Op))
+        self.wide = set(wide).difference(problem.report if problem else ())
+        self.widest = max([1, *sizes.values()])
+        self.chunk = max(1, CHUNK_CELLS // self.widest)
+        self.cells = len(self.models) + sum(sizes.values()) - sum(map(sizes.__getitem__, self.wide))
+        evidence = problem.evidence if problem else ()
+        self.observed = {f.model: f for f in evidence if is_observation(f)}
+        if self.wide:
+            self.wide -= {m for seen in self.observed for m in self._targets(seen)}
+        self.cells -= sum(sizes.get(m, 0) for m in self.observed if isinstance(m, Distribution))
+        self.nested = [f for m in self.models if isinstance(m, Scoped) for f in m.evidence]
+        self.facts = self._in_order(evidence)
+        for fact in [*evidence, *self.nested] if problem else ():
+            self._trace_test(fact)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Script:
+        return cls(problem.graph, problem)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": {}, "confirmed": Counter()}
+
+    # Evidence
+
+    def test(self, fact: Fact) -> Model[Any] | None:
+        """A model of what a constraint or a predicate gives, if its function could be traced."""
+        return self._tests.get(fact)
+
+    def _trace_test(self, fact: Fact) -> None:
+        if self.graph.domains.get(fact.model, ()) is None and fact not in self._tests:
+            if fact.kind == CONDITION and type(fact.payload) is not Predicate:
+                return
+            f = fact.payload.f if fact.kind == CONDITION else fact.payload
+            test = self.graph.applied(f, fact.model)
+            if test in self.graph.stand_ins:
+                self._tests[fact] = test
+
+    def _in_order(self, evidence: Sequence[Fact]) -> list[Fact]:
+        """The order attached, except that an observation comes before what uses its value."""
+        claims = {m: fact for fact in self.observed.values() for m in self._targets(fact.model)}
+        placed: dict[Fact, None] = {}
+        seen: set[Any] = set()
+        pending: list[tuple[Any, Iterator[Any]]] = [(None, iter(evidence))]
+        while pending:
+            for thing in pending[-1][1]:
+                if thing not in seen:
+                    seen.add(thing)
+                    if isinstance(thing, Fact):
+                        pending.append((thing, iter([thing.model])))
+                    else:
+                        claim = (claims[thing],) if thing in claims else ()
+                        pending.append((None, iter((*claim, *self.graph.uses(thing)))))
+                    break
+            else:
+                placed[pending.pop()[0]] = None
+        return [fact for fact in placed if fact is not None]
+
+    def _targets(self, root: Model[Any]) -> list[Model[Any]]:
+        """The models whose values an observation of `root` may set."""
+        found = {root: None}
+        pending = [root]
+        while pending:
+            for part in self.parts(pending.pop()):
+                if part not in found and self.is_diffuse(part):
+                    found[part] = None
+                    pending.append(part)
+        return list(found)
+
+    def parts(self, model: Model[Any]) -> Sequence[Model[Any]]:
+        """The models that an observation of this one is passed on to."""
+        if isinstance(model, Distribution) or not self.is_diffuse(model):
+            return ()
+        if model in self.graph.stand_ins:
+            return [self.graph.stand_ins[model]]
+        if isinstance(model, Chain):
+            return model.results or self.graph.uses(model)[len(model.args) :]
+        if isinstance(model, Scoped):
+            return model.args[:1]
+        if isinstance(model, Ufunc):
+            return [model.args[self.unknown(model)]]
+        return model.args if gathers(model) else ()
+
+    def has_atoms(self, root: Model[Any]) -> bool:
+        """Whether an observation of a model may be met by a point mass, as well as by a density."""
+        if root.continuous or not self.is_diffuse(root):
+            return False
+        for model in self._targets(root):
+            parts = self.parts(model)
+            if not all(map(self.is_diffuse, parts)) or not (parts or model.continuous):
+                return True
+        return False
+
+    # Models
+
+    def is_diffuse(self, root: Model[Any]) -> bool:
+        """Whether a model's value may have a density."""
+        known, passing = self._diffuse, dict[Model[Any], bool]()
+        pending = [root]
+        while pending:
+            model = pending.pop()
+            if model in known or model in passing:
+                continue
+            verdict = self._is_plainly_diffuse(model)
+            if verdict is None:
+                uses = self.graph.uses(model) if model in self.graph.domains else model.links()
+                if missing := [m for m in uses if m not in known and m not in passing]:
+                    pending += [model, *missing]
+                    continue
+                verdict = any(known.get(m) or passing.get(m) for m in uses)
+            (known if model in self.graph.domains else passing)[model] = verdict
+        return known.get(root) or passing.get(root, False)
+
+    def _is_plainly_diffuse(self, model: Model[Any]) -> bool | None:
+        graph = self.graph
+        if model.fixed or model in graph.forced or model.kind in ("bool", "int"):
+            return False
+        if graph.domains.get(model) is not None:
+            return False
+        if model.continuous or isinstance(model, Distribution):
+            return model.continuous
+        if is_custom(type(model)):
+            return True
+        expanded = isinstance(model, Switch) or model in graph.results or model in graph.stand_ins
+        return True if isinstance(model, Chain) and not expanded else None
+
+    def unknown(self, op: Model[Any]) -> int:
+        """Which argument of an observed `Ufunc` is solved for: its own noise, if it has any."""
+
+        def merit(at: int) -> tuple[Any, ...]:
+            arg = op.args[at]
+            free = self.is_diffuse(arg) and arg not in self.observed
+            return free, self._is_private(arg), arg.shape == op.shape, arg.continuous, arg.serial
+
+        return max(range(len(op.args)), key=merit)
+
+    def _is_private(self, root: Model[Any]) -> bool:
+        """Whether nothing else uses a model, nor one of the continuous draws that it is made of."""
+        pending = [root]
+        while pending:
+            model = pending.pop()
+            if self._users[model] <= 1 and model not in self.observed and self.is_diffuse(model):
+                if not isinstance(model, Ufunc):
+                    return True
+                pending += model.args
+        return False
+
+    @cached_property
+    def _users(self) -> Counter[Model[Any]]:
+        graph = self.graph
+        stand_ins = graph.stand_ins
+        uses = ((stand_ins[m],) if m in stand_ins else graph.uses(m) for m in self.models)
+        return Counter(used for some in uses for used in some)
+
+    @cached_property
+    def slow(self) -> Model[Any] | None:
+        """A model that is run for one particle at a time, if there is any."""
+        return next((m for m in self.models if m in self.graph.opaque), None)
+
+
+def is_observation(fact: Fact) -> bool:
+    """Whether a fact gives its model's value."""
+    return fact.kind == CONDITION and type(fact.payload) is Equals
+
+
+def gathers(model: Model[Any]) -> bool:
+    """Whether a model's value is its arguments' values side by side."""
+    return is_container(model) or (isinstance(model, Op) and model.f is stack)
+
+
+@cache
+def is_custom(cls: type) -> bool:
+    """Whether a class's values come only from the extension protocol."""
+    known = issubclass(cls, Distribution | Chain | Apply | Scoped | Constant)
+    return not known or _overrides(cls, _PROTOCOL)
+
+
+def no_density(model: Model[Any]) -> Unsupported:
+    """The error for an observation of a continuous value whose density cannot be found."""
+    return Unsupported(
+        f"{model.label} is continuous, and its observed value cannot be passed down to a "
+        "distribution that is yet to be drawn. Observe a distribution or an invertible function "
+        "of one, add noise as in `Normal(m, 0.01).condition(value)`, or use `Between`."
+    )

@@ -1,0 +1,232 @@
+"""A distribution's turn: its values are drawn, or observed and weighed, for many particles."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import BadValue, ModelError, Unsupported
+from ppl.inference.particles import hints
+from ppl.inference.particles.calls import Many, lifted, operands, shape_of
+from ppl.inference.particles.values import (
+    NONE,
+    Rows,
+    Same,
+    Some,
+    Values,
+    distinct,
+    groups,
+    item,
+    join,
+    take,
+)
+from ppl.inference.particles.world import DENSE, Want, World
+from ppl.model.conditions import Between, Condition
+from ppl.model.data import observation
+from ppl.model.distribution import Distribution, Univariate
+from ppl.model.values import everywhere, kind_of, show
+
+MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
+
+
+class Site:
+    """A distribution with checked parameters, lined up behind an axis of particles."""
+
+    def __init__(self, model: Distribution[Any], given: Sequence[Any], size: int) -> None:
+        shapes = [shape_of(operand) for operand in given]
+        self.model, self.size = model, size
+        self.batch = model.batch_shape(*shapes) if model.shape is None else None
+        if self.batch is None:
+            self.shape = model.shape or ()
+            self.batch = self.shape[: len(self.shape) - model.event_ndim]
+        else:
+            self.shape = self.batch + model.event(*shapes)
+        self.varies = any(type(operand) is Many for operand in given)
+        self.ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
+        params = map(lifted, given, self.ranks)
+        self.params = [p + 0 if kind_of(p) == "bool" else p for p in params]
+
+    def draw(self, rng: np.random.Generator) -> NDArray[Any]:
+        """A value for each particle."""
+        return np.asarray(self.model.draw(rng, (self.size, *self.batch), *self.params))
+
+    def log_density(self, x: Any) -> NDArray[np.float64]:
+        """The log density of each draw of each particle's batch."""
+        x = x + 0 if kind_of(x) == "bool" else x
+        return self.each(self.model.pointwise(x, *self.params))
+
+    def each(self, result: Any) -> NDArray[Any]:
+        """A result for each draw of each particle's batch."""
+        shape = (self.size, *self.batch)
+        return result if getattr(result, "shape", None) == shape else np.broadcast_to(result, shape)
+
+
+def total(cells: NDArray[Any]) -> NDArray[np.float64]:
+    """The sum of each particle's entries, in an array of its own."""
+    if cells.ndim == 1 and cells.flags.owndata:
+        return cells
+    return np.asarray(cells.sum(axis=tuple(range(1, cells.ndim)), dtype=float))
+
+
+def with_sites(
+    world: World,
+    model: Distribution[Any],
+    rows: Rows,
+    args: Sequence[Values],
+    act: Callable[[Site, Rows], Some],
+) -> Some:
+    """Act on the particles whose parameters are valid, together where their shapes allow."""
+    try:
+        given = operands(args)
+        site = None if given is None else Site(model, given, len(rows))
+    except ModelError as error:
+        world.fail(Some(rows, Same(error)))
+        return NONE
+    except ValueError:  # a ragged list
+        site = None
+    if site is None:
+        return _by_groups(world, model, rows, args, act)
+    valid = model.valid(*site.params)
+    if everywhere(valid):
+        return act(site, rows)
+    good = site.each(valid).reshape(len(rows), -1).all(axis=1)
+    _refuse(world, site, rows, args, np.flatnonzero(~good))
+    if not len(at := np.flatnonzero(good)):
+        return NONE
+    return with_sites(world, model, rows[at], [take(values, at) for values in args], act)
+
+
+def _by_groups(
+    world: World,
+    model: Distribution[Any],
+    rows: Rows,
+    args: Sequence[Values],
+    act: Callable[[Site, Rows], Some],
+) -> Some:
+    if all(isinstance(values, Same) for values in args):
+        shown = ", ".join(show(item(values, 0)) for values in args)
+        message = f"{model.label} takes numbers, but its arguments are {shown}. Change them."
+        world.fail(Some(rows, Same(BadValue(message))))
+        return NONE
+    found, codes = distinct(args, len(rows))
+    parts = zip(found, groups(codes, len(found)), strict=True)
+    return join([with_sites(world, model, rows[at], [*map(Same, vs)], act) for vs, at in parts])
+
+
+def _refuse(world: World, site: Site, rows: Rows, args: Sequence[Values], bad: Rows) -> None:
+    """A parameter that overflowed or underflowed loses its particle; any other is an error."""
+    model, lost = site.model, np.zeros(len(bad), bool)
+    for arg, values, (_, rule) in zip(model.args, args, model.parameters, strict=True):
+        if world.weighs and kind_of(values) == "real" and world.script.is_diffuse(arg):
+            x: Any = take(values, bad)
+            extreme = np.isinf(x) | (x == 0) if rule.ndim < 2 else ~np.isfinite(x)
+            broken = ~np.asarray(rule.test(x)).reshape(len(bad), -1).all(axis=1)
+            lost |= broken & extreme.reshape(len(bad), -1).any(axis=1)
+    world.lost += np.count_nonzero(lost)
+    world.kill(rows[bad[lost]])
+    if len(bad := bad[~lost]):
+        error = _complaint(model, [item(values, bad[0]) for values in args])
+        world.fail(Some(rows[bad], Same(error)))
+
+
+def _complaint(model: Distribution[Any], values: list[Any]) -> ModelError:
+    try:
+        model.prepare(*values)
+    except ModelError as error:
+        return error
+    return BadValue(f"{model.label} cannot take the arguments {show(values)}. Change them.")
+
+
+def draw(world: World, site: Site, rows: Rows, hint: Condition | None) -> Some:
+    """Draw values, confined to the hint where that can be done exactly."""
+    values, log_mass = _confined(world, site, hint) if hint else (None, 0.0)
+    if values is None:
+        values = site.draw(world.rng)
+    else:
+        world.weigh(rows, total(site.each(log_mass).copy()))
+    if world.proposal:
+        values = world.proposal.propose(world, site.model, site, rows, values, log_mass)
+    return Some(rows, values)
+
+
+def draw_guided(world: World, site: Site, guide: Site, rows: Rows) -> Some:
+    """Draw values from a guide, and weigh them by how much likelier the model makes them."""
+    values = guide.draw(world.rng)
+    if world.proposal:
+        values = world.proposal.propose(world, site.model, guide, rows, values, 0.0)
+    world.weigh(rows, total(site.log_density(values) - guide.log_density(values)))
+    return Some(rows, values)
+
+
+def _confined(world: World, site: Site, hint: Condition) -> tuple[NDArray[Any] | None, Any]:
+    model, size = site.model, (site.size, *site.batch)
+    passes = hints.allowed(world.script, hint, model)
+    if passes is not None and (not site.varies or passes.sum() * world.size <= MAX_ENUMERATED):
+        options = np.array(world.script.graph.domains[model])[passes]
+        return _among(world, site, options) if 0 < len(options) < len(passes) else (None, 0.0)
+    if type(hint) is not Between or not isinstance(model, Univariate) or not model.proper:
+        return None, 0.0
+    try:
+        low, high = hint.low, hint.high
+        log_mass = model.log_mass(low, high, *site.params)
+        return np.asarray(model.draw_between(world.rng, size, low, high, *site.params)), log_mass
+    except Unsupported:
+        return None, 0.0
+
+
+def _among(world: World, site: Site, options: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+    if len(options) == 1:
+        return options.repeat(site.size), site.log_density(options[0].item())
+    logs = site.model.pointwise(options[:, None] + 0, *site.params)
+    top = np.nan_to_num(logs.max(axis=0), neginf=0.0)
+    edges = np.cumsum(np.exp(logs - top), axis=0)
+    darts = world.rng.random(site.size) * edges[-1]
+    if edges.shape[1] == 1:
+        picks = edges[:-1, 0].searchsorted(darts, side="right")
+    else:
+        picks = np.sum(edges[:-1] <= darts, axis=0)
+    return options[picks], np.log(edges[-1]) + top
+
+
+def observe(world: World, site: Site, rows: Rows, want: Want) -> Some:
+    """Set the values, and weigh each particle by their mass or density."""
+    model, values, missing = site.model, want.value, want.missing
+    assert values is not None
+    values = take(values, rows)
+    if isinstance(values, Same) and (kind_of(values.value) != model.kind or want.solved):
+        try:
+            seen = observation(model, values.value)
+            values, missing = Same(seen.value), seen.missing if missing is None else missing
+        except BadValue:  # the data is for another branch
+            world.kill(rows)
+            return NONE
+    x = values.value if isinstance(values, Same) else values
+    if np.shape(x)[not isinstance(values, Same) :] != site.shape:
+        _misfit(world, site, rows, item(values, 0))
+        return NONE
+    if missing is None:
+        log_weights = total(site.log_density(x))
+    else:
+        x, missing = (np.broadcast_to(a, (site.size, *site.shape)) for a in (x, missing))
+        log_weights = total(model.log_observed(x + 0, missing, *site.params))
+        values = model.complete(world.rng, x, missing, *site.params)
+    if model.continuous:
+        world.store.put((DENSE, model), Some(rows, Same(1)))
+        if np.fmax.reduce(log_weights) == math.inf:
+            spikes = log_weights == math.inf
+            message = f"{model.label} has infinite density at {show(item(values, 0))}."
+            error = BadValue(f"{message} Observe an interval with `Between`.")
+            world.fail(Some(rows[spikes], Same(error)))
+            log_weights[spikes] = 0
+    world.weigh(rows, log_weights)
+    return Some(rows, values)
+
+
+def _misfit(world: World, site: Site, rows: Rows, value: Any) -> None:
+    if site.model.shape is None or site.shape:  # another particle's value may have this shape
+        world.kill(rows)
+        return
+    message = f"{site.model.label} is one number, but its data has shape {np.shape(value)}."
+    world.fail(Some(rows, Same(BadValue(f"{message} Give it that `shape=`."))))
