@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from ppl.errors import Restart
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.limits import batch_sizes, check_size, count
-from ppl.inference.particles.runs import restarting
+from ppl.inference.particles.limits import batch_sizes, check_size, count, restarting
 from ppl.inference.particles.script import NeedsObjects, Script
 from ppl.inference.particles.values import Values, collect, item, spread
 from ppl.inference.particles.walk import values_of

@@ -1,11 +1,15 @@
 """How many particles may run at once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, LimitExceeded
+from ppl.errors import BadValue, LimitExceeded, Restart
+from ppl.inference.posterior import Posterior
+from ppl.structure.problem import Problem
 
+MAX_RESTARTS = 100
 MAX_CELLS = 2**28  # values that a population, or a result, holds
 BATCH_CELLS = 2**24  # values held at a time, where particles need not run together
 
@@ -31,3 +35,13 @@ def batch_sizes(size: int, cells: int, most: int = 2**16) -> list[int]:
     """Nearly equal sizes that sum to `size`, each small enough to hold."""
     batches = -(-size // min(most, max(64, BATCH_CELLS // cells)))
     return [size // batches + (i < size % batches) for i in range(batches)]
+
+
+def restarting(run: Callable[[Problem], Posterior], problem: Problem) -> Posterior:
+    """Run, and run again if a lazy attribute brings evidence or a trace does not hold."""
+    for _ in range(MAX_RESTARTS):
+        try:
+            return run(problem)
+        except Restart as restart:
+            problem = problem.refreshed(tracing=restart.tracing)
+    raise LimitExceeded("Lazy attributes keep bringing new evidence. Use them before the run.")

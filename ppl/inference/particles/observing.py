@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.inference.particles.calls import Many, aligned, operands, shape_of
 from ppl.inference.particles.functions import call_each
-from ppl.inference.particles.script import gathers, no_density
+from ppl.inference.particles.script import gathers, is_positive, no_density
 from ppl.inference.particles.sites import total
 from ppl.inference.particles.values import (
     NONE,
@@ -26,7 +26,6 @@ from ppl.inference.particles.world import DENSE, Visit, Want, World
 from ppl.model.compose import Apply
 from ppl.model.conditions import Between, Equals
 from ppl.model.core import Model
-from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, LOG_CONSTRAINT, Fact
 from ppl.model.inverses import solve
 from ppl.model.values import SEQUENCES, kind_of, plain
@@ -131,7 +130,7 @@ def _inverted(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
         return NONE
     assert want.value is not None
     given = _as_numbers(take(want.value, rows), *[some.at(rows) for some in others])
-    found = given and solve(model.f, position, *aligned(given), positive=_is_positive(unknown))
+    found = given and solve(model.f, position, *aligned(given), positive=is_positive(unknown))
     if not given or not found or unknown.shape not in (None, shape_of(given[0])):
         return (yield from plainly(model, rows, want))
     x, log_slope = found
@@ -171,17 +170,6 @@ def _unsolved(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
 
 def _is_unary(model: Model[Any]) -> bool:
     return len(model.args) == 1
-
-
-def _is_positive(model: Model[Any]) -> bool:
-    """Whether a model is a distribution that is never negative, whatever its parameters."""
-    if not isinstance(model, Distribution) or model.event_ndim:
-        return False
-    try:
-        params = [getattr(arg, "value", math.nan) for arg in model.args]
-        return bool(np.all(getattr(model.support(*params), "low", -1) >= 0))
-    except (AttributeError, TypeError):
-        return False
 
 
 def weigh(world: World, fact: Fact, some: Some, verdicts: Some | None) -> None:

@@ -1,19 +1,106 @@
-"""What every run of particles shares."""
+"""Runs of independent populations, made larger until they can be trusted."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
 
-from ppl.errors import LimitExceeded, Restart
+import numpy as np
+
+from ppl.errors import SearchExhausted
+from ppl.inference.executors import run_all
+from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size, restarting
+from ppl.inference.particles.noise import FastGenerator
+from ppl.inference.particles.population import Population, Setup
+from ppl.inference.particles.script import NeedsObjects
+from ppl.inference.particles.swarms import Swarm, pooled
 from ppl.inference.posterior import Posterior
+from ppl.inference.recall import with_latents
+from ppl.inference.seeds import chain_generators
+from ppl.inference.verdict import MIN_ESS
 from ppl.structure.problem import Problem
 
-MAX_RESTARTS = 100
+FIRST_SIZE = 4_000
+LARGEST_SIZE = 1_000_000
+# A run grows only while its particles times the values that each makes stay below this.
+WORK = {"together": 400_000_000, "in turn": 4_000_000}
+MOVE_COST = 10  # runs of the model in one rejuvenation, roughly
+
+Algorithm = Callable[[Population], Any]
 
 
-def restarting(run: Callable[[Problem], Posterior], problem: Problem) -> Posterior:
-    """Run, and run again if a lazy attribute brings evidence or a trace does not hold."""
-    for _ in range(MAX_RESTARTS):
+@dataclass(frozen=True)
+class Runs:
+    """An algorithm and how it was asked for, which is enough to run it again.
+
+    With no `size`, one is found. With no `runs`, the particles are split into handy batches.
+    """
+
+    name: str
+    algorithm: Algorithm
+    size: int | None
+    runs: int | None
+    seed: np.random.SeedSequence
+    guide: Any = None
+    engine: str = "auto"
+    executor: Executor | None = None
+
+    def on(self, problem: Problem) -> Posterior:
+        """The posterior for a problem."""
+        return restarting(self._on_either_engine, with_latents(problem))
+
+    def _on_either_engine(self, problem: Problem) -> Posterior:
+        setup = Setup(problem, self.guide, self.engine)
         try:
-            return run(problem)
-        except Restart as restart:
-            problem = problem.refreshed(tracing=restart.tracing)
-    raise LimitExceeded("Lazy attributes keep bringing new evidence. Use them before the run.")
+            return self._until_trusted(setup)
+        except NeedsObjects as reason:
+            setup.use_objects(str(reason), self.engine)
+            return self._until_trusted(setup)
+
+    def _until_trusted(self, setup: Setup) -> Posterior:
+        size = self.size or min(FIRST_SIZE, MAX_CELLS // setup.script.cells)
+        while True:
+            swarms = self._swarms(setup, size, self.executor)
+            largest = self.size or self._largest(setup, swarms[0])
+            try:
+                post = pooled(setup, swarms, self.name, replay=self._replay(setup, size))
+            except SearchExhausted:
+                if 2 * size > largest:
+                    raise
+                ess = 0.0
+            else:
+                if post.converged or 2 * size > largest:
+                    return post
+                ess = post.verdict.ess
+            size = min(largest, size * int(np.clip(2 * MIN_ESS / max(ess, 1), 2, 16)))
+
+    def _largest(self, setup: Setup, swarm: Swarm) -> int:
+        script = setup.script
+        in_turn = setup.engine == "objects" or setup.is_slow
+        cells = (
+            len(script.models) if setup.engine == "objects" else script.cells + 3 * script.widest
+        )
+        work = cells * (1 + MOVE_COST * swarm.counts["moved"])
+        held = script.cells if self.runs else sum(setup.layout.widths)
+        affordable = WORK["in turn" if in_turn else "together"] // (work * (self.runs or 1))
+        return min(LARGEST_SIZE, affordable, MAX_CELLS // (4 * held))
+
+    def _swarms(self, setup: Setup, size: int, executor: Executor | None) -> list[Swarm]:
+        sizes = [size] * self.runs if self.runs else batch_sizes(size, setup.script.cells)
+        check_size(sum(sizes), sum(setup.layout.widths), "draws")
+        generators = chain_generators(self.seed, len(sizes))
+        jobs = [(self.algorithm, setup, n, rng) for n, rng in zip(sizes, generators, strict=True)]
+        return run_all(executor, _run, jobs)
+
+    def _replay(self, setup: Setup, size: int) -> Callable[[Problem], Any]:
+        def replay(problem: Problem) -> Any:
+            again = Setup(problem, self.guide, setup.engine)
+            return pooled(again, self._swarms(again, size, None), self.name).trace
+
+        return replay
+
+
+def _run(algorithm: Algorithm, setup: Setup, size: int, rng: np.random.Generator) -> Swarm:
+    population = Population(setup, size, FastGenerator(rng.bit_generator))
+    algorithm(population)
+    return population.swarm()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
+
+import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.model.chain import Chain, Scoped, Switch
@@ -22,6 +24,7 @@ from ppl.structure.problem import Problem
 from ppl.structure.tracing import is_container
 
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
+MANY_CHILDREN = 4
 CHUNK_CELLS = 2**19  # of the widest model, for all the particles that run together
 
 
@@ -51,6 +54,7 @@ class Script:
             self.wide -= {m for seen in self.observed for m in self._targets(seen)}
         self.cells -= sum(sizes.get(m, 0) for m in self.observed if isinstance(m, Distribution))
         self.nested = [f for m in self.models if isinstance(m, Scoped) for f in m.evidence]
+        self.hidden = [m for m in self.models if m in graph.hidden] if graph.hidden else []
         self.facts = self._in_order(evidence)
         for fact in [*evidence, *self.nested] if problem else ():
             self._trace_test(fact)
@@ -180,23 +184,34 @@ class Script:
         pending = [root]
         while pending:
             model = pending.pop()
-            if self._users[model] <= 1 and model not in self.observed and self.is_diffuse(model):
+            if self.users[model] <= 1 and model not in self.observed and self.is_diffuse(model):
                 if not isinstance(model, Ufunc):
                     return True
                 pending += model.args
         return False
 
     @cached_property
-    def _users(self) -> Counter[Model[Any]]:
+    def users(self) -> Counter[Model[Any]]:
+        """How many models use each one."""
         graph = self.graph
         stand_ins = graph.stand_ins
         uses = ((stand_ins[m],) if m in stand_ins else graph.uses(m) for m in self.models)
         return Counter(used for some in uses for used in some)
 
     @cached_property
-    def slow(self) -> Model[Any] | None:
-        """A model that is run for one particle at a time, if there is any."""
-        return next((m for m in self.models if m in self.graph.opaque), None)
+    def has_parameters(self) -> bool:
+        """Whether some model that is drawn once has a direct bearing on many that are random."""
+        nearest: dict[Model[Any], Collection[Model[Any]]] = {}
+        children: Counter[Model[Any]] = Counter()
+        weighed = {fact.model for fact in self.facts}
+        for model in self.models:
+            sources = {s for used in self.graph.uses(model) for s in nearest.get(used, ())}
+            if isinstance(model, Distribution) or model in weighed or len(sources) > MANY_CHILDREN:
+                children.update(sources)
+                is_drawn = isinstance(model, Distribution) and model not in self.observed
+                sources = {model} if is_drawn else set()
+            nearest[model] = sources
+        return any(n >= MANY_CHILDREN and m.continuous for m, n in children.items())
 
 
 def is_observation(fact: Fact) -> bool:
@@ -214,6 +229,17 @@ def is_custom(cls: type) -> bool:
     """Whether a class's values come only from the extension protocol."""
     known = issubclass(cls, Distribution | Chain | Apply | Scoped | Constant)
     return not known or _overrides(cls, _PROTOCOL)
+
+
+def is_positive(model: Model[Any]) -> bool:
+    """Whether a model is a distribution that is never negative, whatever its parameters."""
+    if not isinstance(model, Distribution) or model.event_ndim:
+        return False
+    try:
+        params = [getattr(arg, "value", math.nan) for arg in model.args]
+        return bool(np.all(getattr(model.support(*params), "low", -1) >= 0))
+    except (AttributeError, TypeError):
+        return False
 
 
 def no_density(model: Model[Any]) -> Unsupported:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadValue, ModelError, Unsupported
 from ppl.inference.particles import hints
-from ppl.inference.particles.calls import Many, lifted, operands, shape_of
+from ppl.inference.particles.calls import lifted, operands, shape_of
 from ppl.inference.particles.values import (
     NONE,
     Rows,
@@ -29,6 +29,8 @@ from ppl.model.distribution import Distribution, Univariate
 from ppl.model.values import everywhere, kind_of, show
 
 MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
+# Values, the log mass of the set that they were drawn from, and a test for that set.
+Confined = tuple[NDArray[Any], Any, Callable[[NDArray[Any]], NDArray[np.bool_]]]
 
 
 class Site:
@@ -43,9 +45,8 @@ class Site:
             self.batch = self.shape[: len(self.shape) - model.event_ndim]
         else:
             self.shape = self.batch + model.event(*shapes)
-        self.varies = any(type(operand) is Many for operand in given)
-        self.ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
-        params = map(lifted, given, self.ranks)
+        ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
+        params = map(lifted, given, ranks)
         self.params = [p + 0 if kind_of(p) == "bool" else p for p in params]
 
     def draw(self, rng: np.random.Generator) -> NDArray[Any]:
@@ -65,7 +66,7 @@ class Site:
 
 def total(cells: NDArray[Any]) -> NDArray[np.float64]:
     """The sum of each particle's entries, in an array of its own."""
-    if cells.ndim == 1 and cells.flags.owndata:
+    if cells.ndim == 1 and cells.flags.owndata and cells.dtype == float:
         return cells
     return np.asarray(cells.sum(axis=tuple(range(1, cells.ndim)), dtype=float))
 
@@ -141,13 +142,14 @@ def _complaint(model: Distribution[Any], values: list[Any]) -> ModelError:
 
 def draw(world: World, site: Site, rows: Rows, hint: Condition | None) -> Some:
     """Draw values, confined to the hint where that can be done exactly."""
-    values, log_mass = _confined(world, site, hint) if hint else (None, 0.0)
-    if values is None:
-        values = site.draw(world.rng)
-    else:
+    confined = _confined(world, site, hint) if hint else None
+    values, log_mass, inside = confined or (site.draw(world.rng), 0.0, None)
+    if confined:
         world.weigh(rows, total(site.each(log_mass).copy()))
     if world.proposal:
         values = world.proposal.propose(world, site.model, site, rows, values, log_mass)
+        if inside:
+            world.kill(rows[~inside(values).reshape(len(rows), -1).all(axis=1)])
     return Some(rows, values)
 
 
@@ -156,24 +158,28 @@ def draw_guided(world: World, site: Site, guide: Site, rows: Rows) -> Some:
     values = guide.draw(world.rng)
     if world.proposal:
         values = world.proposal.propose(world, site.model, guide, rows, values, 0.0)
-    world.weigh(rows, total(site.log_density(values) - guide.log_density(values)))
+    world.weigh(rows, total(site.log_density(values)) - total(guide.log_density(values)))
     return Some(rows, values)
 
 
-def _confined(world: World, site: Site, hint: Condition) -> tuple[NDArray[Any] | None, Any]:
+def _confined(world: World, site: Site, hint: Condition) -> Confined | None:
     model, size = site.model, (site.size, *site.batch)
     passes = hints.allowed(world.script, hint, model)
-    if passes is not None and (not site.varies or passes.sum() * world.size <= MAX_ENUMERATED):
+    fixed = all(arg.fixed for arg in model.args)
+    if passes is not None and (fixed or passes.sum() * world.size <= MAX_ENUMERATED):
         options = np.array(world.script.graph.domains[model])[passes]
-        return _among(world, site, options) if 0 < len(options) < len(passes) else (None, 0.0)
+        if not 0 < len(options) < len(passes):
+            return None
+        return *_among(world, site, options), lambda x: np.isin(x, options)
     if type(hint) is not Between or not isinstance(model, Univariate) or not model.proper:
-        return None, 0.0
+        return None
+    low, high = hint.low, hint.high
     try:
-        low, high = hint.low, hint.high
         log_mass = model.log_mass(low, high, *site.params)
-        return np.asarray(model.draw_between(world.rng, size, low, high, *site.params)), log_mass
+        values = np.asarray(model.draw_between(world.rng, size, low, high, *site.params))
     except Unsupported:
-        return None, 0.0
+        return None
+    return values, log_mass, lambda x: (low <= x) & (x <= high)
 
 
 def _among(world: World, site: Site, options: NDArray[Any]) -> tuple[NDArray[Any], Any]:
@@ -212,6 +218,8 @@ def observe(world: World, site: Site, rows: Rows, want: Want) -> Some:
         x, missing = (np.broadcast_to(a, (site.size, *site.shape)) for a in (x, missing))
         log_weights = total(model.log_observed(x + 0, missing, *site.params))
         values = model.complete(world.rng, x, missing, *site.params)
+        if world.proposal and not world.proposal.scored:
+            values = world.proposal.old.get(model, rows).values
     if model.continuous:
         world.store.put((DENSE, model), Some(rows, Same(1)))
         if np.fmax.reduce(log_weights) == math.inf:

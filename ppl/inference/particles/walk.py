@@ -334,7 +334,7 @@ class Walk:
             some = yield fact.model, rows, Want(hint)
             some = some.among(world.awake(some.rows))
             test = self.script.test(fact)
-            verdicts = (yield test, some.rows, ANYTHING) if test else None
+            verdicts = (yield test, some.rows, ANYTHING) if test is not None else None
             observing.weigh(world, fact, some, verdicts)
         rows = world.awake(rows)
         self.store.put(fact, Some(rows, Same(True)))

@@ -70,6 +70,13 @@ class World:
         other.expansions, other.unmatched = self.expansions, self.unmatched
         return other
 
+    @property
+    def has_more(self) -> bool:
+        """Whether some particle may have evidence still to meet."""
+        script = self.script
+        unsure = bool(script.nested or script.hidden)
+        return not self.finished and (unsure or self.first_fact < len(script.facts))
+
     def awake(self, rows: Rows) -> Rows:
         """Those of `rows` that are still running."""
         if self.asleep is None:
@@ -112,11 +119,11 @@ class World:
         earlier = self.store.get(FAULT, errors.rows).rows
         self.store.put(FAULT, errors.where(~np.isin(errors.rows, earlier)))
 
-    def raise_faults(self, alive: NDArray[np.bool_]) -> None:
+    def raise_faults(self, alive: Rows) -> None:
         """Raise any error that a particle of positive weight has met."""
-        faults = self.store.all(FAULT)
-        for at in np.flatnonzero(alive[faults.rows])[:1]:
-            raise item(faults.values, at)
+        faults = self.store.get(FAULT, alive)
+        if len(faults.rows):
+            raise item(faults.values, 0)
         for error in filter(None, self.unmatched.values()):
             raise error
 

@@ -1,0 +1,189 @@
+"""Metropolis-Hastings moves of a whole population, each made by running the model again."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.inference.particles.proposals import Draws, Proposal
+from ppl.inference.particles.script import is_positive
+from ppl.inference.particles.values import spread
+from ppl.inference.particles.walk import advance
+from ppl.inference.particles.world import SCORE, Floats, World
+from ppl.model.core import Model
+from ppl.model.distribution import Distribution
+from ppl.model.multivariate import Dirichlet, LKJCholesky
+
+MOST_ROUNDS, LEAST_ROUNDS = 20, 2
+ROUND_STAGES = 400  # rounds times the stages that each runs, past which there are fewer rounds
+MIXED = 0.3  # moves stop once no number correlates more than this with where it began
+MAX_FITTED = 200  # numbers to which a normal distribution is fitted
+LEAST_RATE = 0.03  # of acceptance, below which the fitted proposal is given up
+
+
+class Block:
+    """Continuous models that every particle has drawn, as a matrix of unbounded numbers."""
+
+    def __init__(self, world: World, models: list[Distribution[Any]]) -> None:
+        self.models = models
+        values = [spread(world.store.all(model).values, world.size) for model in models]
+        self.shapes = [x.shape for x in values]
+        self.points = np.concatenate([x.reshape(world.size, -1) for x in values], axis=1)
+        logged = [is_positive(model) for model in models]
+        self.logged = np.repeat(logged, [x[0].size for x in values]) & (self.points > 0).all(axis=0)
+        self.points[:, self.logged] = np.log(self.points[:, self.logged])
+
+    def moved_to(self, points: Floats) -> tuple[Draws, Floats]:
+        """The models' values at other points, and the log Jacobian of going there."""
+        log_slope = (points - self.points)[:, self.logged].sum(axis=1)
+        points[:, self.logged] = np.exp(points[:, self.logged])
+        parts = np.split(points, np.cumsum([math.prod(s[1:]) for s in self.shapes])[:-1], axis=1)
+        values = map(np.reshape, parts, self.shapes)
+        return dict(zip(self.models, values, strict=True)), log_slope
+
+
+class Mover:
+    """Moves that keep the prior, times the evidence so far, times the latest piece to a power.
+
+    Each half of the population is moved by proposals that are shaped on the other half.
+    """
+
+    def __init__(self, world: World) -> None:
+        self.world, self.rng = world, world.rng
+        self.halves = [slice(world.size // 2), slice(world.size // 2, None)]
+        self.stride = 1.0
+        self.earlier, self.latest = np.zeros(world.size), np.zeros(world.size)
+        other, self.earlier, self.latest = self._run(Proposal(world.store))
+        self._adopt(other, np.ones(world.size, bool), self.earlier, self.latest)
+
+    def resample(self, parents: NDArray[np.intp]) -> None:
+        self.earlier, self.latest = self.earlier[parents], self.latest[parents]
+
+    def move(self, heat: float, rounds: int | None, on: Collection[Model[Any]] | None) -> float:
+        """Make some rounds of moves, or enough to forget the start. Returns the acceptance rate."""
+        rates: list[float] = []
+        with np.errstate(all="ignore"):
+            steady, others = self._drawn(on)
+            start = Block(self.world, steady).points if steady else None
+            smooth = [m for m in steady if not isinstance(m, Dirichlet)]
+            fits = bool(smooth)
+            most = int(np.clip(ROUND_STAGES // self.world.stages, LEAST_ROUNDS, MOST_ROUNDS))
+            for done in range(1, (rounds or most) + 1):
+                if fits:
+                    rates.append(self._fitted(smooth, heat))
+                    fits = rates[-1] > LEAST_RATE
+                if steady:
+                    rates.append(self._differences(steady if done % 2 else self._few(steady), heat))
+                if others:
+                    rates.append(self._redrawn(others, heat, on))
+                enough = not others or done >= min(others, LEAST_ROUNDS + 2)
+                if not rounds and enough and self._is_mixed(steady, start):
+                    break
+        return float(np.mean(rates)) if rates else 0.0
+
+    def _drawn(self, on: Collection[Model[Any]] | None) -> tuple[list[Distribution[Any]], int]:
+        """The continuous models that every particle drew, and how many draws each made in all."""
+        world, steady, cells, has_others = self.world, [], 0, False
+        for key in world.store:
+            if type(key) is tuple and key[0] == SCORE and (on is None or key[1] in on):
+                model, (rows, scores) = key[1], world.store.all(key)
+                cells += np.size(scores)
+                is_even = len(rows) == world.size and getattr(scores, "dtype", None) != object  # noqa: E721
+                if is_even and model.continuous and not isinstance(model, LKJCholesky):
+                    steady.append(model)
+                else:
+                    has_others = has_others or bool(len(rows))
+        if world.size < 4:
+            return [], -(-cells // world.size)
+        return sorted(steady, key=lambda m: m.serial), has_others * -(-cells // world.size)
+
+    def _few(self, models: list[Distribution[Any]]) -> list[Distribution[Any]]:
+        """One of the models, more likely one that many others use."""
+        odds = np.array([1.0 + self.world.script.users[model] ** 2 for model in models])
+        return [models[self.rng.choice(len(models), p=odds / odds.sum())]]
+
+    def _is_mixed(self, steady: list[Distribution[Any]], start: Floats | None) -> bool:
+        if start is None:
+            return True
+        if not all(len(self.world.store.all(m).rows) == self.world.size for m in steady):
+            return True
+        a, b = (x - x.mean(axis=0) for x in (start, Block(self.world, steady).points))
+        correlation = (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))
+        return bool((correlation < MIXED).all())
+
+    # Proposals
+
+    def _fitted(self, models: list[Distribution[Any]], heat: float) -> float:
+        """Independent draws from a normal distribution with the population's moments."""
+        block = Block(self.world, models)
+        points, log_ratio = np.empty_like(block.points), np.empty(self.world.size)
+        if points.shape[1] > min(MAX_FITTED, self.world.size // 8):
+            return 0.0
+        for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
+            mean, scale = block.points[theirs].mean(axis=0), block.points[theirs].std(axis=0)
+            standard = (block.points[theirs] - mean) / scale
+            try:
+                factor = np.linalg.cholesky(standard.T @ standard / len(standard))
+                old = (block.points[ours] - mean) / scale @ np.linalg.inv(factor).T
+            except np.linalg.LinAlgError:
+                return 0.0
+            new = self.rng.standard_normal(old.shape)
+            points[ours] = mean + scale * (new @ factor.T)
+            log_ratio[ours] = 0.5 * (new * new - old * old).sum(axis=1)
+        moved, log_slope = block.moved_to(points)
+        return self._attempt(Proposal(self.world.store, moved), log_ratio + log_slope, heat)
+
+    def _differences(self, models: list[Distribution[Any]], heat: float) -> float:
+        """Steps along the difference between two other particles, at several scales."""
+        block = Block(self.world, models)
+        points = block.points.copy()
+        for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
+            others, size = block.points[theirs], len(points[ours])
+            a, b = self.rng.integers(len(others), size=(2, size))
+            scales = self.stride * 2 ** self.rng.uniform(-1.5, 1.5, (size, 1))
+            points[ours] += scales / math.sqrt(points.shape[1]) * (others[a] - others[b])
+        moved, log_slope = block.moved_to(points)
+        rate = self._attempt(Proposal(self.world.store, moved), log_slope, heat)
+        self.stride = min(2.0, self.stride * math.exp(2 * (rate - 0.3)))
+        return rate
+
+    def _redrawn(self, draws: int, heat: float, on: Collection[Model[Any]] | None) -> float:
+        """From one of a particle's draws to all of them are made afresh, or nudged."""
+        chance = float(draws) ** -np.sqrt(self.rng.random(self.world.size))
+        return self._attempt(Proposal(self.world.store, None, chance, on), 0.0, heat)
+
+    # Acceptance
+
+    def _run(self, proposal: Proposal) -> tuple[World, Floats, Floats]:
+        """The world that a proposal leads to, and its log weights before and at the latest stage."""
+        other = self.world.blank()
+        other.proposal = proposal
+        earlier = np.zeros(other.size)
+        for _ in range(self.world.stages - 1):
+            earlier += advance(other)
+        return other, earlier, advance(other)
+
+    def _attempt(self, proposal: Proposal, log_ratio: Any, heat: float) -> float:
+        world = self.world
+        other, earlier, latest = self._run(proposal)
+        log_ratio = log_ratio + proposal.log_ratio + earlier - self.earlier
+        log_ratio += heat * (latest - self.latest)
+        accepted = np.log(self.rng.random(world.size)) < log_ratio
+        accepted &= proposal.used == len(proposal.moved)
+        accepted &= _or_zero(other.densities) == _or_zero(world.densities)
+        self._adopt(other, accepted, earlier, latest)
+        return float(accepted.mean())
+
+    def _adopt(self, other: World, chosen: NDArray[np.bool_], earlier: Any, latest: Any) -> None:
+        world = self.world
+        world.store.adopt(other.store, chosen)
+        world.first_fact = min(world.first_fact, other.first_fact)
+        world.finished &= other.finished
+        self.earlier = np.where(chosen, earlier, self.earlier)
+        self.latest = np.where(chosen, latest, self.latest)
+
+
+def _or_zero(counts: NDArray[np.int64] | None) -> Any:
+    return 0 if counts is None else counts

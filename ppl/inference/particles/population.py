@@ -1,0 +1,301 @@
+"""`Population`: weighted particles that stop at each piece of evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import BadValue, Unsupported
+from ppl.inference.particles.crowds import Crowd, OneByOne, Vectorised
+from ppl.inference.particles.guides import checked
+from ppl.inference.particles.layout import Layout
+from ppl.inference.particles.limits import check_size, count
+from ppl.inference.particles.noise import FastGenerator
+from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.swarms import Swarm, families, pooled
+from ppl.inference.particles.values import Rows
+from ppl.inference.particles.world import Floats
+from ppl.inference.posterior import Posterior
+from ppl.inference.recall import with_latents
+from ppl.inference.seeds import Seed, chain_generators
+from ppl.kernels.particles.weights import exponentiate, systematic
+from ppl.model.core import Model
+from ppl.structure.problem import Problem
+
+ENGINES = ("auto", "compiled", "objects")
+MAX_TEMPERATURES = 500  # for one piece of evidence
+SHARP, VERY_SHARP = 0.1, 0.01  # the share of the particles that such evidence leaves effective
+CHEAP_STAGES = 8  # up to here a move is cheap, as it runs few stages again
+
+
+class Setup:
+    """All that populations of one problem share: its script, a checked guide, and the engine."""
+
+    def __init__(self, problem: Problem, guide: Any = None, engine: str = "auto") -> None:
+        if engine not in ENGINES:
+            raise BadValue(f"engine must be one of {', '.join(ENGINES)}, but it is {engine!r}.")
+        self.problem, self.script = problem, Script.of(problem)
+        self.layout = Layout(problem.graph, problem.report)
+        self.guides = checked(self.script, guide)
+        self.engine, self.reason = "compiled", "all the particles run together"
+        opaque = [m for m in problem.models if m in problem.graph.opaque]
+        self.is_slow = False  # some function is called for one particle at a time
+        if engine == "objects":
+            self.engine, self.reason = engine, "as asked"
+        elif custom := [m for m in opaque if is_custom(type(m))]:
+            self.use_objects(
+                f"{problem.label(custom[0])} {problem.graph.opaque[custom[0]]}", engine
+            )
+        elif slow := [m for m in opaque if "proposal" not in problem.graph.opaque[m]]:
+            self.is_slow = True
+            why = f"{problem.label(slow[0])} {problem.graph.opaque[slow[0]]}"
+            self.reason += f", but {why}, and so is run for each value in turn"
+
+    def use_objects(self, reason: str, asked: str = "auto") -> None:
+        """Move to the object engine."""
+        if asked == "compiled":
+            raise Unsupported(f'{reason}. Use engine="auto".')
+        self.engine, self.reason = "objects", reason
+
+
+class Population:
+    """Weighted forward samples of some models, which stop after each piece of evidence.
+
+    Evidence is met in the order attached, also inside Chains and programs, except that an
+    observation comes before whatever uses its value. This is a particle filter:
+
+    >>> from ppl.inference import Population
+    >>> x = ppl.Normal(0, 1)
+    >>> for y in [0.8, 1.1, 1.9]:
+    ...     x = ppl.Normal(x, 1)
+    ...     _ = ppl.Normal(x, 1).condition(y)
+    >>> population = Population.of(x, particles=20_000, seed=1)
+    >>> while not population.finished:
+    ...     population.resample()
+    ...     population.advance()
+    >>> round(population.posterior().mean(x), 1)
+    1.5
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        size: int,
+        rng: np.random.Generator,
+        pinned: Mapping[Model[Any], Any] | None = None,
+    ) -> None:
+        check_size(size, setup.script.cells, "particles")
+        self.setup, self.size, self.rng = setup, size, rng
+        self.crowd: Crowd
+        if setup.engine == "objects":
+            self.crowd = OneByOne(setup.script, size, rng, setup.guides)
+        else:
+            self.crowd = Vectorised(setup.script, size, rng, setup.guides, pinned or {})
+        self.heat = 1.0  # the power to which the latest piece of evidence counts
+        self.stage_ess: list[float] = []  # after each piece of evidence
+        self.moved = self.tempered = 0
+        self._log_weights: Floats | None = None  # None while they are equal
+        self._before: Floats | None = None  # without the latest piece, until the next resampling
+        self._log_scale = 0.0  # the log evidence at the last resampling
+        self._parents: list[Rows] = []
+        self._variance = 0.0
+        self._weights = np.ones(size)
+        self._top, self._total, self.ess = 0.0, float(size), float(size)
+
+    @classmethod
+    def of(
+        cls,
+        *models: Any,
+        particles: int = 4_000,
+        seed: Seed = None,
+        guide: Any = None,
+        engine: str = "auto",
+        evidence: str | None = None,
+        **named: Any,
+    ) -> Population:
+        """A population that has met no evidence yet. The arguments are as for `ppl.smc`."""
+        setup = Setup(with_latents(Problem.of(models, named, evidence)), guide, engine)
+        rng = FastGenerator(chain_generators(seed, 1)[0].bit_generator)
+        return cls(setup, count("particles", particles), rng)
+
+    # What it is like
+
+    @property
+    def finished(self) -> bool:
+        """Whether all the evidence has been met, or no particle has survived it."""
+        return not (self.ess and self.crowd.has_more)
+
+    @property
+    def weights(self) -> Floats:
+        """The particles' weights, which sum to 1 unless none has survived."""
+        if self._log_weights is None:
+            return np.full(self.size, 1 / self.size)
+        return self._weights / (self._total or 1)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log of an estimate of the probability of the evidence so far."""
+        if not self.ess:
+            return -math.inf
+        return self._log_scale + self._top + math.log(self._total / self.size)
+
+    @property
+    def lingers(self) -> bool:
+        """Whether evidence keeps bearing on early draws, whose variety only moves can restore."""
+        return self.crowd.lingers
+
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the latest evidence left so few effective particles that tempering pays."""
+        if not 0 < self.ess < SHARP * self.size:
+            return False
+        cheap = len(self.stage_ess) <= CHEAP_STAGES or self.lingers
+        return cheap or self.ess < VERY_SHARP * self.size
+
+    # What it does
+
+    def advance(self) -> None:
+        """Run each particle through its next piece of evidence, and weigh it by that."""
+        if not self.finished:
+            self.crowd.advance()
+            self._before = self._log_weights
+            self._set(self._with(self.crowd.likelihood))
+            self._can_cool = True
+            self.stage_ess.append(self.ess)
+
+    _can_cool = False
+
+    def complete(self) -> Population:
+        """Run through all the evidence that remains, without stopping."""
+        log_weights = self._with(np.zeros(self.size))
+        while self.ess and self.crowd.has_more:
+            self.crowd.advance()
+            log_weights += self.crowd.likelihood
+        self._set(log_weights)
+        return self
+
+    def resample(self) -> None:
+        """Replace the particles by equally weighted copies, by systematic resampling."""
+        if self._log_weights is None or not self.ess:
+            return
+        self._variance += 1 / self.ess - 1 / self.size
+        self._log_scale = self.log_evidence
+        weights, total, rest = self._weights, self._total, None
+        if (classes := self._classes()) is not None:
+            weights, rest = _balanced(self._log_weights - self._top - math.log(total), classes)
+            total = 1.0
+        parents = np.empty(self.size, np.intp)
+        systematic(weights, total, self.rng.random(), parents)
+        self.crowd.resample(parents)
+        self._parents.append(parents)
+        self._set(None if rest is None else rest[parents])
+
+    def move(self, rounds: int | None = None, on: Collection[Model[Any]] | None = None) -> float:
+        """Resample, then move the particles by Metropolis-Hastings. Returns the acceptance rate.
+
+        By default the moves go on until the particles have forgotten where they began, up to a
+        limit. `on` names the only distributions to move.
+        """
+        if not self.ess or not self.stage_ess:
+            return 0.0
+        if self._log_weights is not None and (self._can_cool or not self._weights.all()):
+            self.resample()
+        self.moved += 1
+        rounds = None if rounds is None else count("rounds", rounds)
+        return self.crowd.move(self.heat, rounds, None if on is None else set(on))
+
+    def temper(self, rounds: int | None = None) -> None:
+        """Take back the latest evidence, and bring it in by degrees, moving at each."""
+        if not self._can_cool or not self.ess:
+            return
+        self._set(self._before)
+        self.heat, self.tempered = 0.0, self.tempered + 1
+        for left in reversed(range(MAX_TEMPERATURES)):
+            step = _step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
+            step = min(step, 1 - self.heat)
+            self.heat = 1.0 if step == 1 - self.heat else self.heat + step
+            self._set(self._with(step * self.crowd.likelihood))
+            self.resample()
+            self.move(rounds)
+            if self.heat == 1:
+                return
+
+    def swarm(self) -> Swarm:
+        """Draw the reported models, and sum the run up."""
+        if self.crowd.has_more:
+            self.complete()
+        if self.ess and (gain := self.crowd.finish()) is not None:
+            self._set(self._with(gain))
+        log_weights = self._with(np.full(self.size, self._log_scale))
+        rows, order = np.flatnonzero(log_weights > -math.inf), 0
+        if (densities := self.crowd.densities) is not None and len(rows):
+            order = int(densities[rows].min())
+            rows = rows[densities[rows] == order]
+        blocks = self.setup.layout.blocks(self.crowd.report(rows), len(rows))
+        lingers = bool(self._parents) and self.lingers
+        founders, kin = families(self._parents, rows, log_weights[rows], lingers)
+        counts = {"lost": self.crowd.lost, "tempered": self.tempered, "moved": self.moved}
+        return Swarm(
+            self.size, blocks, log_weights[rows], order, founders, kin, self._variance,
+            self.stage_ess, counts | {"resampled": len(self._parents)},
+        )  # fmt: skip
+
+    def posterior(self) -> Posterior:
+        """The weighted particles, after any evidence that remains."""
+        return pooled(self.setup, [self.swarm()], "particles")
+
+    def _with(self, gain: Any) -> Floats:
+        if self._log_weights is None:
+            return gain if np.ndim(gain) else np.full(self.size, gain)
+        return self._log_weights + gain  # type: ignore[no-any-return]
+
+    def _set(self, log_weights: Floats | None) -> None:
+        self._log_weights, self._can_cool = log_weights, False
+        if log_weights is None:
+            self._top, self._total, self.ess = 0.0, float(self.size), float(self.size)
+        elif (top := float(log_weights.max())) == -math.inf:
+            self._weights[:], self._total, self.ess = 0.0, 0.0, 0.0
+        else:
+            self._total, squares = exponentiate(log_weights, top, self._weights)
+            self._top, self.ess = top, self._total**2 / squares
+
+    def _classes(self) -> Rows | None:
+        """How many densities each particle has met, if the living differ in that."""
+        densities = self.crowd.densities
+        if densities is None or not np.ptp(densities[self._with(0.0) > -math.inf]):
+            return None
+        return densities
+
+
+def _balanced(log_weights: Floats, classes: Rows) -> tuple[Floats, Floats]:
+    """Chances that give each class an equal share, and the log weight that a copy then keeps.
+
+    Masses and densities cannot be compared, and the class that counts is known only at the end.
+    """
+    totals = np.full(classes.max() + 1, -math.inf)
+    np.logaddexp.at(totals, classes, log_weights)
+    rest = np.where(totals > -math.inf, totals, 0.0)[classes] + math.log(np.isfinite(totals).sum())
+    return np.exp(log_weights - rest), rest
+
+
+def _step(log_weights: Floats, likelihood: Floats, most: float) -> float:
+    """The greatest rise in heat, up to `most`, that keeps half the effective particles."""
+    alive = (log_weights > -math.inf) & (likelihood > -math.inf)
+    log_weights, likelihood, scratch = log_weights[alive], likelihood[alive], np.empty(alive.sum())
+
+    def ess(step: float) -> float:
+        warmer = log_weights + step * likelihood
+        total, squares = exponentiate(warmer, warmer.max(), scratch)
+        return total**2 / squares
+
+    goal = ess(0.0) / 2
+    if ess(most) >= goal:
+        return most
+    low, high = math.log(most) - 700, math.log(most)
+    for _ in range(16):
+        middle = (low + high) / 2
+        low, high = (middle, high) if ess(math.exp(middle)) >= goal else (low, middle)
+    return math.exp(low)

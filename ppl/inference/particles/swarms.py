@@ -1,0 +1,171 @@
+"""Finished populations, pooled into a `Posterior` and judged by their family trees.
+
+Particles with a common ancestor are not independent, so errors are found by summing within each
+family and comparing between families (Chan and Lai's estimator).
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import ImpossibleEvidence, ModelError, SearchExhausted
+from ppl.inference.particles.values import Rows
+from ppl.inference.particles.world import Floats
+from ppl.inference.posterior import Posterior
+from ppl.inference.sampler import PlanStep
+from ppl.inference.trace import Trace
+from ppl.inference.verdict import MIN_ESS, Verdict, numeric_cells
+from ppl.structure.draws import Batch
+from ppl.structure.problem import Problem
+
+if TYPE_CHECKING:
+    from ppl.inference.particles.population import Setup
+
+LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
+ROUGH_EVIDENCE = 0.5  # an error in the log evidence past this is itself unreliable
+
+
+class Swarm(NamedTuple):
+    """One population's survivors. The evidence is the sum of their weights, over `size`."""
+
+    size: int
+    blocks: tuple[NDArray[Any], ...]
+    log_weights: Floats
+    order: int  # how many observations they met by a density
+    founders: Rows  # each one's first ancestor
+    kin: Rows  # its earliest ancestor in a generation that has enough families
+    variance: float  # of the evidence, relative, if each resampling had mixed perfectly
+    stage_ess: list[float]
+    counts: dict[str, int]
+
+
+class Weighted(Posterior):
+    """A posterior of particles, whose effective number allows for their kinship."""
+
+    @property
+    def effective_draws(self) -> float:
+        return min(super().effective_draws, self.verdict.ess)
+
+
+def effective(labels: Rows, weights: Floats) -> float:
+    """The effective number of families."""
+    totals = np.bincount(labels, weights)
+    return float(totals.sum() ** 2 / np.square(totals).sum())
+
+
+def families(
+    parents: Sequence[Rows], rows: Rows, log_weights: Floats, lingers: bool
+) -> tuple[Rows, Rows]:
+    """Some particles' `founders` and `kin`. Only a model that forgets may use later families."""
+    founders = rows
+    for generation in reversed(parents):
+        founders = generation.take(founders)
+    if lingers or not len(rows) or not parents:
+        return founders, founders
+    weights = np.exp(log_weights - log_weights.max())
+    if effective(founders, weights) >= 2 * LEAST_FAMILIES:
+        return founders, founders
+    kin = parents[-1].take(rows)
+    for generation in reversed(parents[:-1]):
+        if effective(earlier := generation.take(kin), weights) < 2 * LEAST_FAMILIES:
+            break
+        kin = earlier
+    return founders, kin
+
+
+def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) -> Posterior:
+    """The posterior of independent populations, each weighted by its evidence."""
+    problem, size = setup.problem, sum(swarm.size for swarm in swarms)
+    orders = [swarm.order for swarm in swarms if len(swarm.log_weights)]
+    if not orders:
+        raise extinction(problem, size)
+    kept = [swarm for swarm in swarms if len(swarm.log_weights) and swarm.order == min(orders)]
+    log_weights = np.concatenate([swarm.log_weights for swarm in kept])
+    weights = np.exp(log_weights - (top := log_weights.max()))
+    log_evidence = float(top + math.log(weights.sum() / size))
+    weights /= weights.sum()
+    starts = np.cumsum([0, *(swarm.size for swarm in kept[:-1])])
+    founders = np.concatenate([s.founders + start for s, start in zip(kept, starts, strict=True)])
+    kin = np.concatenate([s.kin + start for s, start in zip(kept, starts, strict=True)])
+    floor = sum(swarm.variance for swarm in kept) / len(kept) ** 2
+    error = math.sqrt(max(1 / effective(founders, weights) - 1 / size, floor, 0))
+
+    rows = np.minimum(np.arange(size), len(weights) - 1)  # the dead repeat the last survivor
+    blocks = [np.concatenate(block) for block in zip(*(s.blocks for s in kept), strict=True)]
+    batch = Batch(tuple(block[rows] if len(block) < size else block for block in blocks), {})
+    trace = Trace(setup.layout.columns, [batch])
+    counts = sum((Counter(swarm.counts) for swarm in swarms), Counter[str]())
+    return Weighted(
+        problem,
+        trace,
+        [PlanStep(method, setup.engine, "the whole model", _story(setup.reason, counts))],
+        log_weights=np.pad(log_weights, (0, size - len(weights)), constant_values=-np.inf)[None],
+        log_evidence=log_evidence,
+        log_evidence_error=error,
+        verdict=_judged(problem, trace, weights, kin),
+        details={"stage_ess": np.array(kept[0].stage_ess)},
+        remarks=_remarks(counts["lost"], error),
+        **extras,
+    )
+
+
+def _story(reason: str, counts: Counter[str]) -> str:
+    done = [
+        f"{word} {counts[word]:,}×" for word in ("resampled", "moved", "tempered") if counts[word]
+    ]
+    return "; ".join([reason, *done])
+
+
+def _remarks(lost: int, error: float) -> list[str]:
+    remarks = [f"{lost:,} particles overflowed or failed to factorise, and were dropped."] * bool(
+        lost
+    )
+    if error > ROUGH_EVIDENCE:
+        remarks.append("The log evidence rests on few particles, and may be far too low.")
+    return remarks
+
+
+def _judged(problem: Problem, trace: Trace, weights: Floats, kin: Rows) -> Verdict:
+    """The worst ESS of the weights, and of the means of the reported models."""
+    ess, worst = float(1 / np.square(weights).sum()), None
+    if (count := effective(kin, weights)) < LEAST_FAMILIES:
+        ess = min(ess, count)
+    starts = np.flatnonzero(np.diff(kin, prepend=-1))
+    for name, model in problem.names.items():
+        cells = numeric_cells(trace.values(model)[:, : len(weights)])[:, 0]
+        with np.errstate(all="ignore"):
+            deviations = cells - (cells * weights).sum(axis=1, keepdims=True)
+            shares = deviations * weights
+            errors = np.square(np.add.reduceat(shares, starts, axis=1)).sum(axis=1)
+            sizes = (shares * deviations).sum(axis=1) / errors
+        varies = (cells != cells[:, :1]).any(axis=1) & np.isfinite(sizes)
+        if not varies.any() and len(starts) < len(kin) and not problem.is_fixed(model):
+            sizes, varies = np.array([count]), np.array([True])  # all may share one ancestor's
+        if varies.any() and sizes[varies].min() < ess:
+            ess, worst = float(sizes[varies].min()), name
+    figures = f"ESS {ess:,.0f} from {trace.draws:,} weighted draws"
+    if ess >= MIN_ESS:
+        return Verdict(True, f"converged: {figures}", ess=ess, worst=worst)
+    fault = "the weight has collapsed onto a few particles" if ess < LEAST_FAMILIES else ""
+    fault = fault or f"too few effective draws{f' of {worst}' if worst else ''}"
+    return Verdict(False, f"not converged: {fault} ({figures})", ess=ess, worst=worst)
+
+
+def extinction(problem: Problem, size: int) -> ModelError:
+    """The error for a run that no particle survived: impossible evidence, if that can be proved."""
+    from ppl.inference.conflict import _is_impossible, explained
+
+    if _is_impossible(problem):
+        return explained(problem, ImpossibleEvidence("The evidence has probability zero."))
+    shown = ", ".join(fact.describe(problem.label(fact.model)) for fact in problem.evidence[:4])
+    return SearchExhausted(
+        f"None of {size:,} particles met all the evidence ({shown or 'inside Chains and programs'}"
+        f"{', …' * (len(problem.evidence) > 4)}), which is rare or impossible. "
+        "Use more particles or a guide, or try `ppl.sample`."
+    )

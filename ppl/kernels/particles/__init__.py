@@ -1,0 +1,1 @@
+"""The loops of a particle filter that NumPy makes slowly."""
