@@ -57,10 +57,15 @@ class Beliefs:
         for card in self._shown() if epoch.sampler else ():
             exact = self._marginal(epoch.exact, card.model)
             if card.kind == "bars":
-                series, level = traces.share_series(card), exact and exact.chance(card.focus)
+                series, level = (
+                    traces.share_series(card),
+                    exact.chance(card.focus) if exact else None,
+                )
             else:
                 series, level = traces.entry_series(card), None
-                series = series._replace(caption=f"draws of {series.name}, by chain")
+                series = series._replace(
+                    caption=f"draws of {series.name}" if card.entries[0] else "draws, by chain"
+                )
             found[self._run.catalogue.ids[card.model]] = self._trace(series, epoch, draws, level)
         return found
 
@@ -105,6 +110,6 @@ def _ess(model: Model[Any], epoch: Epoch, draws: Draws) -> Floats | None:
     review = epoch.review
     if review is None or model not in review.ess or draws.warming:
         return None
-    if not draws.count:
+    if not draws.made:
         return review.ess[model]
     return review.ess[model] * draws.posterior.trace.draws / review.draws.posterior.trace.draws

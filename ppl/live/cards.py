@@ -83,7 +83,7 @@ class Card:
     def _bars(self, sources: Sources, ess: Floats | None, facts: list[Fact]) -> Data:
         now = sources.now
         self._choose_rows(sources)
-        rows = []
+        rows: list[Data] = []
         for key, (number, value) in self.rows.items():
             row = {"key": number, "label": self._catalogue.label(value), "p": now.chance(key)}
             row |= {name: other.chance(key) for name, other in sources.others()}
@@ -91,11 +91,12 @@ class Card:
         rest = [p for key, (_, p) in now.tally.items() if key not in self.rows and p]
         if rest:
             rows.append({"key": None, "label": f"{len(rest):,} others", "p": sum(rest)})
-        for row in rows if ess is not None else ():
-            row["error"] = math.sqrt(max(row["p"] * (1 - row["p"]), 0) / np.min(ess))
+        worth = math.inf if ess is None else float(ess.min())
+        for row in rows:
+            row["error"] = math.sqrt(max(row["p"] * (1 - row["p"]), 0) / worth)
         if self.focus not in self.rows:
             self.focus = max(self.rows, key=lambda key: (key is True, now.chance(key)))
-        return {"rows": rows, "error": max(row.get("error", 0) for row in rows)}
+        return {"rows": rows, "error": max(row["error"] for row in rows)}
 
     def _choose_rows(self, sources: Sources) -> None:
         """Keep every value met so far, or if they are too many, the likeliest."""
@@ -115,7 +116,7 @@ class Card:
         self.entries = [""]
         span = _span(facts)
         low, high = self._fit_axis(sources, span)
-        edges = np.linspace(low, high, BINS + 1)
+        edges: Any = np.linspace(low, high, BINS + 1)
         if self.whole:
             width = math.ceil((high - low + 1) / BINS)
             edges = math.floor(low) - 0.5 + width * np.arange(math.ceil((high - low) / width) + 2)

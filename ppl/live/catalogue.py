@@ -74,7 +74,7 @@ class Catalogue:
     def select(self, model: Model[Any] | None) -> None:
         """Mark a model, and give it the first card if it has none."""
         self.selected = model
-        if model is not None and model not in self.shown:
+        if model is not None and model not in set(self.shown):
             self.shown = (model, *self.shown[: MAX_SHOWN - 1])
 
     def hide(self, model: Model[Any]) -> None:

@@ -20,10 +20,10 @@ MAX_ROWS = 5
 
 
 class Node(NamedTuple):
-    """`model` stands for `count` models, where a family is folded."""
+    """`model` stands for `copies` models, where a family is folded."""
 
     model: Model[Any]
-    count: int
+    copies: int
 
 
 class Outline:
@@ -79,7 +79,9 @@ class Outline:
         return {key: node for key, node in nodes.items() if key in near}
 
     def _key(self, model: Model[Any] | None) -> str:
-        return self.keys[model if model in self.keys else next(iter(self.keys))]  # type: ignore[index]
+        return self.keys[
+            next(iter(self.keys)) if model is None or model not in self.keys else model
+        ]
 
     def _nearest(self, start: str, others: Iterable[str]) -> set[str]:
         neighbours: dict[str, list[str]] = {}
@@ -155,7 +157,7 @@ class _Block:
         outline: Outline,
     ) -> None:
         sizes = [(WIDTH, _height(cards.get(nodes[key].model))) for key in keys]
-        count = max(nodes[key].count for key in keys)
+        count = max(nodes[key].copies for key in keys)
         if keys == [name] and count == 1:
             self.title, self.size, self.inner = "", sizes[0], {name: Box(0, 0, *sizes[0])}
             return
@@ -198,7 +200,7 @@ def _node(
     return box._asdict() | {
         "id": catalogue.ids.get(model),
         "name": name,
-        "label": key[len(owner) + 1 :] if owner and node.count == 1 else name,
+        "label": key[len(owner) + 1 :] if owner and node.copies == 1 else name,
         "kind": card and card.kind,
         "mark": mark,
         "note": "" if card and card.kind != "intervals" else ", ".join(filter(None, words)),

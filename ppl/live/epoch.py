@@ -30,14 +30,14 @@ class Draws(NamedTuple):
 
     posterior: Posterior  # during the warm-up, a glimpse from its later half
     warm: Trace | None = None
-    warm_count: int = 0
+    warm_made: int = 0
     warm_stride: int = 1
-    count: int = 0
+    made: int = 0
     stride: int = 1
 
     @property
     def warming(self) -> bool:
-        return self.warm is not None and not self.count
+        return self.warm is not None and not self.made
 
 
 class Review(NamedTuple):

@@ -13,6 +13,7 @@ from ppl.model.evidence import Evidence
 from ppl.model.values import SCALARS
 
 LIVE = {"Workbench", "ppl_widgets", "get_ipython", "display", "print"}  # statements that stay out
+ASKING = {"sample", "exact", "forward", "importance", "smc", "advi", "most_probable", "plt"}
 
 
 class Cell(NamedTuple):
@@ -22,6 +23,7 @@ class Cell(NamedTuple):
     source: str
     reads: set[str]
     writes: set[str]
+    touches: set[str]  # the names whose objects it may change
 
 
 def excerpt(
@@ -38,7 +40,7 @@ def excerpt(
         more = {
             i
             for i, cell in enumerate(notebook)
-            if cell.key in owners or cell.writes & needed or _changes(cell, mutable)
+            if cell.key in owners or cell.writes & needed or cell.touches & mutable
         }
         if more <= chosen:
             return [notebook[i].source for i in sorted(chosen)]
@@ -48,14 +50,6 @@ def excerpt(
 
 def _is_mutable(value: Any) -> bool:
     return not (type(value) in SCALARS or callable(value) or isinstance(value, ModuleType))
-
-
-def _changes(cell: Cell, names: set[str]) -> bool:
-    return (
-        bool(cell.reads & names)
-        and not cell.reads & {"posterior"}
-        and ".sample(" not in cell.source
-    )
 
 
 def _notebook(variables: Mapping[str, Any]) -> list[Cell]:
@@ -83,7 +77,19 @@ def _cell(key: str | None, source: str, live: set[str]) -> Cell:
     writes |= {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
     writes |= {(n.asname or n.name).partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
     reads = set[str]().union(*map(free_names, kept))
-    return Cell(key, _text(source, statements, kept), reads, writes)
+    changing = [] if key in cells.failed else [s for s in kept if not _only_asks(s)]
+    touches = set[str]().union(*map(free_names, changing))
+    return Cell(key, _text(source, statements, kept), reads, writes, touches)
+
+
+def _only_asks(statement: ast.stmt) -> bool:
+    """Whether a statement runs inference, plots, or just shows a value."""
+    if not isinstance(statement, ast.Expr | ast.Assign):
+        return False
+    nodes = list(ast.walk(statement))
+    words = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
+    acts = isinstance(statement, ast.Assign) or any(isinstance(node, ast.Call) for node in nodes)
+    return bool(words & ASKING) or not acts
 
 
 def _is_live(statement: ast.stmt, live: set[str]) -> bool:

@@ -77,7 +77,7 @@ def subject(
             "or add it as a constraint."
         )
     if model.shape:
-        return ast.Call(ast.Attribute(ast.Name("np"), "all"), [tree], []), model.all(), True
+        return ast.Call(_library("np.all"), [tree], []), model.all(), True
     return tree, model, True
 
 
@@ -119,12 +119,16 @@ def _respelled(text: str, wrong: str | None, known: Iterable[str]) -> str | None
     return ast.unparse(tree)
 
 
+def _library(name: str) -> ast.expr:
+    return ast.parse(name, mode="eval").body
+
+
 def _joined(parts: list[ast.expr], operator: ast.operator) -> ast.expr:
     return reduce(lambda left, right: ast.BinOp(left, operator, right), parts)
 
 
 def _negated(test: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(ast.Name("np"), "logical_not"), [test], [])
+    return ast.Call(_library("np.logical_not"), [test], [])
 
 
 class _ForModels(ast.NodeTransformer):
@@ -141,9 +145,7 @@ class _ForModels(ast.NodeTransformer):
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
-        return ast.Call(
-            ast.Attribute(ast.Name("ppl"), "If"), [node.test, node.body, node.orelse], []
-        )
+        return ast.Call(_library("ppl.If"), [node.test, node.body, node.orelse], [])
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)

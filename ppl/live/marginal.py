@@ -110,4 +110,4 @@ class Marginal:
     def histogram(self, edges: Floats) -> Floats:
         """The probability between each two edges, of the first entry."""
         values, below = self._sorted
-        return np.diff(below[0][np.searchsorted(values[0], edges)])
+        return np.asarray(np.diff(below[0][np.searchsorted(values[0], edges)]))

@@ -27,7 +27,7 @@ def reference(problem: Problem) -> Trace | None:
         epoch.advance(REFERENCE_DRAWS, REFERENCE_SECONDS, hurry=True)
     except ModelError:
         return None
-    return epoch.latest.posterior.trace if epoch.latest and epoch.latest.count >= 200 else None
+    return epoch.latest.posterior.trace if epoch.latest and epoch.latest.made >= 200 else None
 
 
 def density(trace: Trace, x: Series, y: Series) -> Data | None:
@@ -38,7 +38,7 @@ def density(trace: Trace, x: Series, y: Series) -> Data | None:
     if not np.isfinite(points).all():
         return None
     box = [*bounds(points[0], 0.2), *bounds(points[1], 0.2)]
-    across, up = np.meshgrid(np.linspace(*box[:2], GRID), np.linspace(*box[:1:-1], GRID))
+    across, up = np.meshgrid(np.linspace(box[0], box[1], GRID), np.linspace(box[3], box[2], GRID))
     try:
         cells = gaussian_kde(points)([across.ravel(), up.ravel()])
     except (np.linalg.LinAlgError, ValueError):  # the points lie on a line
@@ -55,7 +55,7 @@ def plane(draws: Draws, x: Series, y: Series, under: Data | None, paths: Iterabl
     else:
         step = 2 ** max(0, math.ceil(math.log2(trace.chains * trace.draws / MAX_DOTS)))
         xs, ys = (series.read(thinned(trace, step)) for series in (x, y))
-    diverged = [[], []]
+    diverged: list[list[float]] = [[], []]
     if trace.total("diverging"):
         diverged = [s.read(trace)[trace.stat("diverging")][:MAX_DOTS].tolist() for s in (x, y)]
     box = [*bounds(xs), *bounds(ys)]

@@ -144,13 +144,14 @@ class Reviewer:
 
 def _priors(models: list[Model[Any]]) -> dict[Model[Any], Marginal]:
     from ppl.inference.exact import solve
-    from ppl.inference.forward import prior as draw_prior
 
     try:
         problem = Problem.of((), {f"m{i}": m for i, m in enumerate(models)}, evidence="none")
         try:
             prior = solve(problem, budget=EXACT_BUDGET)
         except ModelError:
+            from ppl.inference.forward import prior as draw_prior
+
             size = sum(int(np.prod(model.shape or ())) for model in problem.models)
             prior = draw_prior(problem, max(100, min(PRIOR_DRAWS, MAX_PRIOR_VALUES // size)), 0)
         return {model: Marginal.of(prior, model) for model in models}
@@ -163,7 +164,7 @@ def _ess(draws: Draws, model: Model[Any]) -> Floats:
     posterior: Posterior = draws.posterior
     if posterior.exact:
         return np.array([np.inf])
-    if not draws.count or posterior.independent:
+    if not draws.made or posterior.independent:
         return np.array([posterior.effective_draws])
     if posterior.trace.draws < MIN_DRAWS:
         return np.array([1.0])

@@ -203,17 +203,17 @@ class Run:
         """Take the reviewer's verdict, and end the epoch if its work is done."""
         draws, verdict = review.draws, review.verdict
         with self.lock:
-            if epoch.ending or epoch.latest is None or draws.count > epoch.latest.count:
+            if epoch.ending or epoch.latest is None or draws.made > epoch.latest.made:
                 return
             epoch.review = review
-            ample = draws.count >= ENOUGH_DRAWS or epoch.seconds >= ENOUGH_SECONDS
+            ample = draws.made >= ENOUGH_DRAWS or epoch.seconds >= ENOUGH_SECONDS
             if epoch.sampler is None:
                 epoch.ending = "finished"
             elif epoch.insisted:
                 return
             elif verdict.converged and ample:
                 epoch.ending = "converged"
-            elif draws.count >= MAX_DRAWS or epoch.seconds >= MAX_SECONDS:
+            elif draws.made >= MAX_DRAWS or epoch.seconds >= MAX_SECONDS:
                 epoch.ending = "gave up"
 
     def _stir(self) -> None:
@@ -246,7 +246,8 @@ class Run:
             with entered(self.edit.scope._replace(owner=None)):
                 rest = self._work(epoch)
         except Restart as restart:
-            self._tracing, self._restarts = restart.tracing, self._restarts + 1
+            self._tracing &= restart.tracing is not False
+            self._restarts += 1
             if self._restarts > MAX_RESTARTS:
                 epoch.error = restart
             elif epoch is self.epoch:
@@ -307,7 +308,7 @@ class Run:
 
     def _needs_retuning(self, epoch: Epoch) -> bool:
         review = epoch.review
-        if review is None or review.draws.count < 2 * FIRST_DRAWS or epoch.retunes >= MAX_RETUNES:
+        if review is None or review.draws.made < 2 * FIRST_DRAWS or epoch.retunes >= MAX_RETUNES:
             return False
         return bool(review.verdict.divergences) or review.verdict.rhat > APART
 
@@ -318,7 +319,7 @@ class Run:
         hurry = speed is None or speed >= LIVE
         draws = math.inf if speed is None else max(1, round(speed * TICK))
         period = 0.0 if speed is None else draws / speed
-        made = epoch.latest.count if epoch.latest else 0
+        made = epoch.latest.made if epoch.latest else 0
         if hurry and made < FIRST_DRAWS:
             draws = FIRST_DRAWS - made
         elif speed is None:

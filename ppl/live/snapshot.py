@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ppl.inference.trace import Trace
 from ppl.live import plane
@@ -20,6 +20,8 @@ from ppl.live.run import Run
 from ppl.live.status import likelihood, status
 from ppl.live.steps import Story, can_explain
 from ppl.live.table import table
+
+T = TypeVar("T")
 
 PANELS = ("beliefs", "chains", "diagnostics", "graph", "step")
 VISIBLE = 0.004  # the growth in the draws, about a pixel of a trace, that is worth drawing
@@ -57,12 +59,12 @@ class Snapshots:
                 sections |= self._panels(panels, shown, draws)
             return sections
 
-    def _keep(self, name: str, sources: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+    def _keep(self, name: str, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
         """`make()`, unless it was last made from the very same sources."""
         old, made = self._kept.get(name, ((), None))
         if len(old) != len(sources) or not all(map(_same, old, sources)):
             self._kept[name] = sources, (made := make())
-        return made
+        return cast(T, made)
 
     def _steady(self, name: str, data: Any) -> Any:
         return self._keep(name, (repr(data),), lambda: data)
@@ -103,7 +105,7 @@ class Snapshots:
     def _rate(self, epoch: Epoch, now: float) -> float | None:
         """Draws a second, over all chains, to two digits."""
         counts, draws = self._counts, epoch.draws
-        counts.append((now, epoch.number, draws.count + draws.warm_count if draws else 0))
+        counts.append((now, epoch.number, draws.made + draws.warm_made if draws else 0))
         while counts[0][1] != epoch.number or (
             len(counts) > 2 and now - counts[1][0] > RATE_WINDOW
         ):
@@ -122,7 +124,7 @@ class Snapshots:
             and new
             and alike
             and self.run.running
-            and 0 < new.count - old.count < VISIBLE * old.count
+            and 0 < new.made - old.made < VISIBLE * old.made
         ):
             self._drawn = new
         return self._drawn
@@ -200,7 +202,7 @@ class Snapshots:
             if self._fetched.get("reference", (None,))[0] != version[0]:
                 self._fetched["reference"] = version[0], plane.reference(problem)
             trace: Trace | None = self._fetched["reference"][1]
-            return version, trace and plane.density(trace, x, y)
+            return version, plane.density(trace, x, y) if trace else None
 
         made_for, under = self._fetch("backdrop", version, backdrop) or (None, None)
         under = under if made_for == version else None
@@ -208,7 +210,7 @@ class Snapshots:
         sources = draws, under, story.paths, x.key, y.key, len(numbers)
         return self._keep(
             "plane", sources, lambda: plane.plane(draws, x, y, under, story.paths) | options
-        )  # type: ignore[no-any-return]
+        )
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -38,7 +38,7 @@ def status(run: Run, epoch: Epoch, now: float, rate: float | None) -> Data:
     if run.closed:
         title, detail = "Closed", f"{title}. {detail}"
     words = {"level": level, "title": title, "detail": detail}
-    counts = {"draws": draws.count * epoch.settings.chains, "rate": rate}
+    counts = {"draws": draws.made * epoch.settings.chains, "stride": draws.stride, "rate": rate}
     return facts | words | counts | {"acceptance": _acceptance(epoch, draws)}
 
 
@@ -46,7 +46,7 @@ def _verdict(run: Run, epoch: Epoch, draws: Draws) -> tuple[str, str, str]:
     paused = "" if run.running else "Paused"
     if draws.warming and epoch.sampler:
         again = " again, more carefully" * bool(epoch.retunes)
-        progress = f"{draws.warm_count:,} of {epoch.sampler.warmup:,} draws, which will not count"
+        progress = f"{draws.warm_made:,} of {epoch.sampler.warmup:,} draws, which will not count"
         return "wait", f"{paused} in the warm-up" if paused else f"Warming up{again}", progress
     if epoch.review is None:
         return "wait", paused or "Sampling", ""
@@ -59,7 +59,7 @@ def _verdict(run: Run, epoch: Epoch, draws: Draws) -> tuple[str, str, str]:
     if epoch.ending:
         return "bad", "Gave up" if epoch.ending == "gave up" else "Not to be trusted", detail
     troubled = verdict.divergences or verdict.rhat > APART or "stuck" in verdict.text
-    if troubled and epoch.review.draws.count >= FIRST_DRAWS:
+    if troubled and epoch.review.draws.made >= FIRST_DRAWS:
         return "bad", "Not converged" if paused or verdict.divergences else "Mixing poorly", detail
     return "wait", "Paused, not converged" if paused else "Sampling", detail
 

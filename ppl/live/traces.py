@@ -82,23 +82,23 @@ def thinned(trace: Trace, step: int, start: int = 0) -> Trace:
 
 def segment(series: Series, draws: Draws, edit: str) -> Data:
     """One epoch of a series, warm-up included, at a stride that changes only by doubling."""
-    total = draws.warm_count + draws.count
+    total = draws.warm_made + draws.made
     stride = 2 ** max(0, math.ceil(math.log2(total / MAX_POINTS)))
     at = np.arange(0, total, stride)
-    early = at < draws.warm_count
+    early = at < draws.warm_made
     parts = []
     if draws.warm is not None:
         parts.append(_points(series, draws.warm, at[early] // draws.warm_stride))
     if not early.all():
-        rows = (at[~early] - draws.warm_count) // draws.stride
+        rows = (at[~early] - draws.warm_made) // draws.stride
         parts.append(_points(series, draws.posterior.trace, rows))
     return {
         "values": np.concatenate(parts, axis=1),
         "chains": len(parts[0]),
         "stride": stride,
         "extent": max(total - stride * (series.style != LANES), MIN_EXTENT),
-        "warmup": draws.warm_count,
-        "draws": draws.count,
+        "warmup": draws.warm_made,
+        "draws": draws.made,
         "style": series.style,
         "edit": edit,
     }

@@ -25,7 +25,9 @@ SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
-PATIENCE = 120_000  # milliseconds; the first use of a kernel compiles it
+PATIENCE = 1000 * int(
+    os.environ.get("PPL_PATIENCE", 120)
+)  # milliseconds; the first use of a kernel compiles it
 
 
 @contextmanager

@@ -114,7 +114,7 @@ def _varying(posterior: Posterior, models: Iterable[Model[Any]]) -> dict[str, An
     found: dict[str, Any] = {}
     for model in models:
         cells = numeric_cells(posterior.draws(model))[:MAX_PANES]
-        labels = cell_labels(posterior.label(model).replace("/", "∕"), model.shape or ())
+        labels = cell_labels(posterior.problem.label(model).replace("/", "∕"), model.shape or ())
         found |= {
             plain(name): x * 1.0
             for name, x in zip(labels, cells, strict=False)

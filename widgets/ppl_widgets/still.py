@@ -106,12 +106,8 @@ def _histogram(axes: "Axes", belief: Data) -> None:
 def _intervals(axes: "Axes", belief: Data) -> None:
     rows = belief["rows"]
     for key, thickness in (("outer", 1), ("inner", 3)):
-        axes.hlines(
-            range(len(rows)),
-            *zip(*(row[key] for row in rows), strict=True),
-            ACCENT,
-            linewidth=thickness,
-        )
+        lows, highs = zip(*(row[key] for row in rows), strict=True)
+        axes.hlines(range(len(rows)), lows, highs, ACCENT, linewidth=thickness)
     axes.plot([row["mean"] for row in rows], range(len(rows)), ".", color=TEXT, markersize=4)
     axes.set(ylim=(len(rows) - 0.5, -0.5))
 

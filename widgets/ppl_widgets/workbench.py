@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import secrets
+from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from IPython.core.getipython import get_ipython
-from IPython.display import DisplayHandle, display
+from IPython.display import publish_display_data
 
 from ppl.errors import BadValue
 from ppl.inference.posterior import Posterior
@@ -27,6 +29,8 @@ RESTFUL, RESTLESS = 2, 10  # seconds without change, or at most with it, before 
 BLANK = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
 )
+
+_show: Callable[..., None] = publish_display_data
 
 
 class Workbench(View):
@@ -59,8 +63,9 @@ class Workbench(View):
             models, named, method=method, chains=chains, seed=seed, step_size=step_size, speed=speed
         )
         self.edit = self.run.edit
-        self._stills: list[DisplayHandle] = []
-        self._pictured = self._seen = None
+        self._stills: list[str] = []  # the display ids of its pictures
+        self._pictured: object = None  # the state of the run that the still shows
+        self._seen: object = None
         self._rested = self._waited = 0
         super().__init__(Hub(self.run))
         self._hub.on_beat = self._keep_still
@@ -146,8 +151,9 @@ class Workbench(View):
         """The widget, and under it a picture that the style sheet hides while the widget lives."""
         if self.comm is not None:
             data, metadata = self._repr_mimebundle_() or ({}, {})
-            display(data, metadata=metadata, raw=True)
-        self._stills.append(display({"image/png": BLANK}, raw=True, display_id=True))
+            _show(data, metadata)
+        self._stills.append(secrets.token_hex(16))
+        _show({"image/png": BLANK}, transient={"display_id": self._stills[-1]})
         self._pictured = None
         if self.comm is None:
             self._draw_still()
@@ -159,7 +165,7 @@ class Workbench(View):
     def _keep_still(self) -> None:
         """Draw the picture once the run has rested, since drawing it would slow a click."""
         epoch = self.run.epoch
-        state = epoch.number, epoch.draws and epoch.draws.count, id(self.run.catalogue.shown)
+        state = epoch.number, epoch.draws and epoch.draws.made, id(self.run.catalogue.shown)
         self._rested = self._rested + 1 if state == self._seen else 0
         self._seen, self._waited = state, self._waited + 1
         overdue = self._pictured is None and self._waited >= RESTLESS
@@ -170,5 +176,6 @@ class Workbench(View):
     def _draw_still(self) -> None:
         if self._stills:
             png = base64.b64encode(plots.as_png(still.figure(self._snapshot()))).decode()
-            for handle in self._stills:
-                handle.update({"image/png": png, "text/plain": repr(self)}, raw=True)
+            for key in self._stills:
+                data = {"image/png": png, "text/plain": repr(self)}
+                _show(data, transient={"display_id": key}, update=True)

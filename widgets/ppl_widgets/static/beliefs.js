@@ -21,13 +21,13 @@ export function headline(belief) {
 
 function precision(belief) {
   if (!belief.error) return "";
-  return `MC error ${belief.kind === "bars" ? `${number(100 * belief.error, 1)}%` : number(belief.error, 1)}`;
+  return `± ${belief.kind === "bars" ? `${number(100 * belief.error, 1)}%` : number(belief.error, 1)}`;
 }
 
 function card(app, first) {
   const body = BELIEFS[first.kind](app, first.id);
   const trace = traceLines(app, false);
-  const [tag, note, caption, error] = [h("span.tag"), h("span.note"), h("span"), h("span")];
+  const [tag, note, caption, error] = [h("span.tag"), h("span.note"), h("span"), h("span", { title: "Monte Carlo error" })];
   const hide = iconButton("close", `Hide ${first.name}`, () => app.send("hide", { model: first.id }));
   const name = h("b.name", { title: first.name }, first.name);
   const foot = h("div.card-foot", {}, trace.el, h("div.caption", {}, caption, error));
@@ -35,7 +35,7 @@ function card(app, first) {
   let drawn = null;
   function update(belief) {
     const line = app.state.sparks?.[belief.id];
-    show(foot, line);
+    show(trace.el, line);
     if (line) trace.update(line);
     setText(caption, line?.caption);
     setAttribute(el, "data-selected", belief.id === app.state.catalogue.selected || null);
@@ -60,11 +60,12 @@ export function beliefsPanel(app) {
   const grid = h("div.cards");
   const cards = keyed(grid, (belief) => `${belief.id} ${belief.kind}`, (belief) => card(app, belief));
   const keys = KEYS.map(([key, text]) => h("span.key", {}, h("span.swatch", {}, h(`i.${key}`)), text));
-  const more = h("span.more");
-  const el = h("div", {}, grid, h("div.legend", {}, keys, more));
+  const [more, error] = [h("span.more"), h("span", {}, "± Monte Carlo error")];
+  const el = h("div", {}, grid, h("div.legend", {}, keys, error, more));
   function update({ beliefs = [], catalogue }) {
     cards(beliefs);
     KEYS.forEach(([key], i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
+    show(error, beliefs.some((belief) => belief.error));
     const hidden = catalogue.total > beliefs.length;
     setText(more, hidden ? `${beliefs.length} of ${count(catalogue.total)} models: search for the others` : "");
   }

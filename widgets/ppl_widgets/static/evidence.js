@@ -55,7 +55,7 @@ function composer(app) {
     h("option", { value: "constraint" }, "Constraint"));
   const input = h("input.expression", { type: "text", "aria-label": "Expression", spellcheck: "false", autocomplete: "off" });
   const submit = () => input.value.trim() && (sent = app.send("type", { kind: kind.value, text: input.value }));
-  const [words, help] = [h("span"), h("span.hint")];
+  const [words, help] = [h("span"), h("p.hint")];
   const mend = button("", () => {
     input.value = app.state.mistake.fix;
     submit();
@@ -70,14 +70,14 @@ function composer(app) {
     submit();
   };
   const add = h("button.button", { type: "submit" }, "Add");
-  const el = h("form.composer", { onsubmit }, input, h("div.row.apart", {}, kind, help, add), mistake);
+  const el = h("form.composer", { onsubmit }, help, input, h("div.row", {}, kind, add), mistake);
   app.compose = (text) => {
     [kind.value, input.value] = ["condition", text];
     input.focus();
   };
   function update(state) {
     setAttribute(input, "placeholder", state.catalogue.examples[kind.value]);
-    setText(help, kind.value === "condition" ? "must be true" : "is a weight");
+    setText(help, kind.value === "condition" ? "Type what must be true:" : "Type a weight for each state:");
     show(mistake, state.mistake);
     setText(words, state.mistake?.text);
     show(mend, state.mistake?.fix);

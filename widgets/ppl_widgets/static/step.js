@@ -8,9 +8,9 @@ function stage(title, ...content) {
   return h("li", {}, h("b", {}, title), content);
 }
 
-function lines(rows, more) {
+function lines(rows, more, look = "table.facts") {
   const cells = rows.map((row) => h("tr", {}, row.map((text) => h("td", {}, text))));
-  return [h("table.facts", {}, h("tbody", {}, cells)), more ? h("p.hint", {}, `and ${more} more`) : null];
+  return [h(look, {}, h("tbody", {}, cells)), more ? h("p.hint", {}, `and ${more} more`) : null];
 }
 
 function story(move) {
@@ -21,7 +21,7 @@ function story(move) {
     move.passed.length > 0 && stage("Pass conditions down", ...lines(move.passed)),
     move.updates.length > 0 && stage("Update", ...lines(move.updates, move.more)),
     move.ratio != null &&
-      stage("Weigh", ...lines(factors), h("div.ratio", {}, h("span", {}, "Acceptance ratio"), h("b", {}, move.ratio))),
+      stage("Weigh", ...lines(factors, 0, "table.facts.factors"), h("div.ratio", {}, h("span", {}, "Acceptance ratio"), h("b", {}, move.ratio))),
     stage("Decide", h("p", {}, h("span.outcome", { "data-accepted": move.accepted }, move.outcome), chance)),
   ].filter(Boolean);
 }

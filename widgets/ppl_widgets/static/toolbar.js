@@ -68,9 +68,9 @@ function remedy(app, { label, command, args }) {
   return { el: button(label, () => app.send(command, args)), update() {} };
 }
 
-function figures({ draws, rate, acceptance, running }) {
+function figures({ draws, stride, rate, acceptance, running }) {
   const parts = [
-    draws ? `${count(draws)} draws` : null,
+    draws ? `${count(draws)} draws${stride > 1 ? `, 1 in ${stride} kept` : ""}` : null,
     running && rate ? `${count(rate)} a second` : null,
     acceptance == null ? null : `${Math.round(100 * acceptance)}% accepted`,
   ];

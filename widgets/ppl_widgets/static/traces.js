@@ -51,7 +51,7 @@ function paintTrace(pen, app, trace, large) {
     if (i === past && trace.exact != null) {
       pen.line(x.start + warm, y(trace.exact), x.end, y(trace.exact), theme.text, { dash: [3, 3] });
     }
-    if (i > 0) pen.line(x.start, 0, x.start, pen.height, theme.evidence, { thickness: 1.5 });
+    if (i > 0) pen.line(x.start, 0, x.start, pen.height, theme.evidence, { alpha: i < past ? 0.4 : 0.9 });
     if (!large) return;
     const room = x.end - x.start - (i === past ? 8 * theme.size : 8);
     if (i > 0) pen.text(segment.edit, x.start + 4, 0, { room });
