@@ -31,7 +31,7 @@ def fewer_rows(graph: Graph, white: Node) -> Node:
         mean = graph.gather(mean.args[0], mean.data[:n])
     if rows.size < white.size or mean.size > n or known(rows) is None:
         return white
-    data = np.reshape(known(rows), (-1, n))
+    data = np.asarray(rows.value).reshape(-1, n)
     centre = data.mean(axis=0)
     gap = graph.apply("subtract", graph.constant(centre), mean)
     gap = graph.apply("multiply", gap, graph.number(np.sqrt(len(data))))
