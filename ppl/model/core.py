@@ -5,9 +5,12 @@ from __future__ import annotations
 import dis
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Generic, NoReturn, SupportsIndex, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -293,12 +296,16 @@ class Knob(Constant[float]):
     @property
     def value(self) -> float:
         """The current setting. Assigning to it counts as an edit in every workbench."""
-        return self._value  # type: ignore[no-any-return]
+        pinned = _pinned.get()
+        return pinned.get(self, self._value) if pinned else self._value  # type: ignore[no-any-return]
 
     @value.setter
     def value(self, value: float) -> None:
         self._turn(value)
         Universe.knob_turns += 1
+
+    def compute_value(self, rand: Any, *values: Any) -> float:
+        return self.value
 
     def _turn(self, value: float) -> None:
         if not kind_of(value) or np.ndim(value) or not self.low <= value <= self.high:
@@ -306,6 +313,26 @@ class Knob(Constant[float]):
                 f"{self.label} goes from {self.low} to {self.high}, so it cannot be {show(value)}."
             )
         self._value = round(value) if self.kind == "int" else plain(value)
+        _knobs[id(self)] = self
+
+
+_knobs: WeakValueDictionary[int, Knob] = WeakValueDictionary()
+_pinned: ContextVar[Mapping[Knob, float] | None] = ContextVar("ppl.pinned_knobs", default=None)
+
+
+def knob_settings() -> dict[Knob, float]:
+    """The value of every knob."""
+    return {knob: knob.value for ref in _knobs.valuerefs() if (knob := ref()) is not None}
+
+
+@contextmanager
+def pinned_knobs(settings: Mapping[Knob, float]) -> Iterator[None]:
+    """Code in this block, and no other, sees these values of the knobs."""
+    token = _pinned.set(settings)
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
 
 
 class Wrapper:
