@@ -63,8 +63,8 @@ class Node:
         method = "incrementalMH" if variant.startswith("imh") else "MCMC"
         self.ask(
             {
-                "code": f"Infer({{method: '{method}', samples: D.samples, lag: D.lag, burn: D.burn}},"
-                f" function() {{ {MODELS[name]} }})"
+                "code": f"Infer({{method: '{method}', samples: D.samples, lag: D.lag,"
+                f" burn: D.burn}}, function() {{ {MODELS[name]} }})"
             }
         )
 

@@ -6,10 +6,11 @@ Engines are imported where they are chosen, so a run compiles only the kernels t
 from collections.abc import Callable
 from typing import Any
 
+from ppl.compiler.lower import lower
 from ppl.compiler.program import Program
 from ppl.errors import BadValue, Unsupported
 from ppl.inference.joined import JoinedSampler
-from ppl.inference.sampler import Sampler
+from ppl.inference.sampler import PlanStep, Sampler
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -18,7 +19,6 @@ from ppl.structure.problem import Problem
 
 METHODS = ("auto", "mh", "gibbs", "metropolis", "hmc", "nuts")
 GRADIENT_METHODS = ("hmc", "nuts")
-CONFIRMED_DRAWS = 4  # of each batch, at which traces are checked against their functions
 
 # What a part needs, from the least to the most.
 PRIOR, FINITE, NUMERIC, OBJECTS = range(4)
@@ -45,8 +45,9 @@ def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]
     if len(samplers) == 1:
         return samplers[0]
     for sampler, part in zip(samplers, parts.values(), strict=True):
-        names = _summary(part)
-        sampler.plan = tuple(step._replace(part=names) for step in sampler.plan)
+        models = part.report or [fact.model for fact in part.evidence]
+        names = _listed([problem.label(model) for model in models])
+        sampler.plan = (sampler.plan[0]._replace(part=names), *sampler.plan[1:])
     return JoinedSampler(samplers)
 
 
@@ -77,31 +78,45 @@ def _by_need(problem: Problem, method: str) -> dict[int, Problem]:
     return {need: problem.part(*groups[need]) for need in sorted(groups, reverse=True)}
 
 
-def _summary(problem: Problem) -> str:
-    names = list(problem.names) or [
-        problem.label(m) for m in (*problem.report, *problem.models)[:1]
-    ]
+def _listed(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
 
 
 def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]) -> Sampler[Any]:
+    if method == "auto" and need in (PRIOR, NUMERIC):
+        from ppl.inference import independence
+
+        if need == PRIOR:
+            return independence.ForwardSampler(problem)
+        if independence.worthwhile(problem):
+            return independence.IndependenceSampler(problem)
     try:
         if need == OBJECTS:
             model = next(m for m in problem.models if m in problem.graph.opaque)
             raise Unsupported(f"{problem.label(model)} {problem.graph.opaque[model]}.")
-        from ppl.compiler.lower import lower
-
-        program = _confirmed(lower(problem), problem)
+        program = lower(problem)
     except Unsupported as error:
         if method in GRADIENT_METHODS:
-            raise Unsupported(
-                f'{error} So it has no gradient: use method="auto" or "mh".'
-            ) from None
+            advice = 'So it has no gradient: use method="auto" or "mh".'
+            raise Unsupported(f"{error} {advice}") from None
         return _on_objects(problem, str(error))
     if program.tape is None:
         from ppl.inference.gibbs import GibbsSampler
 
         return GibbsSampler(program, exact_draws=method != "gibbs")
+    if not program.funnels or method not in ("auto", "nuts") or options:
+        return _on_tape(program, method, options)
+    from ppl.inference.continuous.forms import better_form
+
+    chosen = better_form(program, lambda: lower(problem, centred=False))
+    sampler = _on_tape(chosen, method, options)
+    if chosen is not program:
+        part = _listed([problem.label(model) for model in program.funnels])
+        sampler.plan += (PlanStep("non-centred form", "compiled", part, "it mixes better"),)
+    return sampler
+
+
+def _on_tape(program: Program, method: str, options: dict[str, Any]) -> Sampler[Any]:
     make = _tape_sampler(program, method, options)
     if program.summed is None:
         return make(program)
@@ -132,7 +147,3 @@ def _on_objects(problem: Problem, reason: str | None = None) -> Sampler[Any]:
     if reason:
         sampler.plan = tuple(step._replace(reason=reason) for step in sampler.plan)
     return sampler
-
-
-def _confirmed(program: Program, problem: Problem) -> Program:
-    return program

@@ -28,6 +28,11 @@ def _cauchy(x: Any, loc: Any, scale: Any) -> Any:
     return -np.log1p(np.square((x - loc) / scale)) - np.log(math.pi * scale)
 
 
+def _folded(log_above: Any, upper: bool) -> Any:
+    """A tail of the absolute value, from the upper tail of a distribution symmetric about 0."""
+    return log_above + LOG_2 if upper else np.log(np.abs(np.expm1(log_above + LOG_2)))
+
+
 class Uniform(Univariate[Any]):
     """Any number from `low` to `high`, all equally likely.
 
@@ -116,6 +121,9 @@ class HalfNormal(Univariate[Any]):
     def draw(self, rng: Rng, size: Shape | None, sd: Any) -> Any:
         return sd * abs(rng.standard_normal(size))
 
+    def log_tail(self, x: Any, upper: bool, sd: Any) -> Any:
+        return _folded(special.log_ndtr(-np.maximum(x, 0.0) / sd), upper)
+
     def scipy(self, sd: Any) -> tuple[Any, ...]:
         return stats.halfnorm, 0, sd
 
@@ -178,6 +186,9 @@ class StudentT(Univariate[Any]):
     def draw(self, rng: Rng, size: Shape | None, df: Any, loc: Any, scale: Any) -> Any:
         return loc + scale * rng.standard_t(df, size)
 
+    def log_tail(self, x: Any, upper: bool, df: Any, loc: Any, scale: Any) -> Any:
+        return np.log(special.stdtr(df, (loc - x if upper else x - loc) / scale))
+
     def scipy(self, df: Any, loc: Any, scale: Any) -> tuple[Any, ...]:
         return stats.t, df, loc, scale
 
@@ -206,15 +217,14 @@ class HalfStudentT(Univariate[Any]):
         return scale * abs(rng.standard_t(df, size))
 
     def log_tail(self, x: Any, upper: bool, df: Any, scale: Any) -> Any:
-        above = super().log_tail(np.maximum(x, 0.0), True, df, scale) + LOG_2
-        return above if upper else np.log(np.abs(np.expm1(above)))
+        return _folded(np.log(special.stdtr(df, -np.maximum(x, 0.0) / scale)), upper)
 
     def quantile(self, log_p: Any, upper: bool, df: Any, scale: Any) -> Any:
         above = log_p if upper else np.log(-np.expm1(log_p))
         return super().quantile(above - LOG_2, True, df, scale)
 
     def scipy(self, df: Any, scale: Any) -> tuple[Any, ...]:
-        """The whole distribution, which the two methods above fold."""
+        """The whole distribution, which `quantile` folds."""
         return stats.t, df, 0, scale
 
 
@@ -266,6 +276,9 @@ class HalfCauchy(Univariate[Any]):
     def draw(self, rng: Rng, size: Shape | None, scale: Any) -> Any:
         return scale * abs(rng.standard_cauchy(size))
 
+    def log_tail(self, x: Any, upper: bool, scale: Any) -> Any:
+        return _folded(np.log(np.arctan2(scale, np.maximum(x, 0.0)) / math.pi), upper)
+
     def scipy(self, scale: Any) -> tuple[Any, ...]:
         return stats.halfcauchy, 0, scale
 
@@ -289,6 +302,10 @@ class Laplace(Univariate[Any]):
 
     def draw(self, rng: Rng, size: Shape | None, loc: Any, scale: Any) -> Any:
         return rng.laplace(loc, scale, size)
+
+    def log_tail(self, x: Any, upper: bool, loc: Any, scale: Any) -> Any:
+        z = (loc - x if upper else x - loc) / scale
+        return np.where(z < 0, z - LOG_2, np.log1p(-0.5 * np.exp(-abs(z))))
 
     def scipy(self, loc: Any, scale: Any) -> tuple[Any, ...]:
         return stats.laplace, loc, scale
@@ -350,6 +367,10 @@ class Gamma(Univariate[Any]):
     def draw(self, rng: Rng, size: Shape | None, concentration: Any, rate: Any) -> Any:
         return np.maximum(rng.standard_gamma(concentration, size) / rate, TINY)
 
+    def log_tail(self, x: Any, upper: bool, concentration: Any, rate: Any) -> Any:
+        tail = special.gammaincc if upper else special.gammainc
+        return np.log(tail(concentration, rate * np.maximum(x, 0.0)))
+
     def scipy(self, concentration: Any, rate: Any) -> tuple[Any, ...]:
         return stats.gamma, concentration, 0, 1 / rate
 
@@ -378,6 +399,10 @@ class InverseGamma(Univariate[Any]):
     def draw(self, rng: Rng, size: Shape | None, concentration: Any, scale: Any) -> Any:
         return 1 / np.maximum(rng.standard_gamma(concentration, size) / scale, TINY)
 
+    def log_tail(self, x: Any, upper: bool, concentration: Any, scale: Any) -> Any:
+        tail = special.gammainc if upper else special.gammaincc
+        return np.log(tail(concentration, scale / np.maximum(x, 0.0)))
+
     def scipy(self, concentration: Any, scale: Any) -> tuple[Any, ...]:
         return stats.invgamma, concentration, 0, scale
 
@@ -402,6 +427,10 @@ class Beta(Univariate[Any]):
 
     def draw(self, rng: Rng, size: Shape | None, a: Any, b: Any) -> Any:
         return np.minimum(np.maximum(rng.beta(a, b, size), TINY), 1 - 2.0**-53)
+
+    def log_tail(self, x: Any, upper: bool, a: Any, b: Any) -> Any:
+        x = np.clip(x, 0.0, 1.0)
+        return np.log(special.betainc(b, a, 1 - x) if upper else special.betainc(a, b, x))
 
     def scipy(self, a: Any, b: Any) -> tuple[Any, ...]:
         return stats.beta, a, b

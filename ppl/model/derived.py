@@ -79,6 +79,16 @@ class Truncated(Univariate[Any]):
         part = self.inner.log_mass(np.maximum(low, start), np.minimum(high, end), *rest)
         return part - self.inner.log_mass(start, end, *rest)
 
+    def log_tail(self, x: Any, upper: bool, *params: Any) -> Any:
+        if upper:
+            return self.log_mass(x if self.continuous else np.floor(x) + 1, math.inf, *params)
+        return self.log_mass(-math.inf, x, *params)
+
+    def quantile(self, log_p: Any, upper: bool, low: Any, high: Any, *params: Any) -> Any:
+        beyond = self.inner.log_tail(self._edges(low, high)[upper], upper, *params)
+        inside = log_p + self.inner.log_mass(low, high, *params)
+        return self.inner.quantile(np.logaddexp(beyond, inside), upper, *params)
+
     def draw_between(self, rng: Rng, size: Shape | None, low: Any, high: Any, *params: Any) -> Any:
         start, end, *rest = params
         return self.draw(rng, size, np.maximum(low, start), np.minimum(high, end), *rest)

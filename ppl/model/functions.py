@@ -87,7 +87,10 @@ def _power(base: Any, exponent: Any) -> Any:
     return plain(np.power(base, counted(exponent)))
 
 
-elementwise = cache(Elementwise)
+@cache
+def elementwise(ufunc: np.ufunc) -> Elementwise:
+    """The shared function for a ufunc."""
+    return Elementwise(ufunc)
 
 
 class Slot(NamedTuple):

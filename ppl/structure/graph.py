@@ -37,6 +37,7 @@ MAX_NESTED = 30_000  # expansions below one Chain
 
 _PROTOCOL = ("init_rand", "density_rand", "log_density_rand", "compute_value", "active_args")
 _PROPOSALS = ("propose_rand", "proposal_scheme", "forward")
+_EITHER = _PROTOCOL + _PROPOSALS
 
 Visit = Generator[Model[Any], None, Domain | None]
 
@@ -45,6 +46,11 @@ Visit = Generator[Model[Any], None, Domain | None]
 def _overrides(cls: type, methods: tuple[str, ...]) -> bool:
     own = [base for base in cls.__mro__ if not base.__module__.startswith("ppl.")]
     return any(method in vars(base) for base in own for method in methods)
+
+
+def has_own_values(cls: type) -> bool:
+    """Whether a user's class defines its own randomness or values, and not only its proposals."""
+    return _overrides(cls, _PROTOCOL)
 
 
 class _Nest:
@@ -179,19 +185,22 @@ class Graph:
             except _Endless:
                 self._abandon(stack)
 
-    def _settle(self, model: Model[Any]) -> bool:
-        """The quick way for the commonest models, when their arguments are explored."""
+    def _settle(self, model: Model[Any], depth: int = 2) -> bool:
+        """The quick way for the commonest models, when what is unexplored below is shallow."""
         kind: type = type(model)
         domains = self.domains
         if kind is Constant:
             domains[model] = self._only(self.forced.get(model, model.value))  # type: ignore[attr-defined]
             return True
-        if model in self.forced or not all(map(domains.__contains__, model.args)):
+        if model in self.forced:
             return False
+        for arg in model.args:
+            if arg not in domains and not (depth and self._settle(arg, depth - 1)):
+                return False
         if kind is Flip and model.shape == ():
             domains[model] = BOOLEANS
             return True
-        if isinstance(model, Apply) and not _overrides(kind, _PROTOCOL + _PROPOSALS):
+        if isinstance(model, Apply) and not _overrides(kind, _EITHER):
             table = self.shared.find(model.f, [domains[arg] for arg in model.args])  # type: ignore[misc]
             if table:
                 self.tables[model], domains[model] = table, table.domain
@@ -218,7 +227,7 @@ class Graph:
             if arg not in self.domains:
                 yield arg
         cls: type = type(model)
-        if _overrides(cls, _PROTOCOL) or not isinstance(model, _KNOWN):
+        if has_own_values(cls) or not isinstance(model, _KNOWN):
             reason = "is of a class that defines its own values"
             if isinstance(model, Chain) or _overrides(cls, ("active_args",)):
                 return self._hide(model, reason)
