@@ -13,6 +13,7 @@ MIN_DRAWS = 4  # per chain; fewer cannot be split and compared
 STUCK_MOVES = 40  # a chain that never moves is stuck, not unlucky, if the others move this often
 CACHED_SCORES = 2**16
 NOT_STUCK = -1
+NEAR_OVERFLOW = 1e300
 
 
 class Figures(NamedTuple):
@@ -23,6 +24,7 @@ class Figures(NamedTuple):
     ess_tail: Floats
     varied: NDArray[np.bool_]
     stuck: NDArray[np.intp]  # a chain that never moved though it should have, or NOT_STUCK
+    overflows: NDArray[np.bool_]  # its draws press against the largest float
 
 
 def measure(cells: NDArray[Any]) -> Figures:
@@ -36,7 +38,7 @@ def measure(cells: NDArray[Any]) -> Figures:
     count, chains, draws = cells.shape
     low, high = cells.min(axis=2), cells.max(axis=2)
     if cells.dtype.kind == "f" and not (np.isfinite(low).all() and np.isfinite(high).all()):
-        return measure(np.nan_to_num(cells.astype(float), nan=2e300, posinf=1e300, neginf=-1e300))
+        return measure(np.nan_to_num(cells.astype(float), nan=2e299, posinf=1e299, neginf=-1e299))
     least, most = low.min(axis=1)[:, None], high.max(axis=1)[:, None]
     varied = (least != most)[:, 0]
     rows = _split(cells)
@@ -49,7 +51,9 @@ def measure(cells: NDArray[Any]) -> Figures:
         figures[:, chosen] = _two_valued(is_most[chosen], 2 * chains, size)
     if not binary.all():
         figures[:, ~binary] = _ranked(rows[~binary], 2 * chains, size)
-    return Figures(figures[0], figures[1], figures[2], varied, _stuck(cells, low == high, varied))
+    stuck = _stuck(cells, low == high, varied)
+    overflows = np.abs(np.hstack([least, most]).astype(float)).max(axis=1) > NEAR_OVERFLOW
+    return Figures(figures[0], figures[1], figures[2], varied, stuck, overflows)
 
 
 def ess_of_mean(cells: NDArray[Any]) -> Floats:

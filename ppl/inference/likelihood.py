@@ -13,7 +13,7 @@ from ppl.inference.recall import Rows, gather
 from ppl.inference.trace import as_array, categories
 from ppl.model.chain import Chain, Scoped
 from ppl.model.conditions import Equals
-from ppl.model.core import Constant, Model
+from ppl.model.core import Constant, Model, pinned_knobs
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.inverses import solve
@@ -38,7 +38,7 @@ def pointwise(predictor: Predictor, fact: Fact) -> Floats:
     values = np.broadcast_to(value, (size, *value.shape[1:]))
     pending = [Seen(fact.model, np.arange(size), values, np.broadcast_to(0.0, values.shape))]
     found: list[tuple[Rows, Floats]] = []
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), pinned_knobs(predictor.recall.knobs):
         while pending:
             seen = pending.pop()
             if isinstance(seen.model, Distribution):

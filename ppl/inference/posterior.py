@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from ppl.errors import BadType, BadValue
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.predict import Predictor
-from ppl.inference.recall import Recall, Replay, facts_of
+from ppl.inference.recall import Moment, Recall, Replay, facts_of
 from ppl.inference.sampler import PlanStep
 from ppl.inference.seeds import Seed
 from ppl.inference.trace import Trace, as_array
 from ppl.inference.verdict import Verdict, judge, judge_size
 from ppl.model.core import Model
 from ppl.model.evidence import Evidence, Fact
-from ppl.model.universe import serials
 from ppl.model.values import plain, show
 from ppl.structure.problem import Problem
 
@@ -87,7 +86,7 @@ class Posterior:
         self.independent, self.partial = independent, partial
         self.details = dict(details or {})
         self._trace, self._verdict, self._remarks = trace, verdict, tuple(remarks)
-        self._replay, self._made = replay, next(serials)
+        self._replay, self._made = replay, Moment.now()
 
     # Questions
 

@@ -27,6 +27,7 @@ class Progress:
 
             self._bar = tqdm(initial=done, total=total, unit=f" {self._unit}", leave=False)
         if total != self._bar.total or done < self._bar.n:
+            self._bar.initial = 0  # or the rate would be counted from it
             self._bar.reset(total)
         self._bar.set_postfix_str(self.note, refresh=False)
         self._bar.update(done - self._bar.n)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,10 @@ from ppl.errors import LimitExceeded, ModelError, Restart, Unsupported
 from ppl.inference.trace import MAX_BYTES, Trace, as_array, same_values
 from ppl.model.chain import Chain, Switch
 from ppl.model.conditions import Equals
-from ppl.model.core import Constant, Model, NoRandModel
+from ppl.model.core import Constant, Knob, Model, NoRandModel, knob_settings, pinned_knobs
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
-from ppl.model.universe import universe_of
+from ppl.model.universe import serials, universe_of
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
 
@@ -79,14 +79,27 @@ def _observed(problem: Problem) -> dict[Model[Any], Any]:
     return {model: data.value for model, data in seen if data.missing is None}
 
 
+class Moment(NamedTuple):
+    """When a result was made: the serial that later models and evidence exceed, and the knobs."""
+
+    serial: int
+    knobs: dict[Knob, float]
+
+    @classmethod
+    def now(cls) -> "Moment":
+        return cls(next(serials), knob_settings())
+
+
 class Recall:
     """Values with a row for each stored draw, the chains end to end."""
 
-    def __init__(self, problem: Problem, trace: Trace, made: int, replay: Replay | None) -> None:
+    def __init__(self, problem: Problem, trace: Trace, made: Moment, replay: Replay | None) -> None:
         self.problem, self.trace = problem, trace
         self.size = trace.chains * trace.draws
         self.settled = _observed(problem) | problem.forced
-        self._made, self._replay = made, replay
+        self._made, self._replay = made.serial, replay
+        frozen = problem.graph.domains
+        self.knobs = {knob: (frozen.get(knob) or [at])[0] for knob, at in made.knobs.items()}
         self._traces = [trace]
         self._inputs: dict[Model[Any], NDArray[Any]] = {}
         self._inside = set(problem.graph.domains if problem.graph.hidden else problem.models)
@@ -126,7 +139,7 @@ class Recall:
 
         Given `rng`, the `fresh` models and those that were no part of the run are drawn.
         """
-        from ppl.inference.forward import draw_given
+        from ppl.inference.forward import draw_given  # which imports Posterior
 
         rows = np.arange(self.size) if rows is None else rows
         largest = self._prepare(models, fresh)
@@ -134,7 +147,8 @@ class Recall:
         given = _Given(self, fresh, may_draw=rng is not None)
         for start in range(0, len(rows), step):
             given.rows = rows[start : start + step]
-            found = draw_given(models, given, len(given.rows), rng or np.random.default_rng(0))
+            with pinned_knobs(self.knobs):
+                found = draw_given(models, given, len(given.rows), rng or np.random.default_rng(0))
             yield [np.asarray(found[model]) for model in models]
 
     def is_known(self, model: Model[Any]) -> bool:
@@ -190,7 +204,8 @@ class Recall:
         if not models:
             return
         try:
-            again = self._replay(self.problem.reporting(models)) if self._replay else None
+            with pinned_knobs(self.knobs):
+                again = self._replay(self.problem.reporting(models)) if self._replay else None
         except (ModelError, Restart):  # the model has changed since, or these cannot be recorded
             again = None
         if again is None or not same_values(self.trace, again, self.problem.names.values()):

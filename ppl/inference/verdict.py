@@ -110,7 +110,10 @@ def _judge_figures(figures: Figures, owners: list[str], divergences: int) -> Ver
     numbers = f"ESS {float(f'{ess:.2g}') if ess >= MIN_ESS else int(ess):,.0f}, R-hat {shown}"
     diverged = f"{divergences:,} divergence{'s' * (divergences != 1)}"
     stuck = np.flatnonzero(figures.stuck != NOT_STUCK)
-    if len(stuck):
+    if figures.overflows.any():
+        worst, rhat = owners[figures.overflows.argmax()], math.inf
+        fault = f"not converged: {worst} runs off to infinity, as in an improper posterior"
+    elif len(stuck):
         worst = owners[stuck[-1]]
         fault = f"chain {figures.stuck[stuck[-1]]} is stuck: {worst} never moved in it ({numbers})"
     elif rhat > MAX_RHAT:

@@ -60,6 +60,12 @@ def test_chains_that_never_mix_are_given_up_early(x):
     assert "nan" not in repr(post).lower()
 
 
+@pytest.mark.parametrize("method", ["auto", "metropolis"])
+@pytest.mark.parametrize("prior", [ppl.Flat, ppl.HalfFlat])
+def test_an_improper_posterior_is_not_converged(prior, method):
+    assert not ppl.sample(prior(), method=method, seed=1).converged
+
+
 def test_a_lone_chain_that_never_moves_is_not_converged(x):
     post = ppl.sample(x, method=Scripted(frozen=(0,)), chains=1, draws=5000)
     assert "nothing varied" in post.verdict.text
