@@ -33,9 +33,9 @@ class Writer:
     """Turns nodes that have their slots into words of code."""
 
     def __init__(
-        self, graph: Graph, memory: Memory, fused: dict[Node, Node], by_blocks: bool
+        self, graph: Graph, memory: Memory, fused: dict[Node, Node], incremental: bool
     ) -> None:
-        self.graph, self.memory, self.fused, self.by_blocks = graph, memory, fused, by_blocks
+        self.graph, self.memory, self.fused, self.incremental = graph, memory, fused, incremental
         self.one, self.minus_one, self.zero = (graph.number(x) for x in (1.0, -1.0, -0.0))
 
     def write(self, node: Node) -> Words:
@@ -50,7 +50,7 @@ class Writer:
             return self._concatenate(node)
         op, n, a, b, c = self._matvec(node) if node.op == "matvec" else self._structural(node)
         slot = self.memory.slots[node]
-        if self.by_blocks and op in (Op.SUM, Op.DOT) and not c and n > 4 * BLOCK:
+        if self.incremental and op in (Op.SUM, Op.DOT) and not c and n > 4 * BLOCK:
             blocks = -(-n // BLOCK)
             sums = self.memory.reserve(blocks)
             return Op.BLOCKS, n, sums, a, b, op == Op.SUM, Op.SUM, blocks, slot, sums, 0, 0
@@ -64,7 +64,7 @@ class Writer:
             if arg.size == n or arg.number is not None:
                 operands[k] = memory.operand(self.graph.fill(arg, n))
             else:
-                operands[k] = memory.reserve(n)
+                operands[k] = memory.reserve(n) if self.incremental else memory.scratch(n, k)
                 words += (Op.FILL, n, operands[k], memory.slots[arg], 0, 0)
         op = (FIRST_SCALAR if n == 1 else FIRST_VECTOR) + NUMBERS[node.op]
         return *words, op, n, memory.slots[node], *operands

@@ -11,6 +11,7 @@ from ppl.compiler.tape.graph import Graph, Node, ancestors, count_uses
 from ppl.compiler.tape.instructions import Writer, fuse
 from ppl.compiler.tape.memory import Memory
 from ppl.compiler.tape.readers import MIN_INPUTS, index_readers
+from ppl.compiler.tape.reuse import share_slots
 from ppl.errors import LimitExceeded
 
 MAX_CELLS = 2**31 - 1  # Instructions hold 32-bit places.
@@ -21,14 +22,17 @@ def lay_out(graph: Graph, roots: dict[Section, Node], dimension: int, integer_co
     nodes, memory = ancestors(roots.values()), Memory(dimension + integer_count)
     fused = fuse(nodes, count_uses(nodes, roots.values()))
     absorbed = set(fused.values())
+    orders, incremental = _orders(roots), integer_count >= MIN_INPUTS
+    memory.place_pieces(nodes)
+    if not incremental:
+        _, gradient, outputs, violations = orders
+        kept = [*roots.values(), *outputs, *(arg for node in violations for arg in node.args)]
+        share_slots(memory, gradient, absorbed, kept)
     memory.place(nodes, absorbed)
-    incremental = integer_count >= MIN_INPUTS
     writer = Writer(graph, memory, fused, incremental)
     words = {node: () if node in absorbed else writer.write(node) for node in nodes}
     results = [0, *map(memory.in_work, roots.values())]
-    programs = [
-        list(chain.from_iterable(map(words.__getitem__, order))) for order in _orders(roots)
-    ]
+    programs = [list(chain.from_iterable(map(words.__getitem__, order))) for order in orders]
     code = _assemble(memory, [memory.setup, *programs], results)
     if incremental:
         readers, capacity = index_readers(code, integer_count, memory.size)

@@ -31,6 +31,7 @@ class Memory:
         self.constant_size = 0
         self._arrays: list[tuple[int, Floats]] = []
         self._transposed: dict[tuple[Node, int], int] = {}
+        self._scratch: dict[tuple[int, int], int] = {}
         self._detail_starts: dict[int, int] = {}
 
     def reserve(self, size: int) -> int:
@@ -38,8 +39,16 @@ class Memory:
         self.size = start + size
         return start
 
-    def place(self, nodes: Sequence[Node], absorbed: Container[Node]) -> None:
-        """Choose the slots. A piece of a concatenation is computed in place where it can be."""
+    @staticmethod
+    def extent(node: Node) -> int:
+        """The memory that a node takes. What trails a scalar starts on a cache line."""
+        return LINE + TRAILING[node.op](node) if node.op in TRAILING else node.size
+
+    def settle(self, node: Node, start: int) -> None:
+        self.slots[node] = start + LINE - 1 if node.op in TRAILING else start
+
+    def place_pieces(self, nodes: Sequence[Node]) -> None:
+        """Have each piece of a concatenation computed in place, where it can be."""
         slots = self.slots
         for node in [node for node in reversed(nodes) if node.op == "concatenate"]:
             if node not in slots:
@@ -47,6 +56,10 @@ class Memory:
             for piece, start in zip(node.args, node.data, strict=False):
                 if piece.op not in BORROWED and piece.op not in TRAILING:
                     slots.setdefault(piece, slots[node] + start)
+
+    def place(self, nodes: Sequence[Node], absorbed: Container[Node]) -> None:
+        """Choose the slots that are still open."""
+        slots = self.slots
         for node in nodes:
             op = node.op
             if op == "input":
@@ -57,10 +70,14 @@ class Memory:
                 slots[node] = self.in_work(node.args[0])
             elif op in ("logdet", "slopes"):
                 slots[node] = slots[node.args[-1]] + 1
-            elif op in TRAILING:
-                slots[node] = self.reserve(LINE + TRAILING[op](node)) + LINE - 1
             elif op != "constant" and node not in slots and node not in absorbed:
-                slots[node] = self.reserve(node.size)
+                self.settle(node, self.reserve(self.extent(node)))
+
+    def scratch(self, size: int, which: int) -> int:
+        """Memory that is written and read within one node's instructions."""
+        if (size, which) not in self._scratch:
+            self._scratch[size, which] = self.reserve(size)
+        return self._scratch[size, which]
 
     def _pool(self, values: Floats) -> int:
         start = _next_start(self.constant_size, values.size)

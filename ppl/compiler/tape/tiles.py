@@ -1,7 +1,7 @@
-"""Cuts the rows of a large regression into tiles that fit in the cache.
+"""Cuts long vectors, such as the rows of a large regression, into tiles that fit in the cache.
 
-The gradient reads the design matrix a second time. Each tile's part of the gradient runs straight
-after its part of the value, so the matrix comes from main memory only once.
+The gradient reads the data a second time. Each tile's part of the gradient runs straight
+after its part of the value, so they come from main memory only once.
 """
 
 from collections import defaultdict
@@ -12,22 +12,33 @@ from ppl.compiler.tape.linear import product
 from ppl.compiler.tape.primitives import PRIMITIVES
 
 MIN_CELLS = 1 << 16  # A smaller matrix stays in the cache anyway.
-TILE_CELLS, MIN_ROWS, MAX_TILES = 1 << 14, 256, 256
+MIN_LENGTH = 1 << 15
+TILE_CELLS, MIN_ROWS, MAX_TILES = 1 << 14, 256, 128
 
 
 def in_tiles(graph: Graph, value: Node, guards: Sequence[Node]) -> tuple[Node, list[Node]]:
-    """The value and its guards, rebuilt on tiles if large products reach only elementwise sums."""
+    """The value and its guards, rebuilt on tiles if long vectors reach only elementwise sums."""
     nodes = ancestors([value])
-    if not any(map(_is_design, nodes)):
-        return value, list(guards)
+    designs = set(filter(_is_design, nodes))
+    longest = max([node.size for node in nodes if node.op in PRIMITIVES] + [MIN_LENGTH])
+    vectors = {node for node in nodes if node.size == longest and node.op in PRIMITIVES}
+    for seeds in (designs | vectors, designs):
+        if seeds and (tiled := _tile(graph, nodes, seeds, guards)):
+            return tiled
+    return value, list(guards)
+
+
+def _tile(
+    graph: Graph, nodes: Sequence[Node], seeds: set[Node], guards: Sequence[Node]
+) -> tuple[Node, list[Node]] | None:
     rowwise: dict[int, list[Node]] = defaultdict(list)
     long: set[Node] = set()
     later: dict[Node, Node] = {}
     for node in nodes:
-        is_long = _is_design(node) or not long.isdisjoint(node.args)
+        is_long = node in seeds or not long.isdisjoint(node.args)
         follows = any(arg in later for arg in node.args)
         if is_long and (follows or not _by_rows(node, long)):
-            return value, list(guards)
+            return None
         if is_long:
             rowwise[node.args[0].size if node.size == 1 else node.size].append(node)
         if is_long and node.size > 1:
@@ -40,7 +51,7 @@ def in_tiles(graph: Graph, value: Node, guards: Sequence[Node]) -> tuple[Node, l
     for node in later:
         args = tuple([later.get(arg, arg) for arg in node.args])
         later[node] = totals.get(node) or graph.remake(node, args)
-    return later[value], [later.get(guard, guard) for guard in guards if guard not in long]
+    return later[nodes[-1]], [later.get(guard, guard) for guard in guards if guard not in long]
 
 
 def _is_design(node: Node) -> bool:
@@ -51,7 +62,7 @@ def _is_design(node: Node) -> bool:
 
 def _sum_by_tiles(graph: Graph, rows: int, nodes: Sequence[Node]) -> dict[Node, Node]:
     """The new form of each sum among some nodes that go row by row."""
-    columns = sum(node.args[1].size for node in nodes if _is_design(node))
+    columns = max(4, sum(node.args[1].size for node in nodes if _is_design(node)))
     step = max(TILE_CELLS // columns, MIN_ROWS, rows // MAX_TILES) // 64 * 64
     partials = defaultdict(list)
     for start in range(0, rows, step):

@@ -98,6 +98,7 @@ def test_data_that_are_not_finite_are_not_reduced_away():
             special.xlogy(OTHER, p := 1 / (1 + np.exp(X @ q[:3]))) + special.xlog1py(SEEN, -p)
         ),
         lambda q: np.sin(q[0] * np.ones(N) + np.zeros(N)) + np.cos(q[:2][np.zeros(N, int)] + SEEN),
+        lambda q: np.sin(np.exp(X @ q[:3] / 9)[5:] * np.cos(Y * q[3])[:-5] + np.tanh(Y + q[4])[7]),
         lambda q: normal(Y, q[0], np.exp(q[:12])[GROUP]),
         lambda q: np.square(q.reshape(8, 4)).sum(-1) * np.arange(-3, 5),
         lambda q: [np.exp(q)[:5], np.exp(q)[3:9], *np.sin(q)[::3]],
@@ -149,6 +150,12 @@ def test_a_large_design_matrix_goes_by_tiles_and_is_kept_once(f, tiled):
     tape = check(f)
     assert ((rows(tape)[:, 0] == Op.MIX_ROWS).sum() > 1) == tiled
     assert tape.constants.size < 1.5 * LONG.size
+
+
+def test_a_long_vector_needs_little_memory():
+    y = np.linspace(-3, 3, 100_001)
+    tape = check(lambda q: q[2] * np.log1p(((y - q[0] * np.sin(y)) / q[1]) ** 2) + np.cos(y * q[3]))
+    assert tape.work_size < len(y) / 2
 
 
 COLUMN = np.linspace(-1, 2, 20)
