@@ -12,14 +12,30 @@ from ppl.model.values import plain, same, show
 
 
 class Outcomes(NamedTuple):
-    """Values along the first axis, and weights that sum to one. `None` means equal weights."""
+    """Values along the first axis, and weights that sum to one. `None` means equal weights.
+
+    Weights of the same shape as an array's values give each entry's marginal, and nothing joint.
+    """
 
     values: NDArray[Any]
     weights: NDArray[np.float64] | None = None
 
+    @property
+    def by_entry(self) -> bool:
+        """Whether each entry has weights of its own."""
+        return self.weights is not None and self.weights.ndim > 1
+
+    def entries(self, count: int) -> "Outcomes":
+        """The first `count` entries of an array's values, along one axis."""
+
+        def flat(array: Any) -> Any:
+            return array.reshape(len(array), -1)[:, :count]
+
+        return Outcomes(flat(self.values), flat(self.weights) if self.by_entry else self.weights)
+
     def possible(self) -> "Outcomes":
         """Without the values of weight zero, which may be undefined."""
-        if self.weights is None or (kept := self.weights > 0).all():
+        if self.weights is None or self.by_entry or (kept := self.weights > 0).all():
             return self
         return Outcomes(self.values[kept], self.weights[kept])
 
@@ -28,7 +44,9 @@ class Outcomes(NamedTuple):
         return self.values.tolist() if self.values.ndim == 1 else list(self.values)
 
     def merged(self) -> "Outcomes":
-        """Each distinct value once, in increasing order if there is one."""
+        """Each distinct value once, in increasing order if there is one. Marginals are pooled."""
+        if self.by_entry:
+            return Outcomes(self.values.ravel(), np.ravel(self.weights)).merged()
         if self.values.ndim == 1 and self.values.dtype.kind in "biuf":
             distinct, codes = np.unique(self.values, return_inverse=True)
         else:
@@ -52,6 +70,8 @@ class Outcomes(NamedTuple):
         """The mean of numeric values."""
         if self.weights is None:
             return self.values.mean(axis=0)
+        if self.by_entry:
+            return np.sum(self.weights * np.where(self.weights > 0, self.values, 0), axis=0)
         return np.dot(self.weights, self.values.reshape(len(self.values), -1)).reshape(
             self.values.shape[1:]
         )

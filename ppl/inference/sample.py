@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, LimitExceeded, Restart
 from ppl.inference import planner
+from ppl.inference.asking import count, restarting
 from ppl.inference.chains import Walker
 from ppl.inference.conflict import naming_conflict
 from ppl.inference.ensemble import Ensemble
@@ -23,7 +23,6 @@ from ppl.inference.verdict import Verdict, judge
 from ppl.structure.problem import Problem
 
 MAX_CHAINS = 4096
-MAX_RESTARTS = 100  # times that a run may find more evidence, or a trace that does not hold
 
 
 def sample(
@@ -36,6 +35,8 @@ def sample(
     executor: Executor | None = None,
     evidence: Any = None,
     step_size: float | None = None,
+    target_accept: float | None = None,
+    max_depth: int | None = None,
     progress: bool | None = None,
     **named: Any,
 ) -> Posterior:
@@ -55,32 +56,15 @@ def sample(
     check_executor(executor)
     settings = Settings(
         method,
-        {} if step_size is None else {"step_size": step_size},
-        None if draws is None else _count("draws", draws, 1),
-        None if warmup is None else _count("warmup", warmup, 0),
-        _count("chains", chains, 1, MAX_CHAINS),
+        {"step_size": step_size, "target_accept": target_accept, "max_depth": max_depth},
+        None if draws is None else count("draws", draws, 1),
+        None if warmup is None else count("warmup", warmup, 0),
+        count("chains", chains, 1, MAX_CHAINS),
         seed_sequence(seed),
         executor,
         progress,
     )
-    problem = with_latents(Problem.of(models, named, evidence=evidence))
-    for _ in range(MAX_RESTARTS):
-        try:
-            return settings.run(problem)
-        except Restart as restart:
-            problem = problem.refreshed(tracing=restart.tracing)
-    raise LimitExceeded(
-        f"The run began again {MAX_RESTARTS} times, as lazy attributes kept bringing evidence. "
-        "Use them before the run, or attach that evidence inside a Chain's function."
-    )
-
-
-def _count(name: str, value: Any, least: int, most: int | None = None) -> int:
-    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    if is_number and float(value).is_integer() and least <= value <= (most or value):
-        return int(value)
-    span = f"from {least} to {most:,}" if most else f"of at least {least}"
-    raise BadValue(f"{name} must be a whole number {span}, but it is {value!r}.")
+    return restarting(settings.run, with_latents(Problem.of(models, named, evidence=evidence)))
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def _rows(post: "Posterior", name: str, model: Model[Any], room: int) -> Rows:
             return _outcome_rows(post, name, merged, draws, post.problem.is_fixed(model))
     assert numbers is not None
     labels = list(islice(cell_labels(name, numbers.shape[1:]), room))
-    flat = Outcomes(numbers.reshape(len(numbers), -1)[:, : len(labels)], outcomes.weights)
+    flat = Outcomes(numbers, outcomes.weights).entries(len(labels))
     with np.errstate(invalid="ignore"):
         figures = np.array([flat.mean(), flat.std(), *flat.quantiles(list(LEVELS.values()))])
     if draws is not None:
