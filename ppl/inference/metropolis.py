@@ -64,7 +64,7 @@ class SliceSampler(TapeSampler):
     def fit(self, chain: Chain, draws: Draws) -> None:
         if len(chain.position):
             positions = draws.positions[len(draws.positions) // 5 :]
-            chain.metric = fit_metric(chain.metric, positions, draws.gradients, True)
+            chain.metric = fit_metric(chain.metric, positions, draws.gradients, chain.price)
             chain.widths[:] = FIRST_WIDTH
 
     def trace_path(self, chain: Chain) -> tuple[Batch, Matrix, int]:

@@ -46,7 +46,8 @@ def require_gradient(program: Program, method: str) -> None:
 def refit_roughly(chain: Chain, draws: Draws, patient: bool) -> bool:
     """Fit the metric to a burst, and tell whether it had been about right."""
     cramped, old = draws.stats[N_STEPS].mean() > LONG, chain.metric
-    chain.metric = fit_metric(old, draws.positions, draws.gradients, cramped or any(old.stretch))
+    price = chain.price if cramped or len(old.stretch) else 0
+    chain.metric = fit_metric(old, draws.positions, draws.gradients, price)
     change = np.abs(np.log(chain.metric.scale / old.scale)).max()
     if change > 2:
         chain.tuning[STEP] = len(old.scale) ** -0.25
@@ -77,6 +78,7 @@ class NutsSampler(TapeSampler):
         self.target_accept = check_range("target_accept", target_accept, 1)
         depth = check_count("max_depth", max_depth, MAX_DEPTH)
         self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0, step_size is None)
+        self.updates_per_draw = 1 + len(program.integers.low)
         self.warmup = min(100 + 2 * program.dimension, 400)
 
     def rule(self, chain: Chain) -> Rule:
@@ -128,7 +130,8 @@ class NutsSampler(TapeSampler):
         if self.step_size is None:
             late = chain.done > chain.warmup / 2
             directions = late or chain.length > SHORT or len(chain.metric.stretch) > 0
-            chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, directions)
+            price = chain.price if directions else 0
+            chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, price)
 
     def close_window(self, chain: Chain) -> None:
         steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])

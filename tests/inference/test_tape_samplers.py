@@ -126,7 +126,7 @@ def test_gradients_give_a_normal_covariance_from_few_draws(seed, size):
     root *= 10.0 ** rng.uniform(-4, 4, (size, 1))
     white = rng.normal(size=(2 * size + 12, size))
     gradients = -np.linalg.solve(root.T, white.T).T
-    metric = fit_metric(diagonal(np.ones(size)), white @ root.T, gradients, True)
+    metric = fit_metric(diagonal(np.ones(size)), white @ root.T, gradients, price=1e9)
     left = np.linalg.svdvals(np.linalg.solve(root, colour(metric, np.eye(size)).T))
     assert left.max() / left.min() < 1.6
 

@@ -63,7 +63,7 @@ def measure_curvature(program: Program, chain: Chain) -> bool:
     gradients = gradients_at(program, chain, np.concatenate([ahead, behind]))
     with quiet_algebra():
         offsets, changes = ahead - behind, gradients[size:] - gradients[:size]
-        chain.metric = curvature_metric(chain.metric, offsets, changes)
+        chain.metric = curvature_metric(chain.metric, offsets, changes, chain.price)
         curvature = offsets @ changes.T
         try:
             return bool(np.isfinite(np.linalg.cholesky(curvature + curvature.T)).all())

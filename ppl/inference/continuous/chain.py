@@ -51,6 +51,7 @@ class Chain:
     tuning: Vector
     widths: Vector
     layout: dict[int, slice]  # the place in `position` of the model with each serial number
+    price: float  # of evaluating the density, in cells of the tape
     warmup: int = 0
     done: int = 0  # draws since the warm-up began
     effort: int = 1  # transitions in each warm-up draw
@@ -92,7 +93,8 @@ def new_chain(program: Program, rng: np.random.Generator) -> Chain:
     )
     layout = {model.serial: place for model, place in program.slots.items()}
     metric, widths = diagonal(np.ones(size)), np.full(size, FIRST_WIDTH)
-    return Chain(np.zeros(size), held, moves, metric, np.zeros(TUNING_SIZE), widths, layout)
+    tuning, price = np.zeros(TUNING_SIZE), len(held.work) + len(program.tape.constants)
+    return Chain(np.zeros(size), held, moves, metric, tuning, widths, layout, price)
 
 
 def target_of(program: Program, chain: Chain) -> Target:

@@ -18,6 +18,7 @@ from ppl.kernels.continuous.target import Matrix, Vector
 SMALLEST_SCALE, LARGEST_SCALE = 1e-100, 1e100
 MAX_REACH = 30.0  # how many times wider than the draws' own spread a scale may be
 NOTABLE = 1.5  # the factor by which a direction's variance must stand out to enter the metric
+STEP_OVERHEAD, LOOP_OVERHEAD = 10, 30  # a step's own work in directions, and a direction's in cells
 FEWEST_FOR_DIRECTIONS = 12
 EXACT_RIDGE, SPARSE_RIDGE = 1e-12, 0.05  # for draws that span the space, and for too few to
 
@@ -58,9 +59,10 @@ def log_volume(metric: Metric) -> float:
 
 
 @np.errstate(all="ignore")
-def fit_metric(old: Metric, positions: Matrix, gradients: Matrix, directions: bool) -> Metric:
+def fit_metric(old: Metric, positions: Matrix, gradients: Matrix, price: float) -> Metric:
     """A metric for these draws. `gradients` may have no rows.
 
+    `price` is the cost of one evaluation of the density, in cells; with 0 the metric is diagonal.
     A coordinate that never moved keeps its old scale.
     """
     offsets, forces = centred(positions), centred(gradients)
@@ -68,16 +70,16 @@ def fit_metric(old: Metric, positions: Matrix, gradients: Matrix, directions: bo
     scale = np.minimum(np.sqrt(variances(offsets, forces)), MAX_REACH * spread)
     scale = np.where(np.isfinite(scale) & (scale > 0), scale, old.scale)
     metric = diagonal(scale)
-    if not directions or len(positions) < FEWEST_FOR_DIRECTIONS or len(scale) < 2:
+    if not price or len(positions) < FEWEST_FOR_DIRECTIONS or len(scale) < 2:
         return metric
     offsets, forces = offsets / metric.scale, forces * metric.scale
     if not np.isfinite(squares(offsets).sum() * (1 + np.square(forces).sum())):
         return metric
-    return with_directions(metric, *confirmed_axes(offsets, forces))
+    return with_directions(metric, *confirmed_axes(offsets, forces), price)
 
 
 @quiet_algebra()
-def curvature_metric(old: Metric, offsets: Matrix, changes: Matrix) -> Metric:
+def curvature_metric(old: Metric, offsets: Matrix, changes: Matrix, price: float) -> Metric:
     """A metric from how the gradient changes over small offsets that span the space."""
     scale = np.sqrt(variances(offsets, changes))
     metric = diagonal(np.where(np.isfinite(scale) & (scale > 0), scale, old.scale))
@@ -86,15 +88,30 @@ def curvature_metric(old: Metric, offsets: Matrix, changes: Matrix) -> Metric:
         return old
     axes = principal_axes(offsets, changes, EXACT_RIDGE)
     found = np.log(variances(offsets @ axes, changes @ axes))
-    return with_directions(metric, axes, found)
+    return with_directions(metric, axes, found, price)
 
 
-def with_directions(metric: Metric, axes: Matrix, log_variances: Vector) -> Metric:
-    """A diagonal metric, stretched along those columns of `axes` whose variances stand out."""
-    keep = (np.abs(log_variances) > np.log(NOTABLE)) & np.isfinite(log_variances)
-    return Metric(
-        metric.scale, np.array(axes.T[keep], order="C"), np.expm1(log_variances[keep] / 2)
-    )
+def with_directions(metric: Metric, axes: Matrix, log_variances: Vector, price: float) -> Metric:
+    """A diagonal metric, stretched along those columns of `axes` that save more than they cost."""
+    logs = np.where(np.isfinite(log_variances), log_variances, 0.0)
+    order = np.argsort(-np.abs(logs), kind="stable")
+    order = order[np.abs(logs[order]) > np.log(NOTABLE)]
+    if len(order):
+        size = len(metric.scale)
+        costs = price + (np.arange(len(order) + 1) + STEP_OVERHEAD) * (size + LOOP_OVERHEAD)
+        order = order[: np.argmin(costs * trajectory_lengths(logs[order], size))]
+    return Metric(metric.scale, np.array(axes.T[order], order="C"), np.expm1(logs[order] / 2))
+
+
+def trajectory_lengths(log_variances: Vector, size: int) -> Vector:
+    """Relative leapfrog steps for each draw, once the first 0, 1, 2 ... of these variances are 1.
+
+    For a normal posterior they go as the fourth root of Σ (widest variance / variance)².
+    """
+    logs = np.append(log_variances, 0.0)[::-1]
+    widest, stiffness = np.maximum.accumulate(logs), size + np.cumsum(np.expm1(-2 * logs))
+    lengths: Vector = (np.exp(widest / 2) * np.maximum(stiffness, 1) ** 0.25)[::-1]
+    return lengths
 
 
 def centred(rows: Matrix) -> Matrix:

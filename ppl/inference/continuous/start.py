@@ -11,6 +11,8 @@ from ppl.kernels.continuous.repair import repair
 from ppl.kernels.continuous.target import FAILED, Matrix, densities
 
 RADIUS = 2.0  # of the box in which chains start, in unconstrained coordinates
+SHRINKS = 0.1 ** np.arange(8)
+ABSURD = 1e6  # the factor by which a start's log density may be below that of a shrunken one
 MAX_TRIES = 200_000
 MAX_SEARCH_WORK = 2e8  # tries times the cells of the tape's workspace
 SEARCH_BATCH_CELLS = 50_000
@@ -45,7 +47,7 @@ def find_start(program: Program, chain: Chain, rng: np.random.Generator) -> None
     """Move to a random state of positive density, or raise `SearchExhausted`."""
     tries = int(min(MAX_TRIES, 1000 + MAX_SEARCH_WORK / (1 + len(chain.held.work))))
     if any(try_states(program, chain, *batch) for batch in likely_states(program, rng)):
-        return
+        return draw_in(program, chain)
     if repair(target_of(program, chain), chain.moves, chain.position, tries):
         return
     if any(try_states(program, chain, *batch) for batch in far_states(program, rng, tries // 2)):
@@ -58,6 +60,14 @@ def find_start(program: Program, chain: Chain, rng: np.random.Generator) -> None
         "Check that the conditions can hold together, or write a hard condition as a bounded "
         "distribution or a soft constraint."
     )
+
+
+def draw_in(program: Program, chain: Chain) -> None:
+    """Shrink a start whose density is absurdly low, as the exponential of a large product is."""
+    positions, lps = SHRINKS[:, None] * chain.position, np.empty(len(SHRINKS))
+    densities(target_of(program, chain), positions, np.tile(chain.integers, (len(lps), 1)), lps)
+    sane = np.argmax(lps >= lps.max() - ABSURD * (1 + abs(lps.max())))
+    chain.position[:] = positions[sane]
 
 
 def likely_states(program: Program, rng: np.random.Generator) -> Iterator[tuple[Matrix, Matrix]]:
