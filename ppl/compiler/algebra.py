@@ -1,78 +1,51 @@
 """Functions of values: composes tables while they stay small, and cuts them where they grow."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import product, repeat
+from collections.abc import Hashable, Sequence
 from math import prod
-from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from ppl.compiler import values
-from ppl.compiler.nodes import Node, Nodes, Shape
+from ppl.compiler.forms import Cell, Forms, Guarded, Pick, call
+from ppl.compiler.nodes import Node, Shape
+from ppl.compiler.pinning import Pinning
 from ppl.compiler.values import (
     POSTPONED,
     Branches,
     Failed,
     Form,
     Late,
-    Plate,
     Scope,
     Table,
     Total,
     argument_key,
     cell_key,
-    places,
     plates,
 )
-from ppl.compiler.variables import Variables
-from ppl.errors import Unsupported
-from ppl.model.values import kind_of
 
 COMPOSED_CELLS = 1024  # a larger table takes its arguments through derived variables
 MERGED_CELLS = 64  # a larger choice among values stays a choice
 TABLE_CELLS = 4_000_000  # no table is larger
 SYMBOLIC_CELLS = 32  # variants of one operation on the tape; with more, its variables are pinned
 DERIVED_NODES = 256  # values on the tape that one derived variable may choose among
-SUMMED_ENTRIES = 100  # the variables of a longer array are pinned if its sum is needed
+SUMMED_CELLS = 4_000_000  # of the partial sums of a long sum; with more, its variables are pinned
 BRANCH_DEPTH = 4
 
 _TOO_LARGE = f"needs a table of more than {TABLE_CELLS:,} cells"
 
-Cell = Callable[..., Any]
 
-
-class Algebra:
+class Algebra(Forms, Pinning):
     """Applies functions of cells to values of every kind."""
 
     def __init__(self) -> None:
-        self.nodes = Nodes()
-        self.variables = Variables(self.nodes)
-        self._forms: dict[Hashable, Form] = {}
+        Forms.__init__(self)
+        Pinning.__init__(self)
         self._results: dict[Hashable, tuple[Form, Sequence[Any]]] = {}
         self._derived: dict[Any, Any] = {}
         self._forced: dict[Any, Any] = {}
-        self._states: dict[int, Node] = {}
-
-    def refuse(self, why: str, model: Any = None) -> Unsupported:
-        """The error for a model, by default the one at hand, that cannot be lowered."""
-        return Unsupported(f"{(self.nodes.owner if model is None else model).label} {why}.")
 
     # Tables
-
-    def form(self, dims: tuple[int, ...], results: Iterable[Any]) -> Form:
-        """The form with these results, in C order."""
-        known: dict[Hashable, int] = {}
-        codes, cells = [], []
-        for result in results:
-            code = known.setdefault(cell_key(result), len(cells))
-            if code == len(cells):
-                cells.append(result)
-            codes.append(code)
-        key = (dims, tuple(codes), tuple(known))
-        if key not in self._forms:
-            self._forms[key] = Form(dims, key[1], tuple(cells))
-        return self._forms[key]
 
     def variable(self, form: Form, shape: Shape = ()) -> Any:
         """The value of a new variable, or of an array of them, whose states are a form's cells."""
@@ -91,68 +64,42 @@ class Algebra:
         `cut`, the arguments' own variables are kept however large the table is.
         """
         scope: Scope = ()
-        signature: list[Any] = [key]
+        signature: list[Any] = [key]  # by which the result is remembered
         size = 1
         for arg in args:
             kind = type(arg)
             if kind is Table:
-                new = [v for v in arg.scope if v not in scope] if scope else arg.scope
-                scope += tuple(new)
                 signature.append(arg.form)
-                if len(new) == len(arg.scope):
+                if not scope or (len(arg.scope) == 1 and arg.scope[0] not in scope):
+                    scope += arg.scope
                     size *= len(arg.form.codes)
                 else:
-                    signature.append(tuple(map(scope.index, arg.scope)))
+                    new = [v for v in arg.scope if v not in scope]
+                    scope += tuple(new)
+                    signature.append((Table, *map(scope.index, arg.scope)))
                     size *= prod([arg.form.dims[arg.scope.index(v)] for v in new])
             elif kind is Branches:
                 return self._apply_within(key, cell, args, most, cut, arg)
             elif kind is Total or kind is Late:
                 return self.apply(key, cell, list(map(self.definite, args)), most, cut)
             else:
-                signature.append(arg)
+                signature.append(argument_key(arg))
         if not scope:
-            return _call(cell, args)
+            return call(cell, args)
         if size > TABLE_CELLS and not cut:
             raise self.refuse(_TOO_LARGE)
         if cut and (size > COMPOSED_CELLS or (most and size > most)):
             smaller = self._reduced(args, size, most)
             if smaller is not None:
                 return self.apply(key, cell, smaller, most)
-        known = tuple([s if type(s) is Form else argument_key(s) for s in signature[1:]])
-        found = self._results.get((key, known))
+        found = self._results.get(known := tuple(signature))
         if found is None:
-            found = self._results[key, known] = self._tabulate(cell, args, scope), args
+            found = self._results[known] = self.tabulate(cell, args, scope), args
         form = found[0]
         table = Table(scope, form)
         if len(form.cells) == 1 and (not plates(table) or _fills(form.cells[0], table)):
             return form.cells[0]
         return table
-
-    def _tabulate(self, cell: Cell, args: Sequence[Any], scope: Scope) -> Form:
-        tables = [arg for arg in args if type(arg) is Table]
-        sizes = {v: n for t in tables for v, n in zip(t.scope, t.form.dims, strict=True)}
-        dims = tuple(sizes.values())
-        if type(cell) is _Pick:
-            return self.form(dims, _picked(args[0], args[1:], sizes))
-        rows: Iterable[tuple[int, ...]]
-        if sum(len(t.scope) for t in tables) == len(scope):
-            rows = product(*[arg.form.codes if type(arg) is Table else (0,) for arg in args])
-        else:
-            columns = [
-                map(arg.form.codes.__getitem__, places(arg, sizes))
-                if type(arg) is Table
-                else repeat(0)
-                for arg in args
-            ]
-            rows = zip(*columns, strict=False)
-        options = [arg.form.cells if type(arg) is Table else (arg,) for arg in args]
-        done: dict[tuple[int, ...], Any] = {}
-        results = []
-        for row in rows:
-            if row not in done:
-                done[row] = _call(cell, list(map(getitem, options, row)))
-            results.append(done[row])
-        return self.form(dims, results)
 
     def _reduced(self, args: Sequence[Any], size: int, most: int) -> list[Any] | None:
         """Equal arguments with a smaller joint table, or None if these are the best."""
@@ -195,10 +142,15 @@ class Algebra:
         return self._forced[value]
 
     def _add_up(self, parts: list[Any]) -> Any:
+        """A sum as a table of partial sums, or where those are too many, as a node."""
+        counts = [prod(values.shape_of(part)) if plates(part) else 1 for part in parts]
+        spread = sum(n * (len(values.cells(p)) - 1) for n, p in zip(counts, parts, strict=True))
+        if sum(counts) * spread**2 > SUMMED_CELLS:
+            totals = [self.nodes.total(self.nodes.of(self.collapse(part))) for part in parts]
+            return self.nodes.total(self.nodes.stack(totals))
         total: Any = 0
         for part in parts:
-            few = plates(part) and prod(values.shape_of(part)) <= SUMMED_ENTRIES
-            if few and not part.form.symbolic:
+            if plates(part) and not part.form.symbolic:
                 entries = self.entries(part)
             else:
                 entries = [self.apply("total", self.total, [self.whole(part)])]
@@ -234,7 +186,7 @@ class Algebra:
                 sizes.update(zip(option.scope, option.form.dims, strict=True))
         else:
             if prod(sizes.values()) <= max(merged, MERGED_CELLS, len(choice.form.codes)):
-                return self.apply("pick", _Pick(), [choice, *options], cut=False)
+                return self.apply("pick", Pick(), [choice, *options], cut=False)
         if choice.form.failed:
             failed = [cell for cell in choice.form.cells if type(cell) is Failed]
             extra = {cell: len(options) + k for k, cell in enumerate(failed)}
@@ -290,28 +242,6 @@ class Algebra:
         value = self.definite(value)
         return self.derive(value) if type(value) is Branches else value
 
-    # Plates
-
-    def entries(self, table: Table) -> list[Any]:
-        """The entries, in C order, of a table of plain cells over plates."""
-        shape, form = values.shape_of(table), table.form
-        ids = [np.broadcast_to(getattr(v, "ids", v), shape).ravel().tolist() for v in table.scope]
-        if any(np.ndim(cell) for cell in form.cells):
-            spread = [np.broadcast_to(cell, shape).ravel().tolist() for cell in form.cells]
-            rows = zip(*spread, strict=True)
-            forms = [self.form(form.dims, [row[code] for code in form.codes]) for row in rows]
-        else:
-            forms = [form] * prod(shape)
-        return [self.table(s, f) for s, f in zip(zip(*ids, strict=True), forms, strict=True)]
-
-    def table(self, scope: Scope, form: Form) -> Any:
-        """A table from a scope in which a variable may stand more than once."""
-        if len(set(scope)) == len(scope):
-            return Table(scope, form)
-        distinct = tuple(dict.fromkeys(scope))
-        codes = np.einsum(form.array(), list(map(distinct.index, scope)), range(len(distinct)))
-        return Table(distinct, self.form(codes.shape, [form.cells[c] for c in codes.flat]))
-
     def whole(self, value: Any) -> Any:
         """The same value with no plates, for a function that does not work entry by entry."""
         value = self.definite(value)
@@ -323,72 +253,6 @@ class Algebra:
                 return self.apply(shape, lambda *v: np.reshape(v, shape), self.entries(value))
         return self.collapse(value)
 
-    # Pinning
-
-    def collapse(self, value: Any) -> Any:
-        """The same value as a node, for which its variables become inputs of the tape."""
-        if type(value) is Branches:
-            return self.select(self.collapse(value.choice), list(map(self.collapse, value.options)))
-        if type(value) is not Table:
-            return value
-        nodes, form = self.nodes, value.form
-        if not all(type(cell) is Node or kind_of(cell) for cell in form.cells):
-            raise self.refuse("needs too many combinations of values that are not all numbers")
-        index = self.state(value.scope[0])
-        for variable, size in zip(value.scope[1:], form.dims[1:], strict=True):
-            index = nodes.call(_place, (index, size, self.state(variable)))
-        if not form.symbolic and not any(map(np.ndim, form.cells)):
-            spread = np.array(form.cells, float)[list(form.codes)]
-            same = np.array_equal(spread, np.arange(len(spread)))
-            return index if same else nodes.take(spread, index)
-        return self.select(nodes.take(np.array(form.codes), index), form.cells)
-
-    def select(self, code: Node, options: Sequence[Any]) -> Node:
-        """The option that a node points to, by entry."""
-        nodes = self.nodes
-        if len(options) > 2 and not (code.shape and any(nodes.of(o).shape for o in options)):
-            return nodes.take(nodes.stack(options), code)
-        result = nodes.of(options[0])
-        for k, option in enumerate(options[1:], start=1):
-            result = nodes.call(_replace, (result, code, k, option))
-        return nodes.broadcast(result, np.broadcast_shapes(result.shape, code.shape))
-
-    def state(self, variable: int | Plate) -> Node:
-        """A variable's state on the tape."""
-        definitions = self.variables.definitions
-        if isinstance(variable, Plate) or variable not in definitions:
-            return self.variables.pin(variable)
-        for derived in self.derivations([variable], self._states):
-            self._states[derived] = self.nodes.of(self.collapse(definitions[derived]))
-        return self._states[variable]
-
-    def derivations(self, variables: Iterable[int], known: Any = ()) -> list[int]:
-        """The derived ones among some variables and among those that define them, in order."""
-        definitions, found = self.variables.definitions, set()
-        pending = list(variables)
-        while pending:
-            variable = pending.pop()
-            if variable in definitions and variable not in found and variable not in known:
-                found.add(variable)
-                pending += [v for v in scope_of(definitions[variable]) if isinstance(v, int)]
-        return sorted(found)
-
-
-def scope_of(value: Any) -> list[int | Plate]:
-    """The variables that a value depends on, perhaps with repeats."""
-    if type(value) is Branches:
-        return [v for part in (value.choice, *value.options) for v in scope_of(part)]
-    return list(value.scope) if type(value) is Table else []
-
-
-class Guarded:
-    """A base for functions of cells that take a `Failed` as they take any other cell."""
-
-
-class _Pick(Guarded):
-    def __call__(self, choice: Any, *options: Any) -> Any:
-        return choice if type(choice) is Failed else options[choice]
-
 
 class _Coder(Guarded):
     def __init__(self, codes: dict[Hashable, int]) -> None:
@@ -396,34 +260,6 @@ class _Coder(Guarded):
 
     def __call__(self, cell: Any) -> int:
         return self.codes[cell_key(cell)]
-
-
-def _picked(choice: Table, options: Sequence[Any], sizes: dict[Any, int]) -> Iterator[Any]:
-    """The chosen option's cell for each combination, without a look at the other options."""
-    found: dict[Scope, list[int]] = {}
-    for row, place in enumerate(places(choice, sizes)):
-        k = choice.form.cells[choice.form.codes[place]]
-        option = k if type(k) is Failed else options[k]
-        if type(option) is Table:
-            if option.scope not in found:
-                found[option.scope] = places(option, sizes)
-            option = option.form.cells[option.form.codes[found[option.scope][row]]]
-        yield option
-
-
-def _call(cell: Cell, args: Sequence[Any]) -> Any:
-    for arg in args:
-        if type(arg) is Failed and not isinstance(cell, Guarded):
-            return arg
-    return cell(*args)
-
-
-def _place(index: Any, size: Any, state: Any) -> Any:
-    return index * size + state
-
-
-def _replace(value: Any, code: Any, k: Any, option: Any) -> Any:
-    return np.where(code == k, option, value)
 
 
 def _fills(cell: Any, table: Table) -> bool:

@@ -15,6 +15,8 @@ from ppl.compiler.nodes import INTEGERS, POSITIONS, Nodes, Rule
 from ppl.errors import Unsupported
 
 WIDE = 16  # calls at one depth, from which on it pays to make them as early as possible
+FEWEST = 4  # calls in a batch on a tape, which runs a few scalars faster than a short vector
+BATCHED_ENTRIES = 64  # a larger result is a vector already
 
 
 def needed(nodes: Nodes, roots: Iterable[int]) -> list[int]:
@@ -32,13 +34,13 @@ def needed(nodes: Nodes, roots: Iterable[int]) -> list[int]:
     return order[::-1]
 
 
-def schedule(nodes: Nodes, order: list[int]) -> list[list[int]]:
+def schedule(nodes: Nodes, order: list[int], fewest: int) -> list[list[int]]:
     """Groups of like calls, each after those that it depends on.
 
     Calls are made as early as possible while many are ready, and the rest as late as possible. So
     what feeds a recurrence is batched before it, and what it feeds is batched after it.
     """
-    calls, rules, shapes = nodes.calls, nodes.rules, nodes.shapes
+    calls, rules, shapes, constants = nodes.calls, nodes.rules, nodes.shapes, nodes.constants
     base = list(range(len(calls)))
     for i, (viewed, _) in nodes.views.items():
         base[i] = viewed
@@ -57,8 +59,20 @@ def schedule(nodes: Nodes, order: list[int]) -> list[list[int]]:
                 latest[base[a]] = min(latest[base[a]], turn[i] - 1)
         rule = rules[i]
         apart = i if rule is Rule.ALONE else args[0] if rule is Rule.LOOKUP else None
-        groups.setdefault((turn[i], function, apart, *[shapes[a] for a in args]), []).append(i)
-    return [groups[key][::-1] for key in sorted(reversed(groups), key=lambda key: key[0])]
+        forms = [(shapes[a],) if a in constants else shapes[a] for a in args]
+        groups.setdefault((turn[i], function, apart, *forms), []).append(i)
+    batches = []
+    for key in sorted(groups, key=lambda key: key[0]):
+        group = groups[key][::-1]
+        batches += [group] if _pays(nodes, group, fewest) else [[i] for i in group]
+    return batches
+
+
+def _pays(nodes: Nodes, group: list[int], fewest: int) -> bool:
+    """Whether making some calls as one saves more than it costs to gather their arguments."""
+    return len(group) >= fewest and prod(nodes.shapes[group[0]]) <= max(
+        BATCHED_ENTRIES, min(len(group), 1024)
+    )
 
 
 class Evaluation:
@@ -81,7 +95,7 @@ class Evaluation:
             viewed = list(nodes.views)
             self.base[viewed], self.shift[viewed] = np.array(list(nodes.views.values())).T
         with np.errstate(all="ignore"):
-            for group in schedule(nodes, needed(nodes, roots)):
+            for group in schedule(nodes, needed(nodes, roots), 1 if positions is None else FEWEST):
                 try:
                     self._run(group)
                 except (Unsupported, TypeError, ValueError, IndexError, AttributeError) as error:

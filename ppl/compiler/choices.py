@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler import values
-from ppl.compiler.algebra import SYMBOLIC_CELLS, Guarded
+from ppl.compiler.algebra import SYMBOLIC_CELLS
 from ppl.compiler.context import Context
+from ppl.compiler.forms import Guarded
 from ppl.compiler.nodes import Node
 from ppl.compiler.values import POSTPONED, Failed, Late
 from ppl.model.chain import Chain, If

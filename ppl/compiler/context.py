@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler import values
-from ppl.compiler.algebra import SYMBOLIC_CELLS, Algebra, Guarded
+from ppl.compiler.algebra import SYMBOLIC_CELLS, Algebra
 from ppl.compiler.densities import Densities
+from ppl.compiler.forms import Guarded
 from ppl.compiler.nodes import Node, Rule
 from ppl.compiler.operations import Operations
 from ppl.compiler.values import Failed, Table
@@ -18,7 +19,7 @@ from ppl.compiler.weights import Weights
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.program import identity
-from ppl.model.values import same, show, value_key
+from ppl.model.values import plain, same, show, value_key
 from ppl.structure.problem import Problem
 from ppl.structure.tables import Domain
 
@@ -68,6 +69,10 @@ class Context:
         problem = self.problem
         by_models = chain.from_iterable(map(self.graph.uses, problem.models))
         return Counter(chain(by_models, problem.report, [f.model for f in problem.evidence]))
+
+    def constant(self, model: Model[Any]) -> Any:
+        """The value that a constant or an intervened model had when the problem was frozen."""
+        return plain(self.graph.domains[model][0])  # type: ignore[index]
 
     def inner(self, model: Model[Any]) -> Model[Any] | None:
         """The model whose value a model always has, if there is one."""

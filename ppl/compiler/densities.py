@@ -103,7 +103,7 @@ class Densities:
         function = self.functions.get(key)
         if function is None:
             function = self.functions[key] = Density(model, doubted, bounded)
-        if not model.event_ndim and not any([rule.ndim for _, rule in model.parameters]):
+        if not model.event_ndim and not any(rule.ndim for _, rule in model.parameters):
             return self.nodes.call(function, (x, *params))
         shape = self.batch_shape(model, x, params)
         return self.nodes.call(function, (x, *params), Rule.ALONE if shape else Rule.LEADING, shape)

@@ -26,8 +26,8 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, CONSTRAINT, Fact
 from ppl.model.functions import elementwise
 from ppl.model.operators import Ufunc
-from ppl.model.values import SCALARS, kind_of
-from ppl.structure.callables import function_key
+from ppl.model.values import SCALARS, everywhere, kind_of
+from ppl.structure.callables import failure, function_key
 from ppl.structure.tables import Domain
 
 BOUND_MODELS = 32  # a bound made of more models than this stays a wall
@@ -54,7 +54,6 @@ class Facts:
         self.context, self.graph, self.algebra = context, context.graph, context.algebra
         self.traced: dict[Fact, Model[Any]] = {}  # the function's result, as a model
         self._allowed: dict[Hashable, Domain | None] = {}
-        self._pure: set[Hashable] = set()
 
     def _key(self, fact: Fact) -> Hashable:
         payload = fact.payload
@@ -88,18 +87,22 @@ class Facts:
         return self._allowed[key]
 
     def _weigh_cell(self, fact: Fact, domain: Domain, cell: Any) -> Any:
-        if (function := function_of(fact)) is not None:
-            code = getattr(function, "__code__", None) or id(function)
-            if code not in self._pure:
-                self.graph.table(function, [domain or (cell,)], fact.model)  # raises if impure
-                self._pure.add(code)
         if type(cell) is not Node:
-            return attempt(fact.model, fact.log_weight, cell)
+            function = function_of(fact)
+            if function is None:
+                return attempt(fact.model, fact.log_weight, cell)
+            table = self.graph.table(function, [domain or (cell,)], fact.model)
+            at = self.context.code(cell, domain) if len(domain) > 1 else 0
+            if at in table.errors:
+                return Failed(failure(fact.model, [cell], table.errors[at]))
+            return attempt(
+                fact.model, partial(_log_weight, fact, table.domain[table.codes[at]]), cell
+            )
         weights = [self._weigh_cell(fact, domain, value) for value in domain]
-        table = np.array([math.nan if type(w) is Failed else w for w in weights])
+        logs = np.array([math.nan if type(w) is Failed else w for w in weights])
         nodes = self.context.nodes
-        weight = nodes.take(table, self.context.coded(cell, domain))
-        if np.isinf(table).any():
+        weight = nodes.take(logs, self.context.coded(cell, domain))
+        if np.isinf(logs).any():
             self.context.hard.append(weight)
         return weight
 
@@ -266,3 +269,12 @@ class Facts:
 
 def _equals(missing: Any, value: Any, data: Any) -> bool:
     return Equals(data, missing)(value)
+
+
+def _log_weight(fact: Fact, result: Any, value: Any) -> float:
+    """The log weight of a value for which a fact's function gives `result`."""
+    if fact.kind != CONDITION:
+        return fact.log_of(result, value)
+    if result is None:
+        return fact.log_weight(value)  # a predicate that returns nothing says so
+    return 0.0 if everywhere(result) else -math.inf

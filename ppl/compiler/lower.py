@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import summing
-from ppl.compiler.algebra import scope_of
 from ppl.compiler.batching import Evaluation, needed
 from ppl.compiler.context import Context
 from ppl.compiler.explain import Explanation
@@ -16,7 +15,7 @@ from ppl.compiler.nodes import INTEGERS, POSITIONS
 from ppl.compiler.program import NO_INTEGERS, Program
 from ppl.compiler.report import Report, entries_of, failures_of, lookup_of, reported
 from ppl.compiler.traces import Traces
-from ppl.compiler.values import Form
+from ppl.compiler.values import Form, scope_of
 from ppl.compiler.walk import Walk
 from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
 from ppl.structure.collector import paused_collector

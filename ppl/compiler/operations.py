@@ -19,6 +19,7 @@ from ppl.model.values import kind_of, plain
 from ppl.structure.callables import failure
 
 ARRAY_CELLS = 8_000_000  # entries of all the variants of one array; with more, variables are pinned
+LONG_SUM = 100  # values of a partial sum, after which the rest is added only if it has to be
 
 _JUMPS = {"floor", "ceil", "trunc", "rint", "round", "around", "sign", "heaviside", "remainder"}
 _JUMPS |= {"floor_divide", "fmod", "argmax", "argmin", "argsort", "searchsorted", "digitize"}
@@ -29,6 +30,7 @@ _BY_ENTRY = (np.where, np.clip)
 _REARRANGING = (index, np.reshape, np.transpose, np.ravel, np.roll, np.flip, np.diagonal)
 _SEQUENCES = (make_list, make_tuple, stack)
 _SECOND = Slot(1)
+_ADD, _NEGATIVE = elementwise(np.add), elementwise(np.negative)
 
 
 def attempt(model: Any, function: Callable[..., Any], *args: Any) -> Any:
@@ -59,6 +61,8 @@ class Operations:
             return self.apply(f, args) if Failed in kinds else self.cell(f, *args)
         if f is stack:
             return self.sequence(op, args)
+        if self.is_long_sum(op, args):
+            return Total(args)
         if type(f) is Call and f.function is np.sum and len(f.template) == 1 and not f.options:
             if is_sequence(args[0]) or values.plates(args[0]):
                 return Total(list(args[0].args) if is_sequence(args[0]) else args)
@@ -67,6 +71,19 @@ class Operations:
         else:
             found = self._item(f, args) if type(f) is Call else self._linear(f, args)
         return Late(f, args, op, partial(self._force, op)) if found is None else found
+
+    def is_long_sum(self, op: Op, args: list[Any]) -> bool:
+        """Whether an `Op` adds to a number that has too many values already to tabulate it."""
+        if op.f is not _ADD or op.shape != () or not op.kind:
+            return False
+        return (
+            any(
+                type(a) is Table and not a.form.symbolic and len(a.form.cells) > LONG_SUM
+                for a in args
+            )
+            and not any(map(values.varies, args))
+            and all(type(a) in FINITE for a in args)
+        )
 
     def _force(self, op: Op, args: list[Any]) -> Any:
         found = self._by_entry(op, args)
@@ -171,6 +188,8 @@ class Operations:
         if any(type(arg) is Late or values.shape_of(arg) for arg in args):
             return None
         ufunc = getattr(f, "ufunc", None)
+        if ufunc is np.add and type(args[0]) is Total and type(args[1]) is not Total:
+            return Total(args[1:], args[0])
         first, last = ([*a.parts] if type(a) is Total else [a] for a in (args[0], args[-1]))
         if any(type(part) in POSTPONED for part in first + last):
             return None
@@ -237,9 +256,6 @@ class Operations:
             return self.nodes.view(source, start * prod(rest), rest)
         whole = type(parts[0]) is Node or kind_of(parts[0]) == "int"
         return self.nodes.take(source, parts[0]) if len(parts) == 1 and whole else None
-
-
-_NEGATIVE = elementwise(np.negative)
 
 
 def _span(f: Elementwise, args: tuple[Any, ...]) -> int:

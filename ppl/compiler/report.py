@@ -8,12 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import reading, values
-from ppl.compiler.algebra import scope_of
 from ppl.compiler.context import Context
 from ppl.compiler.nodes import Node, Shape
 from ppl.compiler.program import Failure, Lookup
 from ppl.compiler.reading import Reader
-from ppl.compiler.values import POSTPONED, Branches, Failed, Form, Late, Plate, Table, Total
+from ppl.compiler.values import (
+    POSTPONED,
+    Branches,
+    Failed,
+    Form,
+    Late,
+    Plate,
+    Table,
+    Total,
+    scope_of,
+)
 from ppl.model.core import Model
 from ppl.model.values import SCALARS, kind_of, same, value_key
 from ppl.structure.draws import Column
@@ -241,19 +250,15 @@ def reported(context: Context, model: Model[Any]) -> Any:
     if domain is None:
         return value
     if type(value) in POSTPONED:
-        return Late(partial(_position, domain), [value], model)
+        return Late(partial(_position, domain, context.graph.shared.codes(domain)), [value], model)
     return context.coded(value, domain)
 
 
-def _position(domain: Domain, value: Any) -> Any:
+def _position(domain: Domain, codes: dict[Any, int], value: Any) -> Any:
     if type(value) is Failed:
         return value
-    keys = list(map(value_key, domain))
-    return (
-        keys.index(key)
-        if (key := value_key(value)) in keys
-        else [same(value, v) for v in domain].index(True)
-    )
+    code = codes.get(value_key(value))
+    return [same(value, known) for known in domain].index(True) if code is None else code
 
 
 def _code_type(domain: Domain) -> Any:

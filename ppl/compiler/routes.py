@@ -98,7 +98,7 @@ class Routes:
     def _below(self, route: Route, dense: bool) -> list[Route] | None:
         """The next steps, which are none at a source. None if the route cannot go on."""
         model, graph = route.model, self.graph
-        members = self.sources.members(model)
+        members = self.sources.absorbing.members(model)
         if isinstance(model, Distribution) or (
             members and all(self.is_dense(m) == dense for m in members)
         ):

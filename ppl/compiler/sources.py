@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import values
-from ppl.compiler.algebra import TABLE_CELLS, Guarded
+from ppl.compiler.absorbing import Absorbing
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
+from ppl.compiler.forms import Guarded
 from ppl.compiler.funnels import is_funnel, uncentred
 from ppl.compiler.latents import Latent
 from ppl.compiler.nodes import NOT_NEGATIVE, Node, Rule, Shape
@@ -25,8 +26,8 @@ from ppl.model.supports import Integers
 from ppl.model.values import same, value_key
 from ppl.structure.tables import BOOLEANS, Domain
 
-ABSORBED_DEPTH = 6  # Chains within Chains that become one variable
 DENSITY_CELLS = 20_000  # variants of one density on the tape; with more, its variables are pinned
+MERGED_DENSITY = 250_000  # cells of a Chain's density that are one table
 SUMMED_STATES = 2_000  # beside a tape, a count with more values is an integer input
 PLATE_STATES = 256  # the same for an array of counts
 
@@ -34,47 +35,15 @@ _NEEDS_TABLE = FINITE | {Failed}
 
 
 class Sources:
-    """Makes variables, positions and integer inputs, and counts their densities.
-
-    A Chain whose results nothing else uses *absorbs* them: it becomes one source, whose density is
-    that of its active result.
-    """
+    """Makes variables, positions and integer inputs, and counts their densities."""
 
     def __init__(self, context: Context, choices: Choices) -> None:
         self.context, self.choices = context, choices
         self.graph, self.algebra, self.nodes = context.graph, context.algebra, context.nodes
         self.bounds: dict[Model[Any], list[list[Model[Any]]]] = {}  # lower and upper, by evidence
-        self._depths: dict[Model[Any], int] = {}
+        self.absorbing = Absorbing(context, choices)
         self._forms: dict[int, tuple[Form, Domain]] = {}
         self._risky: list[tuple[Model[Any], Any, Any]] = []
-
-    # Absorbing
-
-    def note(self, chain: Model[Any]) -> bool:
-        """Whether a Chain can absorb its results. Those that are Chains are noted before it."""
-        graph, uses, depth = self.graph, self.context.uses, 0
-        for option in self.choices.options(chain):
-            if isinstance(option, Constant):
-                continue
-            if uses[option] > 1 or option in graph.forced or option in graph.opaque:
-                return False
-            if not isinstance(option, Distribution) and option not in self._depths:
-                return False
-            depth = max(depth, 1 + self._depths.get(option, 0))
-        if 0 < depth <= ABSORBED_DEPTH:
-            self._depths[chain] = depth
-        return chain in self._depths
-
-    def members(self, chain: Model[Any]) -> list[Model[Any]] | None:
-        """All that a Chain would absorb, or None if it cannot."""
-        if chain not in self._depths:
-            return None
-        options = self.choices.options(chain)
-        return [m for option in options for m in (option, *(self.members(option) or ()))]
-
-    def absorb(self, chain: Model[Any]) -> None:
-        """Draw a Chain in the place of its results."""
-        self.context.absorbed.update(o for o in self.choices.options(chain) if not o.fixed)
 
     # Densities
 
@@ -106,12 +75,26 @@ class Sources:
             key = (model.family, id(own))
             return self.algebra.apply(key, partial(self._density, model, own), args, DENSITY_CELLS)
         if isinstance(model, Constant):
-            point = self.graph.forced.get(model, model.value)
+            point = self.context.constant(model)
             return self.algebra.apply(
                 ("point", domain is None), partial(self._point, domain is None), [x, point]
             )
         parts = [self.density(option, x, domain) for option in self.choices.options(model)]
-        return self.choices.pick(self.choices.choice(model), parts, TABLE_CELLS // 16)
+        if model not in self.absorbing.mixtures:
+            return self.choices.pick(self.choices.choice(model), parts, MERGED_DENSITY)
+        [parent], by_option = model.args, dict(zip(self.choices.options(model), parts, strict=True))
+        chances = [self.density(parent, value) for value in self.graph.domains[parent] or ()]
+        parts = [by_option[result] for result in self.graph.results[model]]  # type: ignore[index]
+        return self.algebra.apply("mix", self._mix, chances + parts, DENSITY_CELLS)
+
+    def _mix(self, *cells: Any) -> Any:
+        """The log of a weighted sum, from the logs of the weights and then those of the terms."""
+        terms = [
+            chance if type(part) is float and part == 0 else self.algebra.add(chance, part)
+            for chance, part in zip(cells, cells[len(cells) // 2 :], strict=False)
+            if type(part) is not float or part > -math.inf
+        ]
+        return reduce(partial(self.context.cell, np.logaddexp), terms) if terms else -math.inf
 
     def _density(self, model: Distribution[Any], own: Domain | None, x: Any, *params: Any) -> Any:
         if own is not None and value_key(x) not in self.graph.shared.codes(own):
@@ -138,7 +121,7 @@ class Sources:
     def _is_safe(self, model: Model[Any]) -> bool:
         """Whether a density is plainly proper, even in states where its model is not active."""
         if not isinstance(model, Distribution):
-            return all(o.fixed or self._is_safe(o) for o in self.choices.options(model))
+            return all(o.fixed or self._is_safe(o) for o in self.absorbing.parts(model))
         params = [self.context.values[arg] for arg in model.args]
         if any(
             values.varies(p) and (type(p) is not Node or not isinstance(arg, Distribution))
@@ -275,7 +258,7 @@ class Sources:
     def observed(self, model: Model[Any], data: Any) -> Any:
         """The log density of a source at `data`."""
         shape = values.shape_of(data) if type(data) is not float else ()
-        for member in [model, *(self.members(model) or ())]:
+        for member in [model, *self.absorbing.members(model)]:
             if isinstance(member, Distribution) and self.shape(member) != shape:
                 raise self.algebra.refuse(f"has another shape than its data, {shape}", member)
         return self.density(model, data)

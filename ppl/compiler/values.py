@@ -79,10 +79,22 @@ class Branches:
 
 
 class Total:
-    """The sum of all entries of some values. As a log weight it is many small factors."""
+    """The sum of all entries of some values, added to an `earlier` sum.
 
-    def __init__(self, parts: list[Any]) -> None:
-        self.parts = parts
+    As a log weight it is many small factors.
+    """
+
+    def __init__(self, own: Sequence[Any], earlier: "Total | None" = None) -> None:
+        self._own, self._earlier = own, earlier
+
+    @property
+    def parts(self) -> list[Any]:
+        """All the values."""
+        stretches, total = [self._own], self._earlier
+        while total is not None:
+            stretches.append(total._own)
+            total = total._earlier
+        return [part for stretch in reversed(stretches) for part in stretch]
 
 
 class Late:
@@ -137,6 +149,13 @@ def places(table: Table, sizes: dict[Any, int]) -> list[int]:
         steps = [strides.get(variable, 0) * state for state in range(size)]
         found = [place + step for place in found for step in steps]
     return found
+
+
+def scope_of(value: Any) -> list[int | Plate]:
+    """The variables that a value depends on, perhaps with repeats."""
+    if type(value) is Branches:
+        return [v for part in (value.choice, *value.options) for v in scope_of(part)]
+    return list(value.scope) if type(value) is Table else []
 
 
 def leaves(value: Any) -> list[Any]:

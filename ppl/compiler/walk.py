@@ -25,7 +25,6 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.program import identity
-from ppl.model.values import plain
 from ppl.structure.callables import failure
 from ppl.structure.tables import Domain
 from ppl.structure.tracing import is_container
@@ -71,7 +70,7 @@ class Walk:
         graph, routes, sources = self.graph, self.routes, self.sources
         facts = list(self.context.problem.evidence)
         for model in models if graph.results or graph.stand_ins else ():
-            if model in graph.results and sources.note(model) and graph.domains[model]:
+            if model in graph.results and sources.absorbing.note(model) and graph.domains[model]:
                 self.absorbing.add(model)
             elif isinstance(model, Scoped) and model not in graph.forced:
                 for fact in model.evidence:
@@ -103,11 +102,7 @@ class Walk:
                 routes.follow(fact)
         self.weighed = [fact for fact in others if not self._bound(fact)]
         for chain in [*self.absorbing, *(m for m in routes.targets if m in graph.results)]:
-            for member in (
-                [chain] if chain in self.absorbing else [chain, *(sources.members(chain) or ())]
-            ):
-                if member in graph.results:
-                    sources.absorb(member)
+            sources.absorbing.absorb(chain)
 
     def _confine(self, fact: Fact) -> bool:
         """Take a condition on a finite source into the source itself, if that can be done."""
@@ -162,7 +157,7 @@ class Walk:
 
     def _rule(self, model: Model[Any]) -> Callable[[Any], Any]:
         if isinstance(model, Constant):
-            return lambda constant: constant.value
+            return self.context.constant
         if isinstance(model, Distribution):
             return self._source
         if isinstance(model, Chain):
@@ -172,7 +167,7 @@ class Walk:
     def _unusual(self, model: Model[Any]) -> Any:
         graph, routes = self.graph, self.routes
         if model in graph.forced:
-            return plain(graph.forced[model])
+            return self.context.constant(model)
         if model in self.context.absorbed:
             return None
         if (route := routes.routes.get(model)) is not None:
@@ -181,8 +176,8 @@ class Walk:
             if model in self.allowed:
                 weight = self.sources.density(model, route.data, graph.domains[model])
                 routes.pending.append((weight, route))
-            if model in graph.results:
-                self.choices.choice(model)
+            elif model in graph.results:
+                self.choices.choice(model)  # which may fail
             if route.private or not route.gated:
                 return routes.data(route)
         if model in graph.stand_ins:
@@ -206,7 +201,9 @@ class Walk:
         args = [known[arg] for arg in model.args]
         if model.f is identity:
             return args[0]
-        if model in self.graph.tables:
+        if model in self.graph.tables and not (
+            isinstance(model, Op) and self.context.operations.is_long_sum(model, args)
+        ):
             return self._tabled(model, args)
         if isinstance(model, Op):
             return self._doubted(model, self.context.operations.lower(model, args))
@@ -219,9 +216,9 @@ class Walk:
         context, table = self.context, self.graph.tables[model]
         for place, arg in enumerate(args):
             if type(arg) in UNKNOWN and (type(arg) is not Table or arg.form.symbolic):
-                if isinstance(model, Op) and (type(arg) in POSTPONED or values.varies(arg)):
-                    if model.kind and not table.errors:
-                        return self._doubted(model, context.operations.lower(model, args))
+                numeric = isinstance(model, Op) and model.kind and not table.errors
+                if numeric and (type(arg) in POSTPONED or values.varies(arg)):
+                    return self._doubted(model, context.operations.lower(model, args))  # type: ignore[arg-type]
                 if type(arg) in POSTPONED:
                     return Late(model.f, args, model, partial(self._tabled, model))
                 args[place] = context.finite(model.args[place], arg)

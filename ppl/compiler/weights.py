@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler import values
-from ppl.compiler.algebra import Algebra, Guarded, scope_of
+from ppl.compiler.algebra import Algebra
+from ppl.compiler.forms import Guarded
 from ppl.compiler.nodes import Node
-from ppl.compiler.values import Branches, Failed, Form, Plate, Scope, Table, Total
+from ppl.compiler.values import Branches, Failed, Form, Plate, Scope, Table, Total, scope_of
 
 
 class Raising:

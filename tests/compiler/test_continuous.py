@@ -1,6 +1,7 @@
 """Continuous programs, against the distributions' own densities and closed forms."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -323,13 +324,13 @@ def test_only_the_recurrence_of_a_loop_is_scalar(batches):
     y = np.random.default_rng(0).normal(size=100)
     mu, a, b = Normal(0, 1), Uniform(0, 1), Uniform(0, 1)
     variance = 1.0
-    for before, now in zip(y, y[1:], strict=False):
+    for before, now in pairwise(y):
         variance = 0.1 + a * (before - mu) ** 2 + b * variance
         Normal(mu, np.sqrt(variance)).condition(now)
     program = lowered(mu, a, b, jacobian=False)
     assert len(batches) < 2 * len(y) + 25
     own, variance = stats.norm.logpdf(0), 1.0
-    for before, now in zip(y, y[1:], strict=False):
+    for before, now in pairwise(y):
         variance = 0.1 + 0.5 * before**2 + 0.5 * variance
         own += stats.norm.logpdf(now, 0, variance**0.5)
     assert density(program, np.zeros(3))[0] == pytest.approx(own)
