@@ -12,6 +12,8 @@ import ppl_models
 from common import Result, Run, Timer, main, peak_mb
 
 import ppl
+from ppl.inference.planner import plan
+from ppl.structure.problem import Problem
 
 DRAWS = {"sprinkler": 5000, "firms": 5000, "schools": 5000}  # a chain, as JAGS makes; else 1,000
 
@@ -29,15 +31,17 @@ class Session:
 
 
 def rate(report, method, short, long):
-    """Updates per CPU second, from the difference between two runs, and the first run's time."""
+    """Updates per CPU second, from the difference of two runs; the first run's time; memory."""
     timers = []
     with ThreadPoolExecutor(1) as here:  # so that this process's clock sees all the work
         options = {"method": method, "warmup": 0, "chains": 1, "executor": here, "progress": False}
         for draws in (short, short, long):
             with Timer() as t:
-                post = ppl.sample(**report, draws=draws, seed=1, **options)
+                ppl.sample(**report, draws=draws, seed=1, **options)
             timers.append(t)
-    return (long - short) * post.updates_per_draw / (timers[2].cpu - timers[1].cpu), timers[0]
+    memory = peak_mb()
+    updates = (long - short) * plan(Problem.of([], report), method).updates_per_draw
+    return updates / (timers[2].cpu - timers[1].cpu), timers[0].wall, memory
 
 
 def scale(d, variant, save):
@@ -47,10 +51,10 @@ def scale(d, variant, save):
     large = d.get("N", 0) > 1000
     if variant:
         draws = 10 if large else 1000 if name == "smokers" else 20_000
-        per_second, first = rate(report, "mh", 1, draws)
+        per_second, first, memory = rate(report, "mh", 1, draws)
     else:
-        per_second, first = rate(report, "gibbs", 1, 1000)
-    save(updates_per_cpu=per_second, build_wall=built.wall + first.wall, peak_mb=peak_mb())
+        per_second, first, memory = rate(report, "gibbs", 1, 1000)
+    save(updates_per_cpu=per_second, build_wall=built.wall + first, peak_mb=memory)
 
 
 def exact(name, save):

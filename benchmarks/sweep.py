@@ -1,0 +1,247 @@
+"""Large and awkward models, as users write them: python benchmarks/sweep.py [MODEL ...]
+
+Each runs in its own process with default settings, and each stage is timed. `--scale` multiplies
+the models' sizes, to see how time and memory grow.
+"""
+
+import argparse
+import math
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import ppl
+from ppl import Apply, Chain, Dist, Flip, HalfNormal, If, Normal, Select
+
+rng = np.random.default_rng(0)
+MODELS = {}
+
+
+def model(size):
+    def register(build):
+        MODELS[build.__name__] = build, size
+        return build
+
+    return register
+
+
+@model(10_000)
+def battalion(n):
+    class Battalion:
+        def __init__(self):
+            self.mission = Dist((0.3, "attack"), (0.7, "defend"))
+            self.under_attack = Flip(0.2)
+            self.batteries = []
+
+        @ppl.lazy
+        def next_mission(self):
+            status = ppl.ListModel(battery.ok for battery in self.batteries)
+            return Chain(status, lambda ok: "attack" if False in ok else self.mission)
+
+    class Battery:
+        def __init__(self, unit):
+            unit.batteries.append(self)
+            self.hit = If(unit.under_attack, Flip(6 / n), Flip(0.1 / n))
+            self.ok = If(self.hit, Flip(0.2), Flip(1 - 0.1 / n))
+
+    unit = Battalion()
+    for _ in range(n):
+        Battery(unit)
+    unit.next_mission.condition("attack")
+    return {"under_attack": unit.under_attack}
+
+
+@model(100_000)
+def coin_chain(n):
+    first = last = Flip(0.5)
+    for _ in range(n):
+        last = If(last, Flip(1 - 0.5 / n), Flip(0.5 / n))
+    last.condition(True)
+    return {"first": first}
+
+
+def hidden_path(n):
+    return 4.0 * (np.cumsum(rng.random(n) < 0.05) % 2) + rng.normal(size=n)
+
+
+@model(10_000)
+def hmm(n):
+    move = np.array([[0.95, 0.05], [0.05, 0.95]])
+    states = [Select([1, 1])]
+    for y in hidden_path(n):
+        states.append(Chain(states[-1], lambda s: Select(move[s])))
+        Chain(states[-1], lambda s: Normal(4.0 * s, 1)).condition(y)
+    return {"states": states[:: n // 20]}
+
+
+@model(1_000)
+def hmm_learned(n):
+    move, means = ppl.Dirichlet([1, 1], shape=2), ppl.Ordered(Normal(2, 3, shape=2))
+    state = Select([1, 1])
+    for y in hidden_path(n):
+        state = Select(move[state])
+        Normal(means[state], 1).condition(y)
+    return {"move": move, "means": means}
+
+
+@model(90_000)
+def ising(n):
+    side = math.isqrt(n)
+    grid = [[Flip(0.5) for _ in range(side)] for _ in range(side)]
+    for i in range(side):
+        for j in range(side):
+            for other in (grid[i - 1][j], grid[i][j - 1]):
+                (grid[i][j] == other).constrain(lambda same: 1.8 if same else 1.0)
+    grid[0][0].condition(True)
+    return {"row": grid[0][1:10]}
+
+
+@model(1_000_000)
+def regression(n):
+    X = rng.normal(3, 1, (n, 10))
+    beta, sigma = Normal(0, 10, shape=10), HalfNormal(5)
+    Normal(X @ beta, sigma).condition(X @ rng.normal(size=10) + rng.normal(size=n))
+    return {"beta": beta, "sigma": sigma}
+
+
+@model(1_000)
+def regression_loop(n):
+    a, b, sigma = Normal(0, 10), Normal(0, 10), HalfNormal(5)
+    for x in rng.normal(size=n).tolist():
+        Normal(a + b * x, sigma).condition(1 + 2 * x + rng.normal())
+    return {"a": a, "b": b, "sigma": sigma}
+
+
+@model(1_000)
+def regression_array(n):
+    a, b, sigma, x = Normal(0, 10), Normal(0, 10), HalfNormal(5), rng.normal(size=n)
+    Normal(a + b * x, sigma).condition(1 + 2 * x + rng.normal(size=n))
+    return {"a": a, "b": b, "sigma": sigma}
+
+
+@model(500)
+def gaussian_process(n):
+    x = np.linspace(0, 10, n)
+    length, height, noise = ppl.Gamma(4, 2), HalfNormal(2), HalfNormal(1)
+    kernel = height**2 * np.exp(-0.5 * (x[:, None] - x) ** 2 / length**2)
+    y = ppl.MultivariateNormal(0, kernel + noise**2 * np.eye(n))
+    y.condition(np.sin(x) + 0.3 * rng.normal(size=n))
+    return {"length": length, "height": height, "noise": noise}
+
+
+@model(100_000)
+def topics(n):
+    topics, vocabulary, documents = 5, 500, n // 200
+    document = np.repeat(np.arange(documents), 200)
+    true_words = rng.dirichlet(np.full(vocabulary, 0.05), topics)
+    mixes = rng.dirichlet(np.full(topics, 0.3), documents) @ true_words
+    words = np.concatenate([rng.choice(vocabulary, 200, p=mix) for mix in mixes])
+    theta = ppl.Dirichlet(np.full(topics, 0.3), shape=documents)
+    phi = ppl.Dirichlet(np.full(vocabulary, 0.05), shape=topics)
+    Select(phi[Select(theta[document])]).condition(words)
+    return {"chance": theta[0] @ phi[:, words[:5]]}  # the same under any labelling of the topics
+
+
+@model(10)
+def open_universe(n):
+    class Aircraft:
+        def __init__(self):
+            self.place = Normal(0, 5)
+
+    fleet = Chain(ppl.Poisson(2), lambda k: ppl.Constant([Aircraft() for _ in range(k + 1)]))
+    for blip in rng.choice([-4.0, 3.0], n) + rng.normal(size=n):
+        source = Chain(fleet, lambda craft: Dist(*[(1, one) for one in craft]))
+        Chain(source, lambda one: Normal(one.place, 1)).condition(blip)
+    return {"count": Apply(fleet, len)}
+
+
+@model(200)
+def continuous_chains(n):
+    mean, spread = Normal(0, 5), HalfNormal(2)
+    for y in rng.normal(1, 2, n):
+        effect = Chain(mean, spread, lambda m, s: Normal(m, s))
+        Chain(effect, lambda e: Normal(e, 1)).condition(y)
+    return {"mean": mean, "spread": spread}
+
+
+@model(300)
+def math_and_if(n):
+    rate, cap = Normal(0, 1), HalfNormal(10)
+
+    def growth(rate, cap, t):
+        size = math.exp(rate * t)
+        return size if size < cap else cap
+
+    for t in np.linspace(0, 4, n).tolist():
+        Normal(Apply(rate, cap, t, growth), 0.5).condition(growth(0.6, 5, t) + rng.normal(0, 0.5))
+    return {"rate": rate, "cap": cap}
+
+
+@model(1_000)
+def one_opaque_function(n):
+    X = rng.normal(size=(n, 5))
+    beta, sigma = Normal(0, 10, shape=5), HalfNormal(5)
+    Normal(X @ beta, sigma).condition(X @ np.arange(5) + rng.normal(size=n))
+    return {"beta": beta, "text": Apply(sigma, lambda s: f"{s:.1f}")}
+
+
+@model(30)
+def spike_and_slab(n):
+    X = rng.normal(size=(200, n))
+    used, size = Flip(0.2, shape=n), Normal(0, 2, shape=n)
+    Normal(X @ (used * size), 1).condition(X[:, :3] @ [1, -1, 2] + rng.normal(size=200))
+    return {"used": used}
+
+
+@model(2_000)
+def mixture(n):
+    weights, means = ppl.Dirichlet([2, 2, 2]), ppl.Ordered(Normal(0, 5, shape=3))
+    data = rng.choice([-4, 0, 5], n) + rng.normal(size=n)
+    Normal(means[Select(weights, shape=n)], HalfNormal(2)).condition(data)
+    return {"weights": weights, "means": means}
+
+
+def measure(name, scale):
+    build, size = MODELS[name]
+    ppl.sample(Normal(0, 1), method="nuts", draws=10).to_arviz()  # imports, and loading kernels
+    marks = [time.perf_counter()]
+
+    def timed(work):
+        result = work()
+        marks.append(time.perf_counter())
+        return result
+
+    report = timed(lambda: build(round(size * scale)))
+    post = timed(lambda: ppl.sample(**report, seed=1, progress=False))
+    timed(post.summary)
+    timed(post.to_arviz)
+    seconds = " | ".join(f"{spent:.2g}" for spent in np.diff(marks))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    methods = ", ".join(step.method for step in post.plan)
+    converged = "yes" if post.converged else post.verdict.text
+    print(
+        f"| {name} | {round(size * scale):,} | {seconds} | {memory:.0f} | {methods} | {converged} |"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--timeout", type=float, default=300)
+    arguments = parser.parse_args()
+    if len(arguments.models) == 1:
+        sys.exit(measure(arguments.models[0], arguments.scale))
+    print(
+        "| Model | Size | Build, s | Sample, s | Summary, s | ArviZ, s | MB | Method | Converged |"
+    )
+    print("|---" * 9 + "|", flush=True)
+    for name in arguments.models or MODELS:
+        try:
+            command = [sys.executable, __file__, name, f"--scale={arguments.scale}"]
+            subprocess.run(command, timeout=arguments.timeout)
+        except subprocess.TimeoutExpired:
+            print(f"| {name} | over {arguments.timeout:.0f} s |", flush=True)
