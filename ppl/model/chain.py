@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from ppl.errors import BadType, BadValue
 from ppl.model.compose import A, B, Inverter, Inverters, gather, split_function
+from ppl.model.conditions import Condition
 from ppl.model.core import Model, NoRandModel, T_co, as_model
 from ppl.model.discrete import Select
 from ppl.model.evidence import Evidence, Fact
+from ppl.model.move import Move
 from ppl.model.universe import Scope, current_universe, scope, serials
 from ppl.model.values import show
 
@@ -72,6 +74,24 @@ class Chain(NoRandModel[T_co]):
         """The last of `values`, which is the active result's."""
         return values[-1]  # type: ignore[no-any-return]
 
+    def active_args(self, *values: Any) -> Sequence[Model[Any]]:
+        """The arguments, and then the result for their values."""
+        return (*self.args, self.expand(*values)) if len(values) == len(self.args) else self.args
+
+    def proposal_scheme(self, move: Move, condition: Condition | None) -> None:
+        """Propose the result (1/2), an argument (1/4), or both (1/4).
+
+        The result is not proposed alone if it shares models with the arguments. The chances of
+        the other two then double, which the acceptance ratio corrects for.
+        """
+        way = move.choose((0 if move.result_shares_models() else 2, 1, 1))
+        if way == 0:
+            move.propose_result(condition)
+            return
+        move.propose_any_arg(condition)
+        if way == 2:
+            move.renew_result(condition)
+
     def links(self) -> tuple[Model[Any], ...]:
         return self.args + (self.results or ())
 
@@ -80,7 +100,7 @@ def branch(chain: Model[Any], f: Callable[..., Any], values: Iterable[Any]) -> M
     """Call a Chain's function, and tie the evidence that it attaches to its result."""
     handles: list[Evidence] = []
     began = next(serials)
-    token = scope.set(Scope(chain.home or current_universe(), branch=handles))
+    token = scope.set(Scope(chain.home or current_universe(), 0, None, handles, scope.get().made))
     try:
         returned = f(*values)
         if returned is None:
@@ -120,6 +140,9 @@ class Scoped(NoRandModel[T_co]):
 
     def compute_value(self, rand: Any, *values: Any) -> T_co:
         return values[0]  # type: ignore[no-any-return]
+
+    def proposal_scheme(self, move: Move, condition: Condition | None) -> None:
+        move.propose_arg(self.args[0], condition)
 
 
 class Switch(Chain[T_co]):
@@ -177,7 +200,7 @@ class If(Switch[T_co]):
 
     def pick(self, *values: Any) -> int:
         test = values[0]
-        if isinstance(test, np.ndarray | list | str) or test is None:
+        if type(test) is not bool and (test is None or isinstance(test, np.ndarray | list | str)):
             raise BadValue(
                 f"The test of {self.label} must be true or false, but it is {show(test)}. "
                 "Compare it with a value, or use `np.where` for an array of tests."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadType, BadValue
 from ppl.model import pickling
+from ppl.model.conditions import Condition
 from ppl.model.data import frozen, is_array, split
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, LOG_CONSTRAINT, Evidence
+from ppl.model.move import Move
 from ppl.model.origin import Origin, describe, user_frame
 from ppl.model.syntax import Syntax
 from ppl.model.universe import Universe, scope, serials
@@ -114,6 +116,40 @@ class Model(Syntax, Generic[T_co]):
     def compute_value(self, rand: Any, *values: Any) -> T_co:
         """The value, given the randomness. By default they are the same."""
         return rand  # type: ignore[no-any-return]
+
+    def active_args(self, *values: Any) -> Sequence[Model[Any]]:
+        """The arguments in use, given the values of the first few. By default, all of them.
+
+        It is called with no values, then with those of the arguments that it has returned, until
+        it returns no more. The other methods get the values of these arguments alone.
+        """
+        return self.args
+
+    def propose_rand(
+        self, rng: np.random.Generator, rand: Any, condition: Condition | None, *values: Any
+    ) -> tuple[Any, float]:
+        """New randomness, and log q(rand | new) - log q(new | rand). By default, a prior draw.
+
+        `condition` is what the value has to meet, if anything is known. It may be ignored.
+        """
+        new = self.init_rand(rng, *values)
+        return new, self.log_density_rand(rand, *values) - self.log_density_rand(new, *values)
+
+    def forward(
+        self, rng: np.random.Generator, condition: Condition, *values: Any
+    ) -> tuple[Any, float] | None:
+        """Randomness drawn given that the value meets `condition`, and log P(condition).
+
+        With None, the default, the forward sampler draws from the prior and tests the result.
+        """
+        return None
+
+    def proposal_scheme(self, move: Move, condition: Condition | None) -> None:
+        """Tell `move` what to propose. By default: this model or an argument, equally often."""
+        if all(arg.fixed for arg in self.args) or move.chance(0.5):
+            move.propose_this(condition)
+        else:
+            move.propose_any_arg(None)
 
     # Groups: the models that are tied by arguments, as a union-find forest.
 
@@ -223,6 +259,10 @@ class NoRandModel(Model[T_co]):
 
     def density_rand(self, rand: Any, *values: Any) -> float:
         return 1.0
+
+    def proposal_scheme(self, move: Move, condition: Condition | None) -> None:
+        """Propose one argument, with the condition that the inverters give it."""
+        move.propose_any_arg(condition)
 
 
 class Constant(NoRandModel[T_co]):

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import BadValue, Unsupported
+from ppl.model.conditions import Between, Condition, Equals, OneOf
 from ppl.model.core import Constant, Model, T_co
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
-from ppl.model.values import everywhere, plain, show
+from ppl.model.values import everywhere, kind_of, plain, show
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int] | None
@@ -262,6 +263,39 @@ class Univariate(Distribution[T_co]):
         """The inverse of `log_tail`."""
         family, *args = self.scipy(*params)
         return (family.isf if upper else family.ppf)(np.exp(log_p), *args)
+
+    def forward(self, rng: Rng, condition: Condition, *values: Any) -> tuple[Any, float] | None:
+        """The closed form for an interval, and for listed values of a discrete distribution."""
+        batch, params = self.prepare(*values)
+        if isinstance(condition, Between) and self.proper:
+            return self._forward_between(rng, batch, condition.low, condition.high, params)
+        if self.continuous or batch:
+            return None
+        if isinstance(condition, Equals) and condition.missing is None:
+            condition = OneOf([condition.value])
+        if type(condition) is not OneOf:
+            return None
+        listed = {plain(v) for v in condition.values if kind_of(v) and not np.ndim(v)}
+        allowed = sorted(int(v) for v in listed if v % 1 == 0)
+        logs = self.pointwise(np.array(allowed), *params) if allowed else [-math.inf]
+        if not (total := float(np.logaddexp.reduce(logs))) > -math.inf:
+            return None
+        x = allowed[rng.choice(len(allowed), p=np.exp(np.subtract(logs, total)))]
+        return bool(x) if self.kind == "bool" else x, total
+
+    def _forward_between(
+        self, rng: Rng, batch: Shape, low: Any, high: Any, params: tuple[Any, ...]
+    ) -> tuple[Any, float] | None:
+        if np.shape(low) not in ((), batch) or np.shape(high) not in ((), batch):
+            return None
+        try:
+            total = float(np.sum(np.broadcast_to(self.log_mass(low, high, *params), batch)))
+        except Unsupported:  # it has no distribution function
+            return None
+        if not total > -math.inf:
+            return None
+        x = plain(self.draw_between(rng, batch or None, low, high, *params))
+        return (x, total) if np.all(np.isfinite(x)) else None
 
     def _edges(self, low: Any, high: Any) -> tuple[Any, Any]:
         return (low, high) if self.continuous else (np.ceil(low) - 1, np.floor(high))

@@ -92,6 +92,7 @@ class Continuation:
         made: list[Model[Any]] = []
         with entered(scope.get()._replace(made=made)):
             drawn, result = _run_to_draw(steps, sent)
+        _hand_up(made)
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
         return Chain(drawn, Continuation(self.start, past, made))
@@ -113,8 +114,15 @@ class Continuation:
                 )
             for copy, original in zip(again, stretch.made, strict=True):
                 become(copy, Alias, (original,))
+            _hand_up(again)
             sent = stretch.value
         return steps, sent
+
+
+def _hand_up(made: list[Model[Any]]) -> None:
+    """Tell whoever collects the models that this call makes."""
+    if (outer := scope.get().made) is not None:
+        outer += made
 
 
 def become(model: Model[Any], cls: type[Scoped[Any]], args: tuple[Model[Any], ...]) -> None:

@@ -1,0 +1,208 @@
+"""The paper's Metropolis-Hastings algorithm, on the model's own objects."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import BadValue, ImpossibleEvidence, ModelError
+from ppl.inference.sampler import PlanStep, Sampler
+from ppl.model.chain import Chain
+from ppl.model.core import Model, NoRandModel
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import CONDITION
+from ppl.objects.catalog import MAX_SHARE, Catalog
+from ppl.objects.change import grow
+from ppl.objects.kernel import Kernel
+from ppl.objects.laws import Dice
+from ppl.objects.nodes import is_real
+from ppl.objects.proposals import check_targets, law_for, walk_by
+from ppl.objects.recorder import Recorder
+from ppl.objects.report import StepRecord
+from ppl.objects.setup import Setup
+from ppl.objects.start import Search
+from ppl.objects.tuning import CALM
+from ppl.objects.watch import running
+from ppl.objects.world import World
+from ppl.structure.collector import paused_collector
+from ppl.structure.draws import Batch
+from ppl.structure.problem import Problem
+
+LEAST_STEPS = 4  # in one draw
+SMALL = 200  # steps in a draw, up to which a world is small
+RETUNES = 2
+PROOF_CELLS = 1_000_000  # the budget of exact inference, when it is asked if evidence is possible
+
+
+@dataclass
+class ChainState:
+    """One chain: its kernel, which holds its world, and what is left of its warm-up."""
+
+    kernel: Kernel
+    warmup: int
+    adapting: int
+    retunes: int = 0
+
+
+class MHSampler(Sampler[ChainState]):
+    """Runs any model. A draw is a sweep: about one step for each random value.
+
+    `proposals` maps a model to a distribution, or to a function from its value to one, which is
+    proposed in place of the default. `on` limits the steps to some models.
+
+    >>> from ppl.structure.problem import Problem
+    >>> x = ppl.Normal(0, 1)
+    >>> sampler = MHSampler(Problem.of([x]), proposals={x: lambda now: ppl.Normal(now, 2)})
+    >>> state = sampler.init(np.random.default_rng(1), warmup=0)
+    >>> sampler.advance(state, 5).blocks[0].shape
+    (5, 1)
+    """
+
+    releases_gil = False
+
+    def __init__(
+        self,
+        problem: Problem,
+        proposals: Mapping[Model[Any], Any] | None = None,
+        on: Sequence[Model[Any]] | None = None,
+    ) -> None:
+        self.problem = problem
+        with paused_collector():
+            self.setup = setup = Setup(problem)
+            self.recorder = Recorder(setup)
+        setup.proposals = check_targets(setup, proposals or {}, "proposal")
+        for model, proposal in setup.proposals.items():
+            if not callable(proposal):
+                law_for(model, proposal, "proposal")
+        self.on = tuple(on or ())
+        for model in self.on:
+            if setup.closed and model not in setup.uses:
+                raise BadValue(f"{model.label} is not in this problem, so it cannot be moved.")
+        setup.keep_apart(self.on)
+        conditioned = (fact.model for fact in setup.evidence if fact.kind == CONDITION)
+        self.tops = tuple(m for m in conditioned if isinstance(m, NoRandModel) and not m.fixed)
+        self.columns = self.recorder.columns
+        self.plan = (PlanStep("mh", "objects", "all", "the paper's algorithm, as asked"),)
+        steps, real = self._measure()
+        self.updates_per_draw = max(LEAST_STEPS, steps)
+        self.warmup = (1_000 if real else 200) if steps <= SMALL else 300 if real else 100
+
+    def _measure(self) -> tuple[int, bool]:
+        """The sites of a typical world, and whether any is real."""
+        setup, models = self.setup, self.problem.models
+        if setup.closed and all(m in setup.fused for m in models if isinstance(m, Chain)):
+            inner = {result for switch in setup.fused for result in switch.results}  # type: ignore[attr-defined]
+            free = [m for m in models if not isinstance(m, NoRandModel) or m in setup.fused]
+            free = [m for m in free if not (m in inner or m in setup.observed or m in setup.forced)]
+            sizes = (min(MAX_SHARE, int(np.prod(m.shape))) if m.shape else 1 for m in free)
+            return sum(sizes), any(m.kind not in ("bool", "int") for m in free)
+        sites, real = [], False
+        for seed in range(1 if len(models) > SMALL else 4):
+            world = World(Catalog(setup), Dice(np.random.default_rng(seed)))
+            with running(setup), paused_collector():
+                roots = [*map(world.weigher, setup.evidence), *map(world.node_of, setup.report)]
+                for root in roots:
+                    grow(world, [root])
+                    if any(node.fault for node in itertools.islice(world.broken, 8)):
+                        break
+            sites.append(len(world.sites))
+            real |= any(map(is_real, world.sites))
+        return round(sum(sites) / len(sites)), real
+
+    def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> ChainState:
+        catalog = Catalog(self.setup)
+        world = World(catalog, Dice(rng))
+        kernel = Kernel(world, self.tops, self.on)
+        if isinstance(previous, ChainState):
+            self._resume(kernel, previous.kernel)
+        if self.updates_per_draw > SMALL:
+            catalog.untuned.joint = CALM
+        search = Search(world)
+        with running(self.setup), paused_collector():
+            search.start(self._prove)
+            for model, proposal in self.setup.proposals.items():
+                if (node := world.node_of(model)).active and not node.pin:
+                    walk_by(model, proposal, world.dice)(node.law, node.rand)
+        world.hints = {}
+        if search.work:
+            catalog.untuned.joint = 0.1
+        kernel.everything = min(kernel.everything, 2 / self.updates_per_draw)
+        return ChainState(kernel, warmup, warmup)
+
+    def _resume(self, kernel: Kernel, earlier: Kernel) -> None:
+        uses, tunings = self.setup.uses, earlier.world.catalog.tunings
+        kernel.world.hints = {m: rand for m, rand in earlier.world.values().items() if m in uses}
+        kept = {key: tuning for key, tuning in tunings.items() if key in uses and not tuning.own}
+        kernel.world.catalog.tunings = {
+            key: copy.deepcopy(t) for key, t in kept.items() if t.scales
+        }
+
+    def _prove(self) -> None:
+        """Raise `ImpossibleEvidence` if exact inference can show that the evidence is."""
+        graph = self.problem.graph
+        if not self.setup.closed or any(
+            graph.domains[m] is None
+            and isinstance(m, Distribution)
+            and m not in self.setup.observed
+            for m in self.problem.models
+        ):
+            return
+        from ppl.inference.exact import solve
+
+        try:
+            solve(self.problem, budget=PROOF_CELLS)
+        except ImpossibleEvidence:
+            raise
+        except ModelError:  # it cannot tell
+            return
+
+    def advance(self, state: ChainState, n: int) -> Batch:
+        kernel, steps = state.kernel, self.updates_per_draw
+        world, rows, stats = kernel.world, [], []
+        nodes = [world.node_of(model) for model in self.setup.report]
+        with running(self.setup):
+            for _ in range(n):
+                kernel.adapting, kernel.rejected, kernel.failed = state.adapting > 0, 0, 0
+                kernel.sweep(steps)
+                if kernel.adapting:
+                    state.adapting -= 1
+                    kernel.block.watch(world)
+                rows.append([node.value for node in nodes])
+                stats.append((world.log_weight, 1 - kernel.rejected / steps, kernel.failed))
+        return self._batch(rows, stats)
+
+    def _batch(self, rows: list[list[Any]], stats: list[tuple[float, float, int]]) -> Batch:
+        lp, rate, failed = np.array(stats, float).reshape(-1, 3).T
+        figures = {"lp": lp, "acceptance_rate": rate, "failed": failed.astype(np.int64)}
+        return Batch(self.recorder.blocks(rows), figures)
+
+    def explain(self, state: ChainState) -> StepRecord:
+        """Make one step, and return its record."""
+        kernel, world = state.kernel, state.kernel.world
+        records: list[StepRecord] = []
+        kernel.records, kernel.adapting, kernel.failed = records, False, 0
+        try:
+            with running(self.setup):
+                kernel.sweep(1)
+        finally:
+            kernel.records = None
+        step = (
+            records[0] if records else StepRecord("nothing to propose", (), (), (), (), 0.0, True)
+        )
+        row = [world.node_of(model).value for model in self.setup.report]
+        return step._replace(
+            batch=self._batch([row], [(world.log_weight, step.accepted, kernel.failed)])
+        )
+
+    def retune(self, states: list[ChainState]) -> bool:
+        """Adapt for another warm-up, from where the chains are."""
+        if states[0].retunes >= RETUNES or not states[0].warmup:
+            return False
+        for state in states:
+            state.retunes, state.adapting = state.retunes + 1, state.warmup
+        return True

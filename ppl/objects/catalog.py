@@ -1,0 +1,197 @@
+"""Makes the node for each model, and holds what one run learns about the models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+from ppl.errors import BadType
+from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.compose import Apply
+from ppl.model.conditions import Condition
+from ppl.model.core import Constant, Model, NoRandModel
+from ppl.model.distribution import Distribution
+from ppl.model.evidence import Fact
+from ppl.model.operators import Op
+from ppl.model.values import SCALARS
+from ppl.objects.expansions import Expansions
+from ppl.objects.guides import Guide
+from ppl.objects.hooks import hooks
+from ppl.objects.inverters import is_container
+from ppl.objects.laws import Law, law_of
+from ppl.objects.nodes import Bind, Choice, Function, Node, Random, UserFunction
+from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
+from ppl.objects.tuning import Tuning
+
+MAX_SHARE = 256  # the steps that one array gets in a sweep, at most
+SHARED_LAWS = 1_024
+
+
+def first(value: Any, *others: Any) -> Any:
+    """The function of a node that copies its first parent."""
+    return value
+
+
+class Lookup:
+    """The function of an `If`, `Dist` or `CPD` whose results are all constants."""
+
+    def __init__(self, switch: Switch[Any]) -> None:
+        self.pick = switch.pick
+        self.values = [result.value for result in switch.results]  # type: ignore[attr-defined]
+
+    def __call__(self, *values: Any) -> Any:
+        return self.values[self.pick(*values)]
+
+
+class Catalog:
+    """One Markov chain has a catalog to itself, and the particles of a population share one.
+
+    If it is `staged`, evidence arrives piece by piece, and a sure guide counts as a condition
+    from the start.
+    """
+
+    def __init__(self, setup: Setup, staged: bool = False) -> None:
+        self.setup, self.staged = setup, staged
+        self.expansions = Expansions(self)
+        self.guides: dict[Model[Any], Guide] = {}  # besides the setup's
+        self.tunings: dict[Hashable, Tuning] = {}
+        self.untuned = Tuning()
+        self.shared: set[int] = set()  # addresses that two active models were found to have
+        self.misses: dict[Hashable, set[float] | None] = {}  # see `routes.Check`
+        self.count = 0
+        self._laws: dict[Hashable, Law] = {}
+
+    def guide_of(self, model: Model[Any]) -> Guide | None:
+        """The condition that was passed down to a model."""
+        if mark := self.expansions.mark_of(model):
+            return mark.guide
+        return self.guides.get(model) or self.setup.guides.get(model)
+
+    def suggest(self, model: Model[Any], condition: Condition) -> bool:
+        """Guide a lasting model that a Chain's function returned, unless it has a guide."""
+        if model not in self.setup.uses or self.guide_of(model):
+            return False
+        self.guides[model] = Guide(condition, sure=False)
+        return True
+
+    def is_attached(self, fact: Fact) -> bool:
+        """Whether a Chain's evidence is weighed by the node of its model."""
+        mark = self.expansions.mark_of(fact.model)
+        return mark is not None and fact in mark.facts
+
+    def make(self, model: Model[Any]) -> Node:
+        """A new node for a model that is neither constant nor forced."""
+        self.count += 1
+        node = self._kind(model)
+        own = hooks(type(model))
+        if own.active_args:
+            node.dynamic = True
+        if mark := self.expansions.mark_of(model):
+            node.facts, node.guide, node.address = mark.facts, mark.guide, mark.address
+            if mark.address is not None:
+                node.key = mark.address
+        else:
+            node.facts, node.guide = self.setup.facts.get(model, ()), self.guide_of(model)
+            node.address = self.setup.addresses.get(model)
+        if not node.is_random or node.address in self.shared:
+            node.address = None
+        if node.is_random and (node.facts or node.guide):
+            self._pin(node)
+        if node.is_random and not (node.pin and node.pin.missing is None):
+            node.size = min(MAX_SHARE, self._entries(node))
+        elif own.proposal_scheme:
+            node.size = 1
+        if own.proposal_scheme or own.propose_rand or own.values or model in self.setup.proposals:
+            node.tuning = self.tunings.get(node.key) or Tuning(own=True)
+        else:
+            node.tuning = self.tunings.get(node.key, self.untuned)
+        return node
+
+    def _kind(self, model: Model[Any]) -> Node:
+        own, node = hooks(type(model)), None
+        if not isinstance(model, NoRandModel):
+            return self._random(model)
+        if model in self.setup.fused:
+            node = Choice(model, self.count)
+            node.laws = [self._law(result) for result in model.results]  # type: ignore[attr-defined]
+            return node
+        if isinstance(model, Chain) and not own.active_args:
+            if (
+                own.values
+                or not isinstance(model, Switch)
+                or not self._are_constants(model.results)
+            ):
+                return self._bind(model)
+            f: Any = Lookup(model)
+        elif isinstance(model, Scoped):
+            f = first
+        else:
+            f = model.f if isinstance(model, Apply) and not own.values else None
+        trusted = f is first or isinstance(model, Op | Switch) or is_container(model)
+        node = (Function if trusted else UserFunction)(model, self.count)
+        node.f = f or partial(model.compute_value, None)
+        return node
+
+    def _bind(self, chain: Chain[Any]) -> Node:
+        node = Bind(chain, self.count)
+        node.dynamic = True
+        if hooks(type(chain)).values:
+            node.f = partial(chain.compute_value, None)
+        return node
+
+    def _random(self, model: Model[Any]) -> Node:
+        node = Random(model, self.count)
+        if type(model).init_rand is Model.init_rand:
+            raise BadType(
+                f"{type(model).__name__} has no `init_rand`. Define it and `density_rand`, or "
+                "derive the class from `NoRandModel`."
+            )
+        if not self.setup.is_primitive(model):
+            node.f = model.compute_value
+        elif not hooks(type(model)).values and self._are_constants(model.args):
+            node.fixed = self._law(model)
+            node.inputs = ()
+        return node
+
+    def _are_constants(self, models: tuple[Model[Any], ...]) -> bool:
+        setup = self.setup
+        return setup.weighs and all(
+            isinstance(m, Constant) and m not in setup.forced for m in models
+        )
+
+    def _law(self, model: Any) -> Law:
+        """The law of a distribution with constant arguments. Like tables are shared."""
+        values = tuple([arg.value for arg in model.args])
+        if model.continuous or model.size or not SCALARS.issuperset(map(type, values)):
+            return law_of(model, values, lasting=True)
+        key = model.family, values
+        if key not in self._laws:
+            if len(self._laws) > SHARED_LAWS:
+                self._laws.clear()
+            self._laws[key] = law_of(model, values, lasting=True)
+        return self._laws[key]
+
+    def _pin(self, node: Node) -> None:
+        """An observed value, or a discrete one that a sure guide gives, is never proposed."""
+        model, guide = node.model, node.guide
+        if self.setup.is_primitive(model):
+            own = next((fact for fact in node.facts if pin_of(model, fact.payload)), None)
+            if own:
+                node.pin = pin_of(model, own.payload)
+                node.facts = tuple(fact for fact in node.facts if fact is not own)
+            elif guide and guide.sure and not model.continuous and model.shape == ():
+                node.pin = pin_of(model, guide.payload)
+        if node.pin:
+            node.claims, node.guide = ((None, node.pin),), None
+        elif self.staged and guide and guide.sure:
+            if not (model.continuous and is_observation(guide.payload)):
+                node.facts = with_fact(node.facts, guide)
+
+    def _entries(self, node: Node) -> int:
+        if node.pin:
+            return 1 if self.setup.is_alone(node.model) else int(node.pin.missing.sum())
+        if isinstance(node.model, Distribution | Switch):
+            return max(1, math.prod(node.model.shape or ()))
+        return 1

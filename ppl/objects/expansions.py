@@ -1,0 +1,178 @@
+"""The results of Chains' functions: a bounded cache, and what is known of the models in them."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.errors import LimitExceeded
+from ppl.model.chain import Chain, Scoped
+from ppl.model.core import Model, NoRandModel
+from ppl.model.evidence import CONDITION
+from ppl.model.program import Alias
+from ppl.model.universe import Scope, scope
+from ppl.objects.guides import Guide
+from ppl.objects.hooks import hooks
+from ppl.objects.setup import with_fact
+
+if TYPE_CHECKING:
+    from ppl.objects.catalog import Catalog
+    from ppl.objects.update import Update
+
+CACHE_SIZE = 5_000  # models in cached results, besides a few for each active model
+SHALLOW = 8  # Chains nested deeper than this count as recursion
+RECURSION_WORK = 600_000  # models that recursion may make in one move; each call counts as ten
+
+
+class Mark:
+    """What one run knows of a model that a Chain's function made for it. It lives on that model."""
+
+    def __init__(self, token: object) -> None:
+        self.token = token
+        self.address: int | None = None
+        self.depth = 0
+        self.facts: tuple[Any, ...] = ()
+        self.guide: Guide | None = None
+
+
+class Expansions:
+    """Calls the functions of Chains, and keeps the latest results.
+
+    A model that a call makes afresh gets an address from its line and its Chain, which the like
+    model of another call shares. A memoised model gets none: each line is tried twice to tell.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.token = object()
+        self.cache: OrderedDict[Hashable, tuple[Model[Any], int]] = OrderedDict()
+        self.size = 0
+        self._lines: dict[Hashable, int | None] = {}  # a number for each line that makes afresh
+        self._private: dict[Hashable, bool] = {}  # whether its models belong to one call alone
+        self._numbers: dict[Model[Any], int] = {}
+
+    def mark_of(self, model: Model[Any]) -> Mark | None:
+        """A model's mark, if this run made it."""
+        mark = model.__dict__.get("_mark")
+        return mark if mark and mark.token is self.token else None
+
+    def _marked(self, model: Model[Any]) -> Mark:
+        mark = model.__dict__["_mark"] = self.mark_of(model) or Mark(self.token)
+        return mark
+
+    def result(self, chain: Chain[Any], key: Any, values: list[Any], update: Update) -> Model[Any]:
+        """The result of a Chain for these values, whose key is `key`."""
+        if found := self.cache.get((chain, key)):
+            self.cache.move_to_end((chain, key))
+            return found[0]
+        mark = self.mark_of(chain)
+        depth = mark.depth if mark else 0
+        if depth >= SHALLOW and update.recursion > RECURSION_WORK:
+            raise LimitExceeded(
+                f"The recursion in {chain.label} made {RECURSION_WORK:,} models in one run "
+                "and did not end. Give it a case that ends it, or write it as a loop over models."
+            )
+        result, made = _call(chain, values)
+        if depth >= SHALLOW:
+            update.recursion += 10 + len(made)
+        made = [model for model in made if type(model) is not Alias]
+        address = mark.address if mark else None
+        self._address(chain, values, made, address, depth + 1)
+        if self.catalog.setup.weighs:
+            self._pass_down(chain, values, result, made)
+        cost = 1 + len(made) + sum(v.size for v in values if type(v) is np.ndarray) // 32
+        self.cache[chain, key] = result, cost
+        self.size += cost
+        return result
+
+    def trim(self, active: int) -> None:
+        """Forget the results that were used longest ago. An active Chain holds its own."""
+        while self.size > CACHE_SIZE + 4 * active:
+            self.size -= self.cache.popitem(last=False)[1][1]
+
+    def _address(
+        self, chain: Chain[Any], values: list[Any], made: list[Any], base: int | None, depth: int
+    ) -> None:
+        lasting = [m for m in made if isinstance(m, Chain) or not isinstance(m, NoRandModel)]
+        lines = [_line(model) for model in lasting]
+        if any(line not in self._lines for line in lines):
+            again = Counter(map(_line, _call(chain, values)[1]))
+            for line, count in Counter(lines).items():
+                self._lines.setdefault(line, len(self._lines) if again[line] >= count else None)
+        if base is None:
+            base = -self._numbers.setdefault(chain, len(self._numbers) + 2)
+        seen: dict[int, int] = {}
+        for model, line in zip(lasting, lines, strict=True):
+            if (number := self._lines[line]) is not None:
+                seen[number] = seen.get(number, 0) + 1
+                self._marked(model).address = hash((base, number, seen[number]))
+            if isinstance(model, Chain):
+                self._marked(model).depth = depth
+
+    def _pass_down(
+        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: list[Model[Any]]
+    ) -> None:
+        """Attach the result's evidence and the Chain's condition to the models that are its own."""
+        catalog = self.catalog
+        guide = None if hooks(type(chain)).values else catalog.guide_of(chain)
+        if not guide and not isinstance(result, Scoped):
+            return
+        own = self._own(chain, values, result, made)
+
+        def give(model: Model[Any], guide: Guide) -> bool:
+            if model not in own:
+                return catalog.suggest(model, guide.payload)
+            mark = self._marked(model)
+            if mark.guide and (mark.guide.sure or not guide.sure):
+                return False
+            mark.guide = guide
+            return True
+
+        starts = [(result, guide)] if guide else []
+        for fact in result.evidence if isinstance(result, Scoped) else ():
+            if fact.model in own:
+                if not catalog.setup.is_watched(fact):
+                    mark = self._marked(fact.model)
+                    mark.facts = with_fact(mark.facts, fact)
+                if fact.kind == CONDITION:
+                    starts.append((fact.model, Guide(fact.payload, True)))
+        for model, start in reversed(starts):
+            if give(model, start):
+                catalog.setup.pass_down(model, start, give, lambda _: False, own.__contains__)
+
+    def _own(
+        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: list[Model[Any]]
+    ) -> set[Model[Any]]:
+        """The models of a result that can be active only while it is."""
+        reached = _reached(result, set(made))
+        if any(_line(model) not in self._private for model in reached):
+            second, more = _call(chain, values)
+            kept = {_line(model) for model in reached & _reached(second, {*made, *more})}
+            for model in reached:
+                self._private.setdefault(_line(model), _line(model) not in kept)
+        return {model for model in reached if self._private[_line(model)]}
+
+
+def _call(chain: Chain[Any], values: list[Any]) -> tuple[Model[Any], list[Model[Any]]]:
+    made: list[Model[Any]] = []
+    token = scope.set(Scope(scope.get().universe, made=made))
+    try:
+        return chain.expand(*values), made
+    finally:
+        scope.reset(token)
+
+
+def _line(model: Model[Any]) -> Hashable:
+    return model.origin, type(model)
+
+
+def _reached(result: Model[Any], among: set[Model[Any]]) -> set[Model[Any]]:
+    found, pending = set(), [result]
+    while pending:
+        if (model := pending.pop()) in among and model not in found:
+            found.add(model)
+            pending += model.links()
+    return found

@@ -1,0 +1,183 @@
+"""The forward sampler: draws a world from the prior, weighting it by one fact after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.model.chain import Scoped
+from ppl.model.core import Model
+from ppl.model.evidence import Fact
+from ppl.objects.catalog import Catalog
+from ppl.objects.change import grow, is_free
+from ppl.objects.kernel import Kernel
+from ppl.objects.laws import NEVER, Dice
+from ppl.objects.nodes import ACTIVE, PIN, Node, weigh
+from ppl.objects.proposals import CheckedGuide, check_targets, law_for
+from ppl.objects.recorder import Recorder
+from ppl.objects.routes import Check
+from ppl.objects.setup import Setup
+from ppl.objects.watch import running
+from ppl.objects.world import World
+from ppl.structure.problem import Problem
+
+PILOTS = 24  # runs that find whether an observation fixes a model that earlier evidence used
+
+
+class Particle:
+    """A world that has met the first `stage` pieces of evidence, and its weight so far."""
+
+    def __init__(self, world: World, stage: int = 0, log_weight: float = 0.0) -> None:
+        self.world, self.stage, self.log_weight = world, stage, log_weight
+
+    @property
+    def order(self) -> int:
+        """The observed entries that have a density. A particle with fewer outweighs this one."""
+        return self.world.order
+
+    def copy(self) -> Particle:
+        """A particle that goes on from here independently."""
+        return Particle(self.world.copy(), self.stage, self.log_weight)
+
+
+class Forward:
+    """Draws each model when the evidence first needs it, under the condition passed down to it.
+
+    `stages` holds the facts of each stop, in the order attached. `guide` maps models to the
+    distributions that they are drawn from instead.
+
+    >>> from ppl.structure.problem import Problem
+    >>> coin = ppl.Flip(0.25)
+    >>> _ = coin.condition(True)
+    >>> particle, values = Forward(Problem.of([coin]), np.random.default_rng(1)).run()
+    >>> values, round(float(np.exp(particle.log_weight)), 6)
+    ([True], 0.25)
+    """
+
+    def __init__(self, problem: Problem, rng: np.random.Generator, guide: Any = None) -> None:
+        self.setup = setup = Setup(problem)
+        self.catalog, self.dice = Catalog(setup, staged=True), Dice(rng)
+        self.recorder = Recorder(setup)
+        for model, given in check_targets(setup, guide or {}, "guide").items():
+            self.catalog.guides[model] = CheckedGuide(law_for(model, given, "guide"))
+        self.stages: list[tuple[Fact, ...]] = [(fact,) for fact in setup.evidence]
+        self._at_once = self._pinned_late = False
+        routed = any(map(setup.is_routed, setup.evidence)) or not setup.closed
+        if self.stages and (routed or any(type(model) is Scoped for model in problem.models)):
+            for _ in range(PILOTS if len(self.stages) < 1_000 else 2):
+                self.run()
+        if self._pinned_late:
+            self.stages, self._at_once = [tuple(setup.evidence)], True
+
+    def start(self) -> Particle:
+        """A particle that has drawn nothing."""
+        return Particle(World(self.catalog, self.dice))
+
+    def advance(self, particle: Particle) -> float:
+        """Take a particle through its next stage, and return the log of the factor in its weight."""
+        facts = self.stages[particle.stage]
+        particle.stage += 1
+        return self._extend(particle, facts, self.setup.report if self._at_once else ())
+
+    def finish(self, particle: Particle) -> list[Any] | None:
+        """Draw the rest, and return the values of the reported models. None if it has no weight."""
+        world = particle.world
+        while particle.stage < len(self.stages):
+            self.advance(particle)
+        self._extend(particle, (), self.setup.report)
+        if particle.log_weight == NEVER:
+            return None
+        for node in world.broken:
+            raise node.fault.error  # type: ignore[union-attr]
+        return [world.node_of(model).value for model in self.setup.report]
+
+    def run(self) -> tuple[Particle, list[Any] | None]:
+        """One whole weighted draw."""
+        particle = self.start()
+        return particle, self.finish(particle)
+
+    def _extend(self, particle: Particle, facts: Sequence[Fact], models: Sequence[Any]) -> float:
+        if particle.log_weight == NEVER:
+            return NEVER
+        world = particle.world
+        with running(self.setup):
+            change = grow(world, [*map(world.weigher, facts), *map(world.node_of, models)])
+        world.tidy()
+        if change.tangled:
+            change.refuse_tangle()
+        if change.visits:
+            states = change.saved.items()
+            self._pinned_late |= any(
+                n.is_random and was[ACTIVE] and is_free(was[PIN]) and n.pin is not was[PIN]
+                for n, was in states
+            )
+        dead = any(not node.fault or node.fault.overflow for node in world.broken)
+        increment = change.weight + change.proposal
+        increment = NEVER if dead or increment != increment else increment
+        particle.log_weight += increment
+        return increment
+
+    def likelihood(self, particle: Particle) -> float:
+        """The log of the factor that the latest stage's evidence gives a particle's state."""
+        facts = self.stages[particle.stage - 1] if particle.stage else ()
+        nodes = dict.fromkeys(map(particle.world.weigher, facts))
+        return sum([_evidence_weight(node) for node in nodes], 0.0)
+
+    def move(
+        self,
+        particle: Particle,
+        steps: int,
+        heat: float = 1.0,
+        on: Sequence[Model[Any]] | None = None,
+        adapt: bool = False,
+    ) -> int:
+        """Make MH steps that keep the target so far, and count those that are not rejected.
+
+        `heat` is the power of `likelihood` in that target, and `on` limits the moves to some
+        models. With `adapt` they tune the step sizes, which all particles share.
+        """
+        if particle.log_weight == NEVER or particle.world.broken:
+            return 0
+        kernel = Kernel(particle.world, on=on or ())
+        kernel.adapting = adapt
+        if heat != 1:
+            kernel.heat = lambda: (heat - 1) * self.likelihood(particle)
+        for node in particle.world.sites if self.catalog.tunings else ():
+            node.tuning = self.catalog.tunings.get(node.key, node.tuning)
+        with running(self.setup):
+            kernel.sweep(steps)
+        return steps - kernel.rejected
+
+
+def _evidence_weight(node: Node) -> float:
+    if isinstance(node, Check):
+        return sum([goal.node.lp for goal in node.parents[0].rand], node.lp)
+    return weigh(node.facts, node.value) if node.is_random and not node.pin else node.lp
+
+
+def draw_prior(
+    models: Sequence[Model[Any]],
+    givens: Iterable[Mapping[Model[Any], Any]],
+    rng: np.random.Generator,
+) -> list[list[Any]]:
+    """For each mapping of models to their values, a draw of `models`. All evidence is ignored.
+
+    >>> x = ppl.Normal(0, 1)
+    >>> draw_prior([x + 1], [{x: 1.0}, {x: 2.0}], np.random.default_rng(1))
+    [[2.0], [3.0]]
+    """
+    catalog, dice, rows = Catalog(Setup(), staged=True), Dice(rng), []
+    with np.errstate(all="ignore"):
+        for given in givens:
+            world = World(catalog, dice)
+            world.forced = given
+            nodes = [world.node_of(model) for model in models]
+            grow(world, nodes)
+            world.tidy()
+            for node in world.broken:
+                if node.fault:
+                    raise node.fault.error
+            rows.append([node.value for node in nodes])
+    return rows

@@ -1,0 +1,283 @@
+"""`Kernel`: Metropolis-Hastings steps on a world."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from math import exp, log
+from typing import Any
+
+from ppl.model.core import Model
+from ppl.objects import cascade, scheme, walks
+from ppl.objects.block import Block
+from ppl.objects.change import Change
+from ppl.objects.hooks import hooks
+from ppl.objects.laws import NEVER
+from ppl.objects.neighbours import around, can_move
+from ppl.objects.nodes import LP, VALUE, Function, Node, weigh
+from ppl.objects.report import StepRecord, record
+from ppl.objects.scheme import Selection
+from ppl.objects.tuning import Tuning
+from ppl.objects.world import World
+
+FROM_THE_TOP = 0.02  # the share of steps that run the scheme of a model with a condition
+OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
+NEGLIGIBLE = -30.0  # an error is raised in a proposed state whose log weight falls by less
+
+
+class Kernel:
+    """Most steps propose one site. The others change several models at once.
+
+    Those run a model's proposal scheme, draw a neighbourhood afresh, follow a cascade of broken
+    conditions, or walk in a block. `tops` are the models whose schemes start from the evidence.
+    With `on`, every step runs the scheme of one of those models and no other.
+    """
+
+    def __init__(
+        self, world: World, tops: Sequence[Model[Any]] = (), on: Sequence[Model[Any]] = ()
+    ) -> None:
+        self.world, self.tops, self.on = world, tops, on
+        self.block = Block()
+        self.adapting = False
+        self.rejected = self.failed = 0
+        self.heat: Callable[[], float] | None = None  # a term to add to the log weight
+        self.records: list[StepRecord] | None = None  # collects a record of each step
+        self.everything = 0.05  # the share of joint moves that draw all sites afresh
+        self._heat = 0.0
+
+    def sweep(self, steps: int) -> None:
+        """Make this many steps."""
+        world, adapting = self.world, self.adapting
+        random, sites = world.dice.random, world.sites
+        quick = self.records is None and self.heat is None
+        other = 1.0 if self.on else self.block.share + FROM_THE_TOP * bool(self.tops)
+        if self.heat:
+            self._heat = self.heat()
+        for _ in range(steps if sites else 0):
+            if other and random() < other:
+                self._from_outside(other)
+                continue
+            node = sites[int(random() * len(sites))]
+            if adapting and node.key not in world.catalog.tunings:
+                self._start_tuning(node)
+            if random() < node.tuning.joint:
+                self._jointly(node)
+                continue
+            law, old = node.law, node.rand
+            if law.finite:
+                edges, logs = law.proposal
+                new = law.outcomes[bisect(edges, random())]
+                if quick and new == old:
+                    continue
+                log_ratio, learner = logs[old] - logs[new], None
+            else:
+                new, log_ratio, learner = walks.propose(node, law, old, world.dice)
+            accepted = self._nearby(node, new, log_ratio) if quick else None
+            if accepted is None:
+                accepted = self._alone(node, new, log_ratio)
+            if adapting:
+                node.tuning.learn(accepted, learner)
+
+    def _start_tuning(self, node: Node) -> None:
+        if node.tuning is self.world.catalog.untuned:
+            node.tuning = Tuning()
+        self.world.catalog.tunings[node.key] = node.tuning
+
+    def _accepts(self, log_ratio: float) -> bool:
+        if log_ratio >= 0 or (log_ratio > NEVER and self.world.dice.random() < exp(log_ratio)):
+            return True
+        self.rejected += 1
+        return False
+
+    def _nearby(self, node: Node, new: Any, log_ratio: float) -> bool | None:
+        """A step that changes no value beyond the site's children, without an `Update`.
+
+        Nothing but the site's value is written until the step is accepted. None: it is not such.
+        """
+        if node.pin:
+            return None
+        old, found = node.value, []
+        node.value = new
+        try:
+            lp = node.law.log_density(new)
+            if node.facts and lp > NEVER:
+                lp += weigh(node.facts, new)
+            if lp == NEVER and node.root:
+                return self._accepts(NEVER)
+            log_ratio += lp - node.lp
+            for child in node.children:
+                if child.is_random:
+                    if child.dynamic or child.f or (child.pin and child.pin.missing is not None):
+                        return None
+                    value, law = child.value, child.find_law()
+                    weight = law.log_density(value)
+                    if child.pin:
+                        weight += child.pin.log_jacobian
+                elif child.children or type(child) is not Function or child.dynamic:
+                    return None
+                else:
+                    value, law, weight = child.f(*[p.value for p in child.parents]), None, 0.0
+                if child.facts and weight > NEVER:
+                    weight += weigh(child.facts, value)
+                log_ratio += weight - child.lp
+                found.append((child, value, law, weight))
+        except Exception:  # the general way tells an error from a rejection
+            return None
+        finally:
+            node.value = old
+        if not self._accepts(log_ratio):
+            return False
+        node.value = node.rand = new
+        node.lp = lp
+        for child, value, law, weight in found:
+            child.value, child.law, child.lp = value, law, weight
+        return True
+
+    def _alone(self, node: Node, new: Any, log_ratio: float) -> bool:
+        """A step that proposes one site, whatever that changes."""
+        world, tuning = self.world, node.tuning
+        if log_ratio == NEVER or (not node.pin and node.law.log_density(new) == NEVER):
+            if self.records is None:
+                return self._accepts(NEVER)
+        change = Change(world, keep=bool(world.holders) and world.dice.random() < tuning.keep)
+        change.set(node, new, log_ratio)
+        change.run()
+        if change.visits:  # a route may have moved the site's own arguments
+            moved = (p for p in node.parents if p in change.saved)
+            change.refused |= any(p.value is not change.saved[p][VALUE] for p in moved)
+        change.refused |= not node.active
+        change.assess()
+        accepted = self._decide("one model", [change], self._choice(change))
+        if self.adapting and change.drawn:
+            (tuning.kept if change.keep else tuning.renewed).learn(accepted)
+        return accepted
+
+    def _choice(self, change: Change) -> float:
+        """The log ratio of the chances of picking a site, after the change and before it."""
+        count = len(self.world.sites)
+        return log(count / max(1, count + change.sites)) if change.sites else 0.0
+
+    def _from_outside(self, share: float) -> None:
+        """A step that starts from something other than a site."""
+        world = self.world
+        if self.block.share and not self.on and world.dice.random() < self.block.share / share:
+            if change := self.block.propose(world):
+                change.assess()
+                accepted = self._decide("a block of real values", [change], 0.0)
+                if self.adapting:
+                    self.block.scale.learn(accepted)
+            return
+        models = self.on or self.tops
+        node = world.node_of(models[world.dice.pick(len(models))])
+        if node.active and node.children is not None:
+            own = node.is_random and not hooks(type(node.model)).proposal_scheme and self.on
+            self._select("a proposal scheme", node, _this(node) if own else _scheme(node), False)
+
+    def _jointly(self, site: Node) -> None:
+        random = self.world.dice.random
+        if site.tuning.own and (not site.is_random or random() < OWN):
+            own = hooks(type(site.model)).proposal_scheme
+            self._select("its own proposal", site, _scheme(site) if own else _this(site), True)
+        elif site.tuning.own and random() < 0.5:
+            self._select("a fresh draw", site, lambda move: move.redraw([site]), True)
+        elif random() < self.everything:
+            self._select("everything afresh", site, self._all_sites, True)
+        elif not site.tuning.own and cascade.takes_part(site) and random() < 0.4:
+            self._cascade(site)
+        else:
+            upwards = random() < 0.4
+            count = _heavy_tailed(random, 2, 256)
+            self._select(
+                "neighbours afresh", site, lambda m: m.redraw(around(site, count, upwards)), True
+            )
+
+    def _all_sites(self, move: Selection) -> None:
+        move.redraw([n for n in self.world.nodes.values() if n.active and n.size and can_move(n)])
+
+    def _select(
+        self, name: str, anchor: Node, select: Callable[[Selection], None], is_site: bool
+    ) -> None:
+        change, selection, log_choice = scheme.run(self.world, anchor, select)
+        change.assess()
+        if is_site:
+            log_choice += self._choice(change)
+        self._decide(name, [change], log_choice, selection.passed)
+
+    def _cascade(self, site: Node) -> None:
+        changes: list[Change] = []
+        limit = _heavy_tailed(self.world.dice.random, 32, cascade.LONGEST)
+        try:
+            log_choice = cascade.run(self.world, site, limit, changes)
+        except BaseException:
+            _undo(changes)
+            raise
+        self._decide("a cascade of conditions", changes, log_choice)
+
+    def _decide(
+        self, name: str, changes: list[Change], log_ratio: float, passed: Sequence[Any] = ()
+    ) -> bool:
+        """Accept or reject changes that are made and assessed."""
+        world, order, refused, heat = self.world, 0, False, self._heat
+        step = None if self.records is None else record(name, changes, passed, log_ratio)
+        for change in changes:
+            log_ratio += change.weight + change.proposal
+            order, refused = order + change.order, refused or change.refused
+        if world.broken:
+            log_ratio = NEVER
+            self._raise_fault(changes, order)
+        elif refused:
+            log_ratio = NEVER
+        elif order:
+            log_ratio = NEVER if order > 0 else 0.0
+        elif changes and changes[0].tangled:
+            _undo(changes)
+            changes[0].refuse_tangle()
+        if self.heat and log_ratio > NEVER:
+            log_ratio += (heat := self.heat()) - self._heat
+        if accepted := self._accepts(log_ratio):
+            self._heat = heat
+            for change in changes:
+                change.commit()
+        else:
+            _undo(changes)
+        world.tidy()
+        if step and self.records is not None:
+            self.records.append(step._replace(accepted=accepted))
+        return accepted
+
+    def _raise_fault(self, changes: list[Change], order: int) -> None:
+        """Raise a model's error if the state that has it would otherwise have weight."""
+        faults = [node.fault for node in self.world.broken]
+        if not all(faults) or order > 0 or len(changes) > 1:
+            return
+        saved = changes[0].saved
+        weight = changes[0].weight + sum(saved[node][LP] for node in self.world.broken)
+        errors = [fault.error for fault in faults if fault and not fault.overflow]
+        if len(errors) == len(faults) and weight > NEGLIGIBLE:
+            _undo(changes)
+            raise errors[0]
+        self.failed += 1
+
+
+def _undo(changes: list[Change]) -> None:
+    for change in reversed(changes):
+        change.undo()
+
+
+def _scheme(node: Node) -> Callable[[Selection], None]:
+    return lambda move: move.descend(node)
+
+
+def _this(node: Node) -> Callable[[Selection], None]:
+    def select(move: Selection) -> None:
+        move.node = node
+        move.propose_this(node.guide.payload if node.guide and node.guide.sure else None)
+
+    return select
+
+
+def _heavy_tailed(random: Callable[[], float], least: int, most: int) -> int:
+    """A size that doubles with probability 0.4, again and again."""
+    while least < most and random() < 0.4:
+        least *= 2
+    return least

@@ -1,0 +1,283 @@
+"""Nodes: the state of one model in one world."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ppl.errors import BadValue, ModelError
+from ppl.model.chain import Switch
+from ppl.model.core import Model
+from ppl.model.evidence import CONDITION, CONSTRAINT
+from ppl.model.values import kind_of, show, value_key
+from ppl.objects.laws import NEVER, Law, law_of
+
+if TYPE_CHECKING:
+    from ppl.objects.guides import Guide
+    from ppl.objects.update import Update
+
+INF = math.inf
+
+
+class Fault:
+    """The value of a model that raised. The error is raised only in a state of positive weight."""
+
+    def __init__(self, error: ModelError, overflow: bool = False) -> None:
+        self.error, self.overflow = error, overflow
+
+
+class Pin(NamedTuple):
+    """The value that observations give a model, except in its `missing` entries.
+
+    `order` counts the entries that have a density where a point mass might have met the data.
+    """
+
+    value: Any
+    missing: Any = None
+    log_jacobian: float = 0.0
+    order: int = 0
+
+
+STATE = ("active", "value", "rand", "law", "lp", "parents", "pin", "claims", "fault")
+ACTIVE, VALUE, RAND, LAW, LP, PARENTS, PIN, CLAIMS, FAULT = range(len(STATE))
+state_of = attrgetter(*STATE)
+
+
+def weigh(facts: tuple[Any, ...], value: Any) -> float:
+    """The log of the factor that some facts give a value."""
+    total = 0.0
+    for fact in facts:
+        result = fact.payload(value)
+        if fact.kind == CONDITION:
+            if not result:
+                return NEVER
+        elif fact.kind == CONSTRAINT and type(result) in (float, int) and 0 < result < INF:
+            total += math.log(result)
+        else:
+            total += fact.log_of(result, value)
+    return total
+
+
+class Node:
+    """A model's place in a world. The fields of `STATE` are what an undo puts back.
+
+    `parents` are the nodes that it uses now, and each has a smaller `height`. `lp` is the log of
+    its factor in the world's weight: its density, and that of its `facts`. A `dynamic` node works
+    out its parents from values. A node is active while it is a root or has `children`.
+    """
+
+    __slots__ = (*STATE, "model", "uid", "height", "children", "root", "queued", "facts", "guide")
+    __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
+
+    is_random = False
+
+    def __init__(self, model: Any, uid: int) -> None:
+        self.model, self.uid = model, uid
+        self.active = self.root = self.queued = self.dynamic = False
+        self.value: Any = None
+        self.rand: Any = None
+        self.law: Any = None
+        self.lp = 0.0
+        self.parents: tuple[Node, ...] = ()
+        self.pin: Pin | None = None
+        self.claims: tuple[Any, ...] = ()  # (route, pin) for each observation that leads here
+        self.fault: Fault | None = None
+        self.height = 0
+        self.children: Any = {}
+        self.facts: tuple[Any, ...] = ()
+        self.guide: Guide | None = None
+        self.inputs: tuple[Node, ...] | None = None  # the nodes of the model's arguments
+        self.f: Any = None
+        self.address: int | None = None  # shared by models that may inherit each other's value
+        self.key: Any = model  # what it is known by from one expansion to the next
+        self.size = 0  # its share of the steps
+        self.slots: tuple[int, ...] = ()  # its places in the world's list of sites
+        self.tuning: Any = None
+        self.fixed: Any = None  # what its constant arguments settle
+
+    def needs(self, update: Update) -> Iterator[Node]:
+        """Its parents, one by one. Each has a value by the time that the next is asked for."""
+        if self.dynamic:
+            return self._active_args(update)
+        return iter(self.inputs or update.world.inputs_of(self))
+
+    def _active_args(self, update: Update) -> Iterator[Node]:
+        values: list[Any] = []
+        while len(args := self.model.active_args(*values)) > len(values):
+            for arg in args[len(values) :]:
+                yield (node := update.world.node_of(arg))
+                if type(node.value) is Fault:
+                    return
+                values.append(node.value)
+
+    def evaluate(self, update: Update) -> None:
+        """Set `value` and `lp` from the parents' values."""
+        raise NotImplementedError
+
+    def retire(self, update: Update) -> None:
+        """Tidy up on becoming inactive."""
+
+    def fail(self, update: Update) -> None:
+        """Take the value that goes with `fault`."""
+        self.value = self.fault
+
+    def fields(self) -> tuple[Any, ...]:
+        """Everything that this node holds."""
+        return _getter(type(self))(self)  # type: ignore[no-any-return]
+
+    def filled(self, fields: tuple[Any, ...]) -> Node:
+        """The inverse of `fields`."""
+        for name, field in zip(_names(type(self)), fields, strict=True):
+            setattr(self, name, field)
+        return self
+
+    def rewire(self, twins: dict[Node, Node]) -> None:
+        """In a copy of a world, point to the copies of the other nodes."""
+        self.parents = tuple([twins.get(parent, parent) for parent in self.parents])
+        self.children = {twins[child]: True for child in self.children}
+        self.inputs = self.inputs and None
+        if self.claims:
+            self.claims = tuple([(twins.get(route), pin) for route, pin in self.claims])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),)  # the world fills it in, so nothing recurses
+
+
+def _blank(cls: type[Node]) -> Node:
+    return object.__new__(cls)
+
+
+@cache
+def _names(cls: type[Node]) -> tuple[str, ...]:
+    return tuple(name for base in cls.__mro__ for name in vars(base).get("__slots__", ()))
+
+
+@cache
+def _getter(cls: type[Node]) -> Any:
+    return attrgetter(*_names(cls))
+
+
+class Fixed(Node):
+    """A constant, or a model that is set by force. It keeps no list of its children."""
+
+    __slots__ = ()
+
+    def __init__(self, model: Any, value: Any) -> None:
+        self.model, self.value = model, value
+        self.active, self.height, self.children, self.parents = True, -1, None, ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fixed, (self.model, self.value)
+
+
+class Function(Node):
+    """A model whose value is `f` of its parents' values."""
+
+    __slots__ = ()
+
+    def evaluate(self, update: Update) -> None:
+        self.value = value = self.f(*[parent.value for parent in self.parents])
+        self.lp = weigh(self.facts, value) if self.facts else 0.0
+
+
+class UserFunction(Function):
+    """A user's function, from which a NaN is an error."""
+
+    __slots__ = ()
+
+    def evaluate(self, update: Update) -> None:
+        self.value = value = self.f(*[parent.value for parent in self.parents])
+        if has_nan(value):
+            raise BadValue(
+                f"{self.model.label} is NaN for {show([p.value for p in self.parents])}. "
+                "Mend its function, or rule that case out."
+            )
+        self.lp = weigh(self.facts, value) if self.facts else 0.0
+
+
+def is_real(node: Node) -> bool:
+    """Whether a node's randomness is a real number, or an array of them."""
+    return node.is_random and kind_of(node.rand) == "real"
+
+
+def has_nan(value: Any) -> bool:
+    """Whether a number, or an entry of an array, is NaN."""
+    if isinstance(value, float):
+        return value != value
+    return type(value) is np.ndarray and value.dtype.kind == "f" and bool(np.isnan(value).any())
+
+
+class Bind(Node):
+    """A Chain. `law` is its result, and `rand` the key of the values that it was made for."""
+
+    __slots__ = ()
+
+    def needs(self, update: Update) -> Iterator[Node]:
+        inputs = self.inputs or update.world.inputs_of(self)
+        yield from inputs
+        if not (update.faulty and any(type(node.value) is Fault for node in inputs)):
+            self.rand, self.law = self.result(update, [node.value for node in inputs])
+            yield update.world.node_of(self.law)
+
+    def result(self, update: Update, values: list[Any]) -> tuple[Any, Model[Any]]:
+        """The key of some values of the arguments, and the result for them."""
+        if self.model.results is not None:
+            return None, self.model.expand(*values)
+        key = value_key(values[0]) if len(values) == 1 else value_key(values)
+        if self.active and self.law is not None and key == self.rand:
+            return key, self.law
+        return key, update.world.catalog.expansions.result(self.model, key, values, update)
+
+    def evaluate(self, update: Update) -> None:
+        if self.f:
+            self.value = self.f(*[parent.value for parent in self.parents])
+        else:
+            self.value = self.parents[-1].value
+        self.lp = weigh(self.facts, self.value) if self.facts else 0.0
+
+    def retire(self, update: Update) -> None:
+        self.rand = self.law = None
+
+
+class Random(Node):
+    """A model with randomness, `rand`, whose `law` depends on its parents' values."""
+
+    __slots__ = ()
+    is_random = True
+
+    def find_law(self) -> Law:
+        """The law for the parents' present values."""
+        return law_of(self.model, tuple([parent.value for parent in self.parents]))
+
+    def evaluate(self, update: Update) -> None:
+        self.law = law = self.fixed or self.find_law()
+        self.rand = self.value = rand = update.randomness(self, law)
+        lp = law.log_density(rand)
+        if self.f:
+            self.value = self.f(rand, *law.values)
+        if self.claims and self.pin:
+            lp += self.pin.log_jacobian
+        self.lp = lp + weigh(self.facts, self.value) if self.facts and lp > NEVER else lp
+
+    def fail(self, update: Update) -> None:
+        before = update.saved[self]
+        self.law, self.value = None, before[VALUE] if before[ACTIVE] else self.fault
+
+
+class Choice(Random):
+    """An `If`, `Dist` or `CPD` of like distributions that nothing else uses, as a single node.
+
+    `inputs` are the nodes of its arguments, and `laws` those of its results.
+    """
+
+    __slots__ = ("laws",)
+    model: Switch[Any]
+    laws: list[Law]
+
+    def find_law(self) -> Law:
+        return self.laws[self.model.pick(*[parent.value for parent in self.parents])]

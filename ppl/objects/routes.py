@@ -1,0 +1,373 @@
+"""Observing a continuous value by its density, through branches and invertible functions.
+
+A `Route` follows an observation down to the distributions that produce it now, solves for their
+values, and pins them. Its `Check` tests the parts that ended in a point mass.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ppl.errors import Unsupported
+from ppl.model import inverses
+from ppl.model.chain import Chain, Switch
+from ppl.model.conditions import Equals
+from ppl.model.core import Model
+from ppl.model.evidence import Fact
+from ppl.model.operators import Ufunc
+from ppl.model.values import SEQUENCES, kind_of, plain, same, show
+from ppl.objects import solvable
+from ppl.objects.inverters import is_container, is_copy
+from ppl.objects.laws import NEVER
+from ppl.objects.nodes import ACTIVE, Bind, Fault, Node, Pin, is_real
+from ppl.objects.setup import Setup, is_observation, may_have_density
+
+if TYPE_CHECKING:
+    from ppl.objects.update import Update
+
+MISSES = 64  # different real values, none of them the observed one, that show a density
+REROUTES = 12  # times that one route may be followed in one update
+
+
+class Goal(NamedTuple):
+    """A node, and what it must be. `exact` is false once the value has been solved for."""
+
+    node: Node
+    value: Any
+    missing: Any = None
+    log_jacobian: float = 0.0
+    exact: bool = True
+
+
+class Step(NamedTuple):
+    """A way down from a model: by its argument at `position`, or with None, by its equal."""
+
+    model: Model[Any]
+    position: int | None
+    traced: bool = False
+
+
+class _Halt(Exception):
+    """A value on the way is a fault."""
+
+
+class Route(Node):
+    """Its parents decide the way down or enter the solution. `rand` lists the pinned goals, and
+    `value` the others.
+    """
+
+    __slots__ = ("fact", "operands", "scoped", "stand_ins")
+
+    def __init__(self, fact: Fact, uid: int, scoped: bool) -> None:
+        super().__init__(fact.model, uid)
+        self.fact, self.scoped, self.dynamic = fact, scoped, True
+        self.rand = self.law = self.value = ()
+        self.operands: tuple[Model[Any], ...] = ()
+        self.stand_ins: dict[Model[Any], Any] = {}
+
+    @staticmethod
+    def observes(fact: Fact, setup: Setup) -> bool:
+        """Whether a fact gives the value of a continuous distribution."""
+        model = fact.model
+        original = solvable.original(model)
+        return is_observation(fact.payload) and model.continuous and setup.is_primitive(original)
+
+    def needs(self, update: Update) -> Iterator[Node]:
+        seen = self.fact.payload
+        goals = [Goal(update.world.node_of(self.model), seen.value, seen.missing)]
+        pins: list[Goal] = []
+        ends: list[Goal] = []
+        self.operands = ()
+        try:
+            while goals:
+                yield from self._follow(update, goals.pop(), goals, pins, ends)
+        except _Halt:
+            pins, ends = [], []
+        self.law = tuple(pins), tuple(ends)
+
+    def _follow(
+        self, update: Update, goal: Goal, goals: list[Goal], pins: list[Goal], ends: list[Goal]
+    ) -> Iterator[Node]:
+        found = None
+        if may_have_density(goal.value):
+            found = yield from self._search(update, goal.node)
+        solved = (yield from self._solve(update, goal, *found)) if found else None
+        if solved is None:
+            ends.append(goal)
+            return
+        if solved.node.is_random:
+            pins.append(solved)
+        elif parts := _parts(update, solved):
+            goals += parts
+        else:
+            ends.append(goal)
+        if found and any(step.traced for step in found[0]):
+            ends.append(goal._replace(exact=False))
+
+    def _search(
+        self, update: Update, top: Node
+    ) -> Generator[Node, None, tuple[list[Step], Node] | None]:
+        """The first way from `top` to a continuous distribution or to a container."""
+        world, setup = update.world, update.world.catalog.setup
+        pending: list[tuple[Node, Any]] = [(top, None)]
+        seen = set()
+        while pending:
+            node, path = pending.pop()
+            model = node.model
+            if node in seen or node.children is None or model.kind in ("bool", "int"):
+                continue
+            seen.add(node)
+            if node.is_random or is_container(model):
+                if is_container(model) or (setup.is_primitive(model) and model.continuous):
+                    return _unrolled(path), node
+            elif stand_in := solvable.stand_in(model, self.stand_ins):
+                pending.append((world.node_of(stand_in), (Step(model, None, True), path)))
+            elif isinstance(model, Chain):
+                if isinstance(node, Bind) and not node.f:
+                    values = yield from _values(world.inputs_of(node))
+                    pending.append((world.node_of(node.result(update, values)[1]), path))
+            elif is_copy(model):
+                pending.append((world.node_of(model.args[0]), path))
+            else:
+                for position in reversed(solvable.positions(model, setup)):
+                    step = Step(model, position)
+                    pending.append((world.node_of(model.args[position]), (step, path)))
+        return None
+
+    def _solve(
+        self, update: Update, goal: Goal, steps: list[Step], end: Node
+    ) -> Generator[Node, None, Goal | None]:
+        """What `end` must be. None if no value of it meets the goal."""
+        value, missing, log_jacobian, exact = goal[1:]
+        for model, position, _ in steps:
+            if position is None:
+                continue
+            others = [arg for at, arg in enumerate(model.args) if at != position]
+            nodes = [update.world.node_of(arg) for arg in others]
+            self.operands += tuple(node.model for node in nodes)
+            known = yield from _values(nodes)
+            value = _as_numbers(value)
+            if isinstance(model, Ufunc):
+                solved = _inverse(model, position, value, missing, known)
+            else:
+                solved = solvable.scatter(model, value, missing, known)
+            if solved is None:
+                return None
+            value, missing, log_jacobian, exact = *solved[:2], log_jacobian + solved[2], False
+        if end.is_random and (value := _as_numbers(value)) is None:
+            return None
+        return Goal(end, value, missing, log_jacobian, exact)
+
+    def evaluate(self, update: Update) -> None:
+        (pins, self.value), self.law = self.law, ()
+        self.lp = 0.0
+        self._pin(update, pins)
+        mixed = self.scoped and not pins and solvable.is_mixed(self.model)
+        self.pin = _POINT_MASS if mixed else None
+
+    def fail(self, update: Update) -> None:
+        self.value = self.fault
+        self._pin(update, ())
+
+    def retire(self, update: Update) -> None:
+        self._pin(update, ())
+
+    def _pin(self, update: Update, pins: tuple[Goal, ...]) -> None:
+        visits = update.visits = update.visits or {}
+        visits[self] = visits.get(self, 0) + 1
+        if visits[self] > REROUTES and self.active and not self.fault:
+            update.refused, update.tangled = True, self.fact
+            return
+        old, new = ({goal.node: None for goal in goals} for goals in (self.rand, pins))
+        self.rand = pins
+        for node in old | new:
+            claims = [claim for claim in node.claims if claim[0] is not self]
+            claims += [(self, self._as_pin(goal)) for goal in pins if goal.node is node]
+            pin = merged(claims)
+            update.save(node)
+            if node.active and not _same_pin(pin, node.pin):
+                update.touch(node)
+            node.claims, node.pin = tuple(claims), pin
+        for node in old | new if self.active and not self.fault else ():
+            if node.active and (node in old) != (node in new):
+                self._look_for_loop(update, node)
+
+    def _as_pin(self, goal: Goal) -> Pin:
+        entries = np.size(goal.value) - (0 if goal.missing is None else int(goal.missing.sum()))
+        return Pin(goal.value, goal.missing, goal.log_jacobian, 0 if self.scoped else entries)
+
+    def _look_for_loop(self, update: Update, pinned: Node) -> None:
+        """Find whether the value of a pinned node flows into this route's own parents."""
+        reached, pending = {pinned}, [pinned]
+        observed = update.world.catalog.setup.observed
+        while pending:
+            node = pending.pop()
+            for child in (
+                [goal.node for goal in node.rand] if type(node) is Route else node.children
+            ):
+                kept = child.is_random and update.saved.get(child, (True,))[ACTIVE]
+                if child is self or child in reached or (kept and type(node) is not Route):
+                    continue
+                if type(child) is Route or child.model not in observed:
+                    reached.add(child)
+                    pending.append(child)
+        for parent in self.parents:
+            if parent in reached and parent.model in self.operands:
+                raise Unsupported(
+                    f"`{self.fact!r}` cannot be observed by its density: solving it for "
+                    f"{pinned.model.label} needs that model's own value. Observe a distribution, "
+                    "as in `Normal(expression, sd).condition(value)`, or use an interval."
+                )
+            if parent in reached:
+                update.tangled = self.fact
+
+    def rewire(self, twins: dict[Node, Node]) -> None:
+        super().rewire(twins)
+        self.stand_ins = dict(self.stand_ins)
+        self.rand, ends = (
+            tuple(goal._replace(node=twins.get(goal.node, goal.node)) for goal in goals)
+            for goals in (self.rand, () if self.fault else self.value)
+        )
+        self.value = self.fault or ends
+
+
+_POINT_MASS = Pin(None, order=-1)
+
+
+class Check(Node):
+    """Keeps an observed model active, and tests what its route did not pin.
+
+    A function of a continuous model may have a density that no route finds. The real values that
+    miss the data are counted, and many different ones are an error rather than a weight of zero.
+    """
+
+    __slots__ = ("fact",)
+
+    def __init__(self, fact: Fact, uid: int) -> None:
+        super().__init__(fact.model, uid)
+        self.fact, self.dynamic = fact, True
+
+    def needs(self, update: Update) -> Iterator[Node]:
+        yield (route := update.world.nodes[self.fact, Route])
+        yield update.world.node_of(self.model)
+        if not route.fault:
+            yield from (goal.node for goal in route.value)
+
+    def evaluate(self, update: Update) -> None:
+        self.value, self.lp = None, 0.0
+        for goal in self.parents[0].value:
+            met = _meets(goal)
+            self._count(update, goal, met)
+            if not met:
+                self.lp = NEVER
+
+    def _count(self, update: Update, goal: Goal, met: bool) -> None:
+        misses, line = update.world.catalog.misses, self.fact.handle.origin
+        value = goal.node.value
+        if type(value) is np.ndarray and value.size:
+            value = value.flat[0]
+        if met or not isinstance(value, float) or value == round(value, 9):
+            if met:
+                misses[line, goal.node.model.origin] = None
+            return
+        found = misses.setdefault((line, goal.node.model.origin), set())
+        if found is not None:
+            found.add(value)
+            if len(found) > MISSES and any(map(is_real, update.world.sites)):
+                raise Unsupported(
+                    f"`{self.fact!r}` cannot be observed: {goal.node.model.label} takes real values "
+                    f"such as {show(value)}, but no invertible function leads to it from a "
+                    "distribution. Add noise, as in `Normal(m, sd).condition(value)`, or use "
+                    "`Between(low, high)`. A class of your own needs `continuous = True`."
+                )
+
+
+def _values(nodes: Any) -> Generator[Node, None, list[Any]]:
+    yield from nodes
+    if any(type(node.value) is Fault for node in nodes):
+        raise _Halt
+    return [node.value for node in nodes]
+
+
+def _unrolled(path: Any) -> list[Step]:
+    steps = []
+    while path:
+        step, path = path
+        steps.append(step)
+    return steps[::-1]
+
+
+def _as_numbers(value: Any) -> Any:
+    if type(value) is float:
+        return value
+    array = np.asarray(value) if kind_of(value) or may_have_density(value) else None
+    return plain(array.astype(float)) if array is not None and kind_of(array) else None
+
+
+def _inverse(model: Ufunc, position: int, y: Any, missing: Any, known: list[Any]) -> Any:
+    positive = solvable.is_positive(model.args[position])
+    solved = None if y is None else inverses.solve(model.f, position, y, *known, positive=positive)
+    if solved is None or np.shape(solved[0]) != np.shape(y):
+        return None
+    x, log_jacobian = solved
+    if missing is None and not np.ndim(y):
+        finite = math.isfinite(x) and math.isfinite(log_jacobian)
+        return (float(x), None, float(log_jacobian)) if finite else None
+    seen = True if missing is None else ~missing
+    x, total = np.where(seen, x, 0.0), np.where(seen, log_jacobian + np.zeros(x.shape), 0.0).sum()
+    return (x, missing, float(total)) if np.isfinite(x).all() and np.isfinite(total) else None
+
+
+def _parts(update: Update, goal: Goal) -> list[Goal]:
+    """The goals for the arguments of a container."""
+    args, value = goal.node.model.args, goal.value
+    if not isinstance(value, SEQUENCES) or len(value) != len(args):
+        return []
+    parts, log_jacobian = [], goal.log_jacobian
+    for at, arg in enumerate(args):
+        missing = None if goal.missing is None or not goal.missing[at].any() else goal.missing[at]
+        if missing is None or not missing.all():
+            node = update.world.node_of(arg)
+            share = log_jacobian if arg.continuous or at == len(args) - 1 else 0.0
+            parts.append(Goal(node, plain(value[at]), missing, share, goal.exact))
+            log_jacobian -= share
+    return parts
+
+
+def _meets(goal: Goal) -> bool:
+    value = goal.node.value
+    if goal.exact or not may_have_density(value):
+        return Equals(goal.value, goal.missing)(value)
+    if np.shape(value) != np.shape(goal.value):
+        return False
+    close = np.isclose(value, goal.value, rtol=1e-9, atol=1e-12)
+    return bool(np.all(close if goal.missing is None else close | goal.missing))
+
+
+def merged(claims: list[tuple[Any, Pin]]) -> Pin | None:
+    """One pin for all the observations of a model. Those that disagree give it weight zero."""
+    if len(claims) < 2:
+        return claims[0][1] if claims else None
+    claims.sort(key=lambda claim: claim[0].fact.handle.serial if claim[0] else 0)
+    value, missing, log_jacobian, order = claims[0][1]
+    for _, pin in claims[1:]:
+        if np.shape(pin.value) != np.shape(value):
+            return Pin(value, missing, NEVER, order)
+        ours, theirs = (
+            np.zeros(np.shape(value), bool) if m is None else m for m in (missing, pin.missing)
+        )
+        agree = np.all(np.isclose(value, pin.value, rtol=1e-12, atol=0) | ours | theirs)
+        if added := int(np.sum(ours & ~theirs)):
+            value, log_jacobian = np.where(ours, pin.value, value), log_jacobian + pin.log_jacobian
+            order += min(added, pin.order)
+            missing = ours & theirs if (ours & theirs).any() else None
+        log_jacobian += 0.0 if agree else NEVER
+    return Pin(value, missing, log_jacobian, order)
+
+
+def _same_pin(a: Pin | None, b: Pin | None) -> bool:
+    return a is b or bool(a and b and all(map(same, a, b)))

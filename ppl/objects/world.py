@@ -1,0 +1,152 @@
+"""`World`: the state of one Markov chain or one particle."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ppl.model.chain import Scoped
+from ppl.model.core import Constant, Model, as_model
+from ppl.model.evidence import Fact
+from ppl.model.program import Alias
+from ppl.objects.catalog import Catalog, first
+from ppl.objects.laws import NEVER, Dice
+from ppl.objects.nodes import Fixed, Function, Node
+from ppl.objects.routes import Check, Route
+
+SPARE_NODES = 1_000  # inactive nodes that are kept for their next use, besides one per active node
+
+
+class World:
+    """The active models and their values. Nothing is stored on the user's models.
+
+    `sites` lists the nodes that can be proposed, an array several times. `broken` holds those of
+    weight zero, and `holders` the active node at each address. `order` is the number of observed
+    entries that have a density; a world with fewer outweighs it.
+    """
+
+    def __init__(self, catalog: Catalog, dice: Dice) -> None:
+        self.catalog, self.dice = catalog, dice
+        self.nodes: dict[Any, Node] = {}
+        self.sites: list[Node] = []
+        self.broken: dict[Node, None] = {}
+        self.holders: dict[int, Node] = {}
+        self.hints: dict[Model[Any], Any] = {}  # randomness to start from
+        self.forced = catalog.setup.forced
+        self.order = 0
+        self._room = SPARE_NODES
+
+    def node_of(self, model: Model[Any]) -> Node:
+        """A model's node, which may be inactive."""
+        if node := self.nodes.get(model):
+            return node
+        while type(model) is Alias:
+            model = model.args[0]
+        if model in self.forced:
+            return Fixed(model, self.forced[model])
+        if isinstance(model, Constant):
+            return Fixed(model, model.value)
+        if not isinstance(model, Model):
+            return self.node_of(as_model(model))
+        if model not in self.nodes:
+            self.nodes[model] = self.catalog.make(model)
+        return self.nodes[model]
+
+    def inputs_of(self, node: Node) -> tuple[Node, ...]:
+        """The nodes of a model's arguments. A Chain's evidence is among those of its result."""
+        if node.inputs is None:
+            model = node.model
+            if isinstance(node.key, Fact):
+                node.inputs = (self.node_of(model),)
+            elif isinstance(model, Scoped):
+                facts = model.evidence if self.catalog.setup.weighs else ()
+                weighers = [self.weigher(fact, scoped=True) for fact in facts]
+                weighers.sort(key=lambda weigher: not isinstance(weigher, Check))
+                node.inputs = self.node_of(model.args[0]), *weighers
+            else:
+                node.inputs = tuple(map(self.node_of, model.args))
+        return node.inputs
+
+    def weigher(self, fact: Fact, scoped: bool = False) -> Node:
+        """The node that weighs a fact while it is active."""
+        catalog, setup = self.catalog, self.catalog.setup
+        if catalog.is_attached(fact) if scoped else not setup.is_watched(fact):
+            return self.node_of(fact.model)
+        if fact not in self.nodes:
+            catalog.count += 2
+            node: Node
+            if setup.is_routed(fact) or (scoped and Route.observes(fact, setup)):
+                self.nodes[fact, Route] = Route(fact, catalog.count - 1, scoped)
+                node = Check(fact, catalog.count)
+            else:
+                node = Function(fact.model, catalog.count)
+                node.f, node.facts, node.key = first, (fact,), fact
+            self.nodes[fact] = node
+        return self.nodes[fact]
+
+    @property
+    def log_weight(self) -> float:
+        """The log of the prior density times the evidence."""
+        return NEVER if self.broken else math.fsum([node.lp for node in self.nodes.values()])
+
+    def values(self) -> dict[Model[Any], Any]:
+        """The randomness of each active model that has any."""
+        return {n.model: n.rand for n in self.nodes.values() if n.active and n.is_random}
+
+    def list_site(self, node: Node, listed: bool) -> None:
+        """Put a node in `sites`, or take it out."""
+        sites = self.sites
+        if listed:
+            node.slots = tuple(range(len(sites), len(sites) + node.size))
+            sites += [node] * node.size
+            return
+        for slot in sorted(node.slots, reverse=True):
+            if (last := sites.pop()) is not node:
+                sites[slot], end = last, len(sites)
+                last.slots = tuple([slot if at == end else at for at in last.slots])
+        node.slots = ()
+
+    def hold_address(self, node: Node) -> None:
+        """Make an active node the holder of its address. One that two share is given up."""
+        other = self.holders.setdefault(node.address, node)  # type: ignore[arg-type]
+        if other is not node and other.active:
+            self.catalog.shared.add(node.address)  # type: ignore[arg-type]
+            del self.holders[node.address]  # type: ignore[arg-type]
+            for each in [n for n in self.nodes.values() if n.address == node.address]:
+                each.address = None
+        else:
+            self.holders[node.address] = node  # type: ignore[index]
+
+    def tidy(self) -> None:
+        """Between updates, drop inactive nodes and old results once there are many."""
+        if len(self.nodes) > self._room:
+            kept = {key: node for key, node in self.nodes.items() if node.active}
+            if 4 * len(kept) < 3 * len(self.nodes):
+                self.nodes = kept
+                for node in kept.values():
+                    node.inputs = node.inputs and None
+            self._room = 2 * len(kept) + SPARE_NODES
+        self.catalog.expansions.trim(self._room - SPARE_NODES)
+
+    def copy(self) -> World:
+        """An independent world with the same state. It shares the catalog and the dice."""
+        other = World(self.catalog, self.dice)
+        twins = {
+            n: object.__new__(type(n)).filled(n.fields()) for n in self.nodes.values() if n.active
+        }
+        for twin in twins.values():
+            twin.rewire(twins)
+        other.nodes = {key: twins[node] for key, node in self.nodes.items() if node.active}
+        other.sites = [twins[node] for node in self.sites]
+        other.broken = {twins[node]: None for node in self.broken}
+        other.holders = {address: twins[node] for address, node in self.holders.items()}
+        other.order, other._room = self.order, self._room
+        return other
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return vars(self), [(node, node.fields()) for node in self.nodes.values()]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        vars(self).update(state[0])
+        for node, fields in state[1]:
+            node.filled(fields)
