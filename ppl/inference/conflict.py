@@ -14,6 +14,7 @@ from ppl.structure.problem import Problem
 
 # The checks of one search may lower this many models between them, or make this many checks.
 CHECKED_MODELS, LEAST_CHECKS = 300_000, 8
+CELLS_PER_MODEL = 1_000  # the cells of a search that take as long as lowering one model
 SHOWN_FACTS = 12
 
 
@@ -42,9 +43,29 @@ class _Checks:
         if self.work <= CHECKED_MODELS or self.count < LEAST_CHECKS:
             smaller = self.problem.part(self.report, facts)
             self.work, self.count = self.work + len(smaller.models), self.count + 1
-            verdict = _is_impossible(smaller)
+            verdict = self._check(smaller)
         self.decided &= verdict is not None
         return bool(verdict)
+
+    def _check(self, problem: Problem) -> bool | None:
+        """None where the compiled engine cannot tell."""
+        from ppl.compiler.lower import lower
+        from ppl.inference.finite.support import Starts, settle
+        from ppl.kernels.stream import new_stream
+
+        starts = None
+        try:
+            if (graph := lower(problem).graph) is None:
+                return None
+            starts = Starts(settle(graph))
+            starts.find(new_stream(np.random.default_rng(0)))
+        except ImpossibleEvidence:
+            return True
+        except ModelError:
+            return None
+        finally:
+            self.work += starts.effort // CELLS_PER_MODEL if starts else 0
+        return False
 
 
 def conflict(problem: Problem) -> tuple[list[Fact], bool]:
@@ -86,7 +107,8 @@ def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence
     causes = set(problem.part([], facts).models) if problem.interventions else set()
     facts += [fact for fact in problem.interventions if fact.model in causes]
     lines = [
-        f"  {f.describe(problem.label(f.model))}  [{f.handle.origin}]" for f in facts[:SHOWN_FACTS]
+        f"  {f.describe(_label(problem, f.model))}  [{f.handle.origin}]"
+        for f in facts[:SHOWN_FACTS]
     ]
     if len(facts) > SHOWN_FACTS:
         lines.append(f"  and {len(facts) - SHOWN_FACTS:,} more, in the error's `conflict`")
@@ -98,19 +120,7 @@ def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence
     return ImpossibleEvidence(message, [fact.handle for fact in facts])
 
 
-def _is_impossible(problem: Problem) -> bool | None:
-    """None where the compiled engine cannot tell."""
-    from ppl.compiler.lower import lower
-    from ppl.inference.finite.support import Starts, settle
-    from ppl.kernels.stream import new_stream
-
-    try:
-        graph = lower(problem).graph
-        if graph is None:
-            return None
-        Starts(settle(graph)).find(new_stream(np.random.default_rng(0)))
-    except ImpossibleEvidence:
-        return True
-    except ModelError:
-        return None
-    return False
+def _label(problem: Problem, model: Model[Any]) -> str:
+    """A name, or else the model as written: the fact's own line is shown beside it."""
+    label = problem.label(model)
+    return label if model.name or label != model.label else repr(model)

@@ -119,8 +119,8 @@ class ExactPosterior(Posterior):
         found = answers.whole(model)
         if found is None:
             raise LimitExceeded(
-                f"{self.problem.label(model)} has too many joint values to list. Ask for one entry, or "
-                "use `prob`, `mean` or `draws`."
+                f"{self.problem.label(model)} has too many joint values to list. Ask for one "
+                "entry, or use `prob`, `mean` or `draws`."
             )
         merged = found.merged()
         keys = map(value_key, merged.items())

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler.elimination import Plan, plan_elimination
+from ppl.compiler.elimination import Plan
+from ppl.compiler.factors import FactorGraph
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
+from ppl.inference.finite.listing import cheap_form
 from ppl.inference.finite.moves import Coupling, choose_moves, find_trapped, measure
 from ppl.inference.finite.solution import Draws
 from ppl.inference.finite.support import Settled, Starts, settle
@@ -44,14 +46,14 @@ class GibbsSampler(Sampler[Walker | Stream]):
         self.updates_per_draw = int(np.count_nonzero(settled.graph.cardinality > 1))
         self._draws: Draws | None = None
         coupling = measure(settled)
-        plan = plan_elimination(settled.graph, _budget(settled, coupling)) if exact_draws else None
-        if plan is None:
+        found = cheap_form(settled, _budget(settled, coupling)) if exact_draws else None
+        if found is None:
             self._prepare_sweeps(program, settled, coupling)
         else:
-            self._prepare_exact(settled, plan)
+            self._prepare_exact(*found)
 
-    def _prepare_exact(self, settled: Settled, plan: Plan) -> None:
-        self._draws = Draws(settled.graph, plan, self._watched)
+    def _prepare_exact(self, graph: FactorGraph, plan: Plan) -> None:
+        self._draws = Draws(graph, plan, self._watched)
         self._describe("exact draws", f"variable elimination takes only {plan.cost:,} cells")
         self.independent, self.updates_per_draw = True, max(1, self._draws.steps)
 
@@ -62,7 +64,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
             raise Unsupported(
                 f"{program.owners[v].label} is held by hard ties among {loose.sum():,} variables, "
                 "too tangled to draw together: chains from different starts never agree on it. "
-                "Soften some conditions into constraints, or use ppl.smc."
+                "Soften some conditions into constraints, or try ppl.exact or ppl.smc."
             )
         self.warmup = WEAK_WARMUP if coupling.weak else STRONG_WARMUP
         reason = "single sites, as the couplings are weak"

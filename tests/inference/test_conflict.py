@@ -49,8 +49,8 @@ def test_thousands_of_observations_take_few_checks(monkeypatch):
     guilty = [cause.condition(True)]
     seen += [ppl.If(cause, ppl.Flip(0.6), ppl.Flip(0.4)).condition(False) for _ in range(1000)]
     guilty.append(ppl.If(cause, False, ppl.Flip(0.5)).condition(True))
-    checks, check = [], conflict._is_impossible
-    monkeypatch.setattr(conflict, "_is_impossible", lambda p: checks.append(p) or check(p))
+    checks, check = [], conflict._Checks._check
+    monkeypatch.setattr(conflict._Checks, "_check", lambda s, p: checks.append(p) or check(s, p))
     assert conflict_of(ppl.exact, cause).conflict == tuple(guilty)
     assert len(checks) < 50
 

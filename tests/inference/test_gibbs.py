@@ -105,8 +105,7 @@ def test_weak_couplings_get_single_sites_alone():
 
 @pytest.mark.parametrize("strength", [1.4, 6, np.inf])
 def test_one_chain_visits_both_phases_of_a_cold_grid(strength):
-    sampler = sampler_of(g.grid(28, g.agreement(strength)), [400])
-    assert not sampler.independent
+    sampler = sampler_of(g.grid(28, g.agreement(strength)), [400], exact_draws=False)
     assert_mean(run(sampler, 800).blocks[0], 0.5)
 
 
@@ -127,9 +126,8 @@ def test_overlapping_blocks_colour_a_grid():
 
 
 def test_hard_ties_that_trap_the_chains_are_refused():
-    shift = np.roll(g.agreement(np.inf, 5), 1, axis=1)
     with pytest.raises(Unsupported, match=r"x\[\d+\] is held by hard ties"):
-        sampler_of(g.grid(12, shift))
+        sampler_of(g.build([8] * 8, queens(8)), exact_draws=False)
 
 
 def test_a_search_proves_what_it_can_and_otherwise_says_that_it_ran_out():
@@ -139,6 +137,20 @@ def test_a_search_proves_what_it_can_and_otherwise_says_that_it_ran_out():
         sampler_of(g.grid(30, hard_core, odd_cycle))
     with pytest.raises(SearchExhausted):
         sampler_of(pigeons(15, 14))
+
+
+def queens(n):
+    apart = np.abs(np.subtract.outer(range(n), range(n)))
+    tables = [np.where((apart == 0) | (apart == gap), -np.inf, 0.0) for gap in range(n)]
+    return [((i, j), tables[j - i]) for i, j in itertools.combinations(range(n), 2)]
+
+
+def test_a_puzzle_with_few_solutions_gets_exact_draws():
+    sampler = sampler_of(g.build([10] * 10, queens(10)))
+    (states,), stats = run(sampler, 20_000)
+    assert sampler.independent
+    assert len(np.unique(states, axis=0)) == 724
+    np.testing.assert_allclose(stats["lp"], 0, atol=1e-9)
 
 
 def test_a_permutation_too_large_to_eliminate_is_sampled():

@@ -13,8 +13,8 @@ from ppl.compiler.factors import FactorGraph
 from ppl.compiler.lower import lower
 from ppl.compiler.program import Lookup, Program
 from ppl.errors import LimitExceeded, Unsupported
-from ppl.inference.finite.solution import Draws, Scope, Solution, TooCostly, best_state
-from ppl.inference.finite.support import settle
+from ppl.inference.finite.solution import Draws, Solution, TooCostly, best_state
+from ppl.inference.finite.support import Scope, settle
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.seeds import chain_generators
 from ppl.inference.trace import Trace, as_array
@@ -145,7 +145,7 @@ class Answers:
         try:
             yield
         except TooCostly as error:
-            count, culprit = _tangle(error.graph, self.budget)
+            count, culprit = _tangle(error.graph, self.budget, len(self.program.owners))
             label = self.problem.label(self.program.owners[culprit])
             raise LimitExceeded(
                 f"Exact inference needs tables of more than {int(self.budget):,} cells: {label} "
@@ -175,9 +175,9 @@ def finite_program(problem: Problem) -> Program:
     return program
 
 
-def _tangle(graph: FactorGraph, budget: float) -> tuple[int, int]:
+def _tangle(graph: FactorGraph, budget: float, owned: int) -> tuple[int, int]:
     """How many variables are left when the budget runs out, and the one in the most factors."""
     n = len(graph.cardinality)
     ties = np.bincount(graph.scope, minlength=n) + 1
     ties[greedy_order(graph, np.zeros(n, np.int64), np.ones(n), True, budget, budget).variables] = 0
-    return int(np.count_nonzero(ties)), int(ties.argmax())
+    return int(np.count_nonzero(ties)), int(ties[:owned].argmax())

@@ -18,6 +18,7 @@ from ppl.kernels.finite.ties import merge_groups
 
 CLIQUE_CELLS = 2**18  # the largest clique of a block, unless a factor is nearly as large
 ATOM_CELLS = 2**20  # what one atom may cost beyond its variables' allowances
+BLOCK_CELLS = 2**24  # no block costs more: every chain holds this many numbers
 VARIABLE_CELLS = 128  # a variable's allowance, on top of a multiple of its largest factor
 FACTOR_MULTIPLE = 4
 SPLIT_SIZE = 64  # variables in the pieces of a group that costs too much
@@ -65,7 +66,7 @@ class Grouping:
             return singles, np.zeros(self.n, np.bool_)
         atoms = self._merged(singles, hard, np.full(self.n, self.n))
         _, cells = self._order(atoms)
-        loose = np.bincount(atoms, cells - self.allowance)[atoms] > ATOM_CELLS
+        loose = self._is_costly(atoms, cells, ATOM_CELLS)
         self.allowance += np.where(loose, 0, cells)
         return np.where(loose, singles, atoms), loose
 
@@ -74,11 +75,16 @@ class Grouping:
         while True:
             groups = self._merged(atoms, factors, limit)
             order, cells = self._order(groups)
-            costly = np.bincount(groups, cells - self.allowance)[groups] > 0
+            costly = self._is_costly(groups, cells, 0)
             if not costly.any():
                 return groups, order
             size = np.minimum(np.bincount(groups)[groups], limit)
             limit[costly] = np.minimum(size[costly] // 2, SPLIT_SIZE)
+
+    def _is_costly(self, groups: Ints, cells: Floats, extra: int) -> NDArray[np.bool_]:
+        """By variable: whether its group costs more than its allowances and `extra` cells."""
+        allowed = np.minimum(np.bincount(groups, self.allowance) + extra, BLOCK_CELLS)
+        return np.asarray((np.bincount(groups, cells) > allowed)[groups])
 
     def _merged(self, groups: Ints, factors: Ints, limit: Ints) -> Ints:
         groups = groups.copy()

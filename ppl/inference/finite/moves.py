@@ -29,11 +29,11 @@ class Coupling(NamedTuple):
 
     strength: Floats  # by factor
     floor: Floats  # by factor: its least log weight
-    influence: Floats  # by variable: how far all its neighbours can move its distribution
+    influence: Floats  # by variable: the pull of its neighbours, less that of an average one
 
     @property
     def weak(self) -> bool:
-        """Whether single sites are enough. This is Dobrushin's condition, with no strong tie."""
+        """Whether single sites are enough. They are if a change dies out as it spreads."""
         return bool(self.influence.max(initial=0) < 1 and self.strength.max(initial=0) < STRONG)
 
 
@@ -44,7 +44,9 @@ def measure(settled: Settled) -> Coupling:
     strength[strength >= RIGID] = np.inf
     arity = np.diff(graph.scope_start)
     pull = (np.tanh(strength / 4) * (arity - 1)).repeat(arity)
-    return Coupling(strength, floor, np.bincount(graph.scope, pull, len(graph.cardinality)))
+    n = len(graph.cardinality)
+    degree = np.maximum(np.bincount(graph.scope, pull > 0, n), 1)
+    return Coupling(strength, floor, np.bincount(graph.scope, pull, n) * (1 - 1 / degree))
 
 
 def choose_moves(settled: Settled, coupling: Coupling) -> tuple[Moves, NDArray[np.bool_]]:

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.compiler.program import Program
 from ppl.errors import ModelError
 from ppl.inference.finite.answers import finite_program
-from ppl.inference.finite.solution import with_factors
+from ppl.inference.finite.support import with_factors
 from ppl.model.chain import Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Equals, NoneOf, OneOf
@@ -120,5 +120,6 @@ def _is_inert(model: Model[Any]) -> bool:
     if not type(model).__module__.startswith("ppl."):
         return False
     if isinstance(model, Apply):
-        return isinstance(model, Ufunc) or getattr(model.f, "self_contained", False)
+        is_native = isinstance(model, Ufunc) and model.f.__name__.isidentifier()  # no frompyfunc
+        return is_native or getattr(model.f, "self_contained", False)
     return isinstance(model, Distribution | Switch)

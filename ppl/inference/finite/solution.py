@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ppl.compiler.elimination import Plan, plan_elimination, plan_ending_with
 from ppl.compiler.elimination.incidence import Ints
 from ppl.compiler.factors import FactorGraph
-from ppl.inference.finite.support import Settled, impossible
+from ppl.inference.finite.listing import cheap_form
+from ppl.inference.finite.support import Scope, Settled, impossible, with_factors
 from ppl.kernels.finite.ancestral import accumulate, ancestry, independent_draws
 from ppl.kernels.finite.buckets import (
     Floats,
@@ -22,8 +23,6 @@ from ppl.kernels.finite.buckets import (
     spread,
 )
 from ppl.kernels.stream import Stream
-
-Scope = tuple[int, ...]
 
 # Where draws pass through more unwatched variables than this, each is worth some cells to avoid.
 SPARE_STEPS, CELLS_PER_STEP, SPARE_CELLS = 100, 5_000, 2**23
@@ -42,20 +41,6 @@ def planned(graph: FactorGraph, budget: float) -> Plan:
     if plan is None:
         raise TooCostly(graph)
     return plan
-
-
-def with_factors(graph: FactorGraph, factors: Sequence[tuple[Scope, Floats]]) -> FactorGraph:
-    """A graph with more factors, given as (scope, table). Their tables come last, in order."""
-    sizes = np.array([table.size for _, table in factors], np.int64)
-    arities = np.array([len(scope) for scope, _ in factors], np.int64)
-    variables = np.array([v for scope, _ in factors for v in scope], np.int64)
-    return FactorGraph(
-        graph.cardinality,
-        np.concatenate([graph.scope_start, len(graph.scope) + arities.cumsum()]),
-        np.concatenate([graph.scope, variables]),
-        np.concatenate([graph.table_start, len(graph.tables) + sizes.cumsum() - sizes]),
-        np.concatenate([graph.tables, *(table.ravel() for _, table in factors)]),
-    )
 
 
 def best_state(graph: FactorGraph, plan: Plan) -> tuple[Ints, float]:
@@ -79,8 +64,10 @@ class Solution:
     """A settled graph with its plan. Raises `TooCostly` if there is none within `budget` cells."""
 
     def __init__(self, settled: Settled, budget: float) -> None:
-        self.graph, self.base, self.budget = settled.graph, settled.base, budget
-        self.plan = planned(self.graph, budget)
+        if (found := cheap_form(settled, budget)) is None:
+            raise TooCostly(settled.graph)
+        self.graph, self.plan = found
+        self.base, self.budget = settled.base, budget
         self._sizes: list[int] = self.graph.cardinality.tolist()
         self._joints: dict[Scope, Floats] = {}
 

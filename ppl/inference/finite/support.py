@@ -1,5 +1,6 @@
 """What the hard factors of a graph decide: fixed variables, and states of positive weight."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,16 @@ from ppl.compiler.elimination.incidence import Incidence, Ints, incidence
 from ppl.compiler.factors import FactorGraph
 from ppl.errors import ImpossibleEvidence, SearchExhausted
 from ppl.kernels.finite import support as kernels
-from ppl.kernels.finite.buckets import draw, log_partition
+from ppl.kernels.finite.buckets import Floats, draw, log_partition
 from ppl.kernels.stream import Stream
 
+Scope = tuple[int, ...]
+
 # A search may look at this many table cells, plus so many passes over the hard factors.
-SEARCH_CELLS = 30_000_000
+SEARCH_CELLS = 50_000_000
 SEARCH_PASSES = 30
 START_CELLS = 2**22  # hard factors that eliminate within this are drawn from, not searched
-START_PASSES = 4
+START_PASSES, MOST_START_CELLS = 4, 2**25
 
 
 def impossible() -> ImpossibleEvidence:
@@ -75,6 +78,20 @@ def only_factors(graph: FactorGraph, chosen: NDArray[np.bool_]) -> FactorGraph:
     )
 
 
+def with_factors(graph: FactorGraph, factors: Sequence[tuple[Scope, Floats]]) -> FactorGraph:
+    """A graph with more factors, given as (scope, table). Their tables come last, in order."""
+    sizes = np.array([table.size for _, table in factors], np.int64)
+    arities = np.array([len(scope) for scope, _ in factors], np.int64)
+    variables = np.array([v for scope, _ in factors for v in scope], np.int64)
+    return FactorGraph(
+        graph.cardinality,
+        np.concatenate([graph.scope_start, len(graph.scope) + arities.cumsum()]),
+        np.concatenate([graph.scope, variables]),
+        np.concatenate([graph.table_start, len(graph.tables) + sizes.cumsum() - sizes]),
+        np.concatenate([graph.tables, *(table.ravel() for _, table in factors)]),
+    )
+
+
 class Starts:
     """Dispersed states of positive weight: they heed what is forbidden, and no other weight."""
 
@@ -83,9 +100,11 @@ class Starts:
         allowed = np.where(settled.graph.tables > -np.inf, 0, -np.inf)
         self.graph = only_factors(settled.graph, hard)._replace(tables=allowed)
         self.plan = None
-        if settled.index.size[hard].max(initial=0):
+        self.effort = 0  # the cells that searches have looked at
+        if hard.any():
             cells = settled.index.size[hard].sum() + self.graph.cardinality.sum()
-            self.plan = plan_elimination(self.graph, START_CELLS + START_PASSES * cells)
+            budget = min(START_CELLS + START_PASSES * cells, MOST_START_CELLS)
+            self.plan = plan_elimination(self.graph, budget)
 
     def find(self, stream: Stream) -> Ints:
         """One state. Raises `ImpossibleEvidence` or `SearchExhausted`."""
@@ -93,27 +112,42 @@ class Starts:
         if not len(graph.table_start):
             return np.random.default_rng(stream).integers(graph.cardinality)
         if self.plan is None:
-            return _search(graph, stream)
+            return self._search(stream)
         work, state = np.empty(self.plan.work_size), np.empty_like(graph.cardinality)
         if log_partition(self.plan.code, graph.tables, work) == -np.inf:
             raise impossible()
         draw(self.plan.code, graph.tables, work, stream, state)
         return state
 
-
-def _search(graph: FactorGraph, stream: Stream) -> Ints:
-    index, hard = incidence(graph), np.ones(len(graph.table_start), np.bool_)
-    domains = kernels.new_domains(graph, hard)
-    decisions = np.empty((len(graph.cardinality), 3), np.int64)
-    outcome = kernels.search(graph, index, domains, decisions, stream, _effort(index, hard))
-    if outcome == kernels.IMPOSSIBLE:
-        raise impossible()
-    if outcome == kernels.EXHAUSTED:
+    def _search(self, stream: Stream) -> Ints:
+        found = search(self.graph, stream, 1)
+        self.effort += found.effort
+        if len(found.states):
+            return found.states[0].astype(np.int64)
+        if found.complete:
+            raise impossible()
         raise SearchExhausted(
             "A bounded search found no state that meets all the conditions, though one may exist. "
             "Remove some conditions, or soften them into constraints."
         )
-    return _lowest_values(domains)
+
+
+class Found(NamedTuple):
+    """What a search found, whether that is all there is, and the cells that it looked at."""
+
+    states: NDArray[np.int32]
+    complete: bool
+    effort: int
+
+
+def search(graph: FactorGraph, stream: Stream, most: int) -> Found:
+    """Up to `most` states that no factor forbids."""
+    index, hard = incidence(graph), np.ones(len(graph.table_start), np.bool_)
+    domains, n = kernels.new_domains(graph, hard), len(graph.cardinality)
+    decisions, states = np.empty((n, 3), np.int64), np.empty((most, n), np.int32)
+    limit = _effort(index, hard)
+    count, complete = kernels.search(graph, index, domains, decisions, stream, limit, states)
+    return Found(states[:count], complete, int(domains.counters[kernels.EFFORT]))
 
 
 def _effort(index: Incidence, hard: NDArray[np.bool_]) -> int:

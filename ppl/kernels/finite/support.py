@@ -11,8 +11,8 @@ from ppl.compiler.factors import FactorGraph
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import Stream, uniform
 
-FOUND, IMPOSSIBLE, EXHAUSTED = range(3)
 TRAIL, WAITING, NEXT, EFFORT = range(4)  # the entries of `Domains.counters`
+PAIR_EFFORT = 5  # the fixed cost of revising two variables, in cells of a general factor
 FIRST_RESTART = 30  # dead ends before the search starts again, which then grows by half
 
 
@@ -70,7 +70,7 @@ def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
     d.count[v] -= 1
     d.trail[d.counters[TRAIL], 0], d.trail[d.counters[TRAIL], 1] = v, place
     d.counters[TRAIL] += 1
-    d.counters[EFFORT] += index.start[v + 1] - index.start[v]
+    d.counters[EFFORT] += 1 + (index.start[v + 1] - index.start[v]) // 8
     _rank(d, v)
     for f in index.factors[index.start[v] : index.start[v + 1]]:
         if d.hard[f] and not d.queued[f]:
@@ -79,9 +79,28 @@ def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
             d.queued[f] = True
 
 
-@kernel(_nrt=False)
-def _revise(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
-    """Remove the values that a factor rules out. Return whether it can still hold."""
+@kernel(_nrt=False, forceinline=True)
+def _support_pair(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
+    """`_support` for two variables, which stops at the first partner of each value."""
+    possible, low, looks = False, graph.scope_start[f], 0
+    for side in range(2):
+        i, j = low + side, low + 1 - side
+        v, other = graph.scope[i], graph.scope[j]
+        for k in range(graph.cardinality[v]):
+            place, row = d.first[v] + k, graph.table_start[f] + k * index.stride[i]
+            for m in range(0 if d.removed[place] else graph.cardinality[other]):
+                looks += 1
+                allowed = graph.tables[row + m * index.stride[j]] > -np.inf
+                if allowed and not d.removed[d.first[other] + m]:
+                    possible = d.supported[place] = True
+                    break
+    d.counters[EFFORT] += PAIR_EFFORT + looks // 4
+    return possible
+
+
+@kernel(_nrt=False, forceinline=True)
+def _support(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
+    """Mark the values of the combinations that are still allowed. Return whether there is one."""
     low, high = graph.scope_start[f], graph.scope_start[f + 1]
     possible, cell = False, 0
     while cell < index.size[f]:
@@ -99,6 +118,16 @@ def _revise(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
                     v = graph.scope[i]
                     d.supported[d.first[v] + cell // index.stride[i] % graph.cardinality[v]] = True
         cell += step
+    return possible
+
+
+@kernel(_nrt=False)
+def _revise(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
+    """Remove the values that a factor rules out. Return whether it can still hold."""
+    low, high = graph.scope_start[f], graph.scope_start[f + 1]
+    possible = (
+        _support_pair(graph, index, d, f) if high == low + 2 else _support(graph, index, d, f)
+    )
     for v in graph.scope[low:high]:
         d.blame[v] += not possible
         for place in range(d.first[v], d.first[v] + graph.cardinality[v]):
@@ -146,36 +175,55 @@ def _decide(graph: FactorGraph, index: Incidence, d: Domains, v: int, stream: St
 
 
 @kernel(_nrt=False)
-def search(
-    graph: FactorGraph, index: Incidence, d: Domains, decisions: Ints, stream: Stream, effort: int
-) -> int:
-    """Narrow every domain to one value, by backtracking with restarts.
+def _record(d: Domains, state: NDArray[np.int32]) -> None:
+    for v in range(len(state)):
+        state[v] = 0
+        while d.removed[d.first[v] + state[v]]:
+            state[v] += 1
+    d.counters[EFFORT] += len(state)
 
-    `decisions` has a row for each variable: room for (variable, place, length of the trail).
+
+@kernel(_nrt=False)
+def search(
+    graph: FactorGraph,
+    index: Incidence,
+    d: Domains,
+    decisions: Ints,
+    stream: Stream,
+    effort: int,
+    states: NDArray[np.int32],
+) -> tuple[int, bool]:
+    """Fill the rows of `states` with distinct allowed states, by backtracking.
+
+    Returns how many it found, and whether it proved that there are no more. It restarts now and
+    then until it has the first. `decisions` has a row for each variable: room for (variable,
+    place, length of the trail).
     """
     for v in range(len(d.count)):
         _rank(d, v)
-    depth, dead_ends, patience = 0, 0, FIRST_RESTART
+    found, depth, dead_ends, patience = 0, 0, 0, FIRST_RESTART
     while True:
         possible = propagate(graph, index, d, effort)
-        if not possible and depth == 0:
-            return IMPOSSIBLE
-        if d.counters[EFFORT] >= effort:
-            return EXHAUSTED
-        if not possible and dead_ends == patience:
-            _undo(d, decisions[0, 2])
-            depth, dead_ends, patience = 0, 0, patience + patience // 2
-        elif not possible:
-            depth, dead_ends = depth - 1, dead_ends + 1
-            _undo(d, decisions[depth, 2])
-            _remove(index, d, decisions[depth, 0], decisions[depth, 1])
-        elif winner(d.open) >= 0:
-            v = winner(d.open)
+        if possible and d.counters[EFFORT] >= effort:
+            return found, False
+        v = winner(d.open)
+        if possible and v >= 0:
             decisions[depth, 0], decisions[depth, 2] = v, d.counters[TRAIL]
             decisions[depth, 1] = _decide(graph, index, d, v, stream)
             depth += 1
+            continue
+        if possible:
+            _record(d, states[found])
+            found += 1
+        if depth == 0 or found == len(states):
+            return found, depth == 0
+        if dead_ends == patience and not found:
+            _undo(d, decisions[0, 2])
+            depth, dead_ends, patience = 0, 0, patience + patience // 2
         else:
-            return FOUND
+            depth, dead_ends = depth - 1, dead_ends + 1
+            _undo(d, decisions[depth, 2])
+            _remove(index, d, decisions[depth, 0], decisions[depth, 1])
 
 
 @kernel(_nrt=False)
