@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -89,6 +90,12 @@ def test_what_has_no_derivative_is_refused(mode):
         mode(math.exp)(1.0)
     with pytest.raises(BadType, match="'a'"):
         mode(np.exp)("a")
+
+
+@MODES
+def test_data_may_be_a_series(mode):
+    data = pd.Series([1.0, 2.0], index=[5, 3])
+    assert mode(lambda x: np.sum(data * x + x * data + np.multiply(x, data)))(1.0) == 9
 
 
 def test_shapes_are_checked():

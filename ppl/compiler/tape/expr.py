@@ -67,7 +67,7 @@ class Expr(Traced):
         operands, nodes, uneven = [], [], False
         for arg in args:
             if type(arg) is not Expr or arg.graph is not graph:
-                if hasattr(arg, "__array_ufunc__") and not isinstance(arg, np.ndarray | Expr):
+                if isinstance(arg, Traced) and arg._precedence > self._precedence:
                     return NotImplemented
                 arg = lift(graph, arg)
             operands.append(arg)

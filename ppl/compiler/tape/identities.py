@@ -14,6 +14,7 @@ from ppl.compiler.tape.primitives import PRIMITIVES
 if TYPE_CHECKING:
     from ppl.compiler.tape.graph import Graph, Node
 
+MAX_DEPTH = 4  # Rearrangements through which a logarithm looks for its exponential.
 TESTS = {name for name, primitive in PRIMITIVES.items() if primitive.boolean}
 
 
@@ -116,6 +117,51 @@ def _logaddexp(graph: Graph, a: Node, b: Node) -> Node | None:
     return a if b.number == -math.inf else b if a.number == -math.inf else None
 
 
+def _exact_log(graph: Graph, x: Node, complement: bool, depth: int = 0) -> Node | None:
+    """log(x), or log(1 - x), from the argument of the `exp` or `expit` that made x.
+
+    It stays finite where x underflows, as a Gamma or a Dirichlet with a tiny shape often does.
+    """
+    if not x.active or depth > MAX_DEPTH:
+        return None
+    if x.op == "expit":
+        return graph.apply(
+            "log_expit", graph.apply("negative", *x.args) if complement else x.args[0]
+        )
+    if x.op == "exp" and not complement:
+        return x.args[0]
+    if x.op == "subtract" and x.args[0].number == 1:
+        return _exact_log(graph, x.args[1], not complement, depth + 1)
+    if x.op not in ("view", "gather", "concatenate"):
+        return None
+    logs = []
+    for arg in x.args:
+        if (log := _exact_log(graph, arg, complement, depth + 1)) is None:
+            return None
+        logs.append(log)
+    if x.op == "concatenate":
+        return graph.concatenate(logs)
+    return graph.view(logs[0], x.data, x.size) if x.op == "view" else graph.gather(logs[0], x.data)
+
+
+def _log(graph: Graph, x: Node) -> Node | None:
+    return _exact_log(graph, x, False)
+
+
+def _log1p(graph: Graph, x: Node) -> Node | None:
+    if x.op == "exp" and x.active:
+        return graph.apply("negative", graph.apply("log_expit", graph.apply("negative", *x.args)))
+    return _exact_log(graph, x.args[0], True) if x.op == "negative" else None
+
+
+def _times(logarithm: Callable[[Graph, Node], Node | None]) -> Callable[..., Node | None]:
+    def rule(graph: Graph, a: Node, x: Node) -> Node | None:
+        log = logarithm(graph, x)
+        return log and graph.apply("chain", a, log)
+
+    return rule
+
+
 IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "add": _add,
     "subtract": _subtract,
@@ -124,6 +170,10 @@ IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "divide": _divide,
     "negative": _negative,
     "square": _square,
+    "log": _log,
+    "log1p": _log1p,
+    "xlogy": _times(_log),
+    "xlog1py": _times(_log1p),
     "power": _power,
     "where": _where,
     "logical_and": _connective(False),

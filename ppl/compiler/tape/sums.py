@@ -206,17 +206,9 @@ class Sum:
             if (counts := known(node.args[0])) is None:
                 return False
             logarithm = graph.apply("log" if node.op == "xlogy" else "log1p", x)
-            chance = x if node.op == "xlogy" else graph.apply("add", x, graph.number(1))
-            if (logit := _logit_of(graph, chance)) is not None:
-                self._times(weight * counts, graph.apply("log_expit", logit), node.size)
-            elif np.all(counts) or (x.size == 1 and np.any(counts)):
-                self.add(logarithm, weight * counts, node.size)
-            elif node.op == "xlogy" and x.op == "exp":
-                self._times(weight * counts, x.args[0], node.size)
-            else:
+            if not (np.all(counts) or (x.size == 1 and np.any(counts))):
                 return False
-        elif x.op == "exp":
-            self.add(x.args[0], weight)
+            self.add(logarithm, weight * counts, node.size)
         elif (logit := _logit_of(graph, x)) is not None:
             self.add(graph.apply("log_expit", logit), weight, node.size)
         elif x.op == "gather" and x.args[0].size < x.size:
@@ -226,11 +218,6 @@ class Sum:
         else:
             return False
         return True
-
-    def _times(self, weight: Weight, logarithm: Node, size: int) -> None:
-        """Add logarithms, of which those with no weight may be infinite."""
-        scale = self.graph.constant(np.broadcast_to(weight, size))
-        self._keep(self.graph.apply("chain", scale, logarithm), 1.0)
 
     def _squares(self, x: Node, weight: Weight) -> bool:
         graph, scale = self.graph, 1.0

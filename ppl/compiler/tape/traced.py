@@ -45,6 +45,7 @@ class Traced:
     """
 
     __slots__ = ()
+    __pandas_priority__ = 5000  # A Series leaves its operators to us.
     _precedence: ClassVar[int]
     _functions: ClassVar[dict[Any, Function]]
     shape: Shape

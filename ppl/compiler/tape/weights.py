@@ -33,6 +33,10 @@ def linear_parts(node: Node) -> list[tuple[Node, Weight]] | None:
             for a, b in node.args, node.args[::-1]:
                 if (factor := known(b)) is not None:
                     return [(a, factor)]
+        case "chain":
+            for a, b in node.args, node.args[::-1]:
+                if (factor := known(b)) is not None and np.all(factor):
+                    return [(a, factor)]
         case "divide":
             if (factor := known(node.args[1])) is not None and np.all(abs(factor) > 1e-100):
                 return [(node.args[0], 1 / factor)]

@@ -64,6 +64,28 @@ CASES = {
     "determinant": lambda v, m, s: np.linalg.det(m.reshape(3, 2, 2)) + np.linalg.det(m[:, :3]),
     "logdet": lambda v, m, s: np.linalg.slogdet(m[:, 1:]).logabsdet,
     "Gaussian": lambda v, m, s: gaussian(np.linalg.cholesky(spd(m) * s), m * v),
+    "tensordot": lambda v, m, s: (
+        np.tensordot(m, m, (0, 0)) + np.tensordot(m, WIDE) + np.inner(v, v)
+    ),
+    "einsum": lambda v, m, s: np.einsum("ij,kj,j->ki", m, WIDE, v) + np.einsum("ii", m[:, 1:]),
+    "kron": lambda v, m, s: np.kron(m, v[:2]) + np.kron(v.reshape(1, 4), m[:, :2]),
+    "convolve": lambda v, m, s: np.hstack(
+        [np.convolve(v, m.ravel(), mode) for mode in ("full", "same", "valid")]
+    ),
+    "pad": lambda v, m, s: np.pad(m, 1, constant_values=2) * np.pad(v, (2, 0), "wrap"),
+    "sort": lambda v, m, s: (
+        np.sort(m, 0) + np.sort(m) * np.argsort(v) + np.median(m, 0) + np.ptp(v)
+    ),
+    "interp": lambda v, m, s: np.interp(m, [-1, 0, 0.5, 1], v) + np.searchsorted([0, 0.5], v),
+    "select": lambda v, m, s: np.select([m > 0.5, m > 0], [v, m], s) + np.isin(v > 0, [1]),
+    "average": lambda v, m, s: np.average(m, 1, v**2) + np.nanmean(m * [1, np.nan, 1, 1], 1),
+    "polynomials": lambda v, m, s: np.polyval(v, m[:, :3]) + np.linalg.matrix_power(m[:, 1:], 5),
+    "split": lambda v, m, s: np.multiply(*np.split(m, 2, axis=1)),
+    "logs": lambda v, m, s: (
+        np.log(1 - special.expit(m)[1])
+        + np.log1p(np.exp(v))
+        + special.xlog1py(s, -np.stack([special.expit(s), *special.expit(v[1:])]))
+    ),
     "Poisson": lambda v, m, s: special.xlogy([0, 1, 5, 2], np.exp(v)) - special.gammaln(v**2),
 }
 

@@ -63,7 +63,7 @@ def test_flags():
         float,
         math.exp,
         np.asarray,
-        np.sort,
+        np.fft.fft,
         special.j0,
         lambda x: x & 1,
         lambda x: x[x > 0],
@@ -126,6 +126,15 @@ def test_the_unselected_side_reaches_neither_value_nor_gradient(spoilt, optimise
 def test_a_failed_factorisation_is_nan(matrix):
     assert np.isnan(on_tape(np.linalg.cholesky, matrix)[0]).all()
     assert np.isnan(on_tape(lambda m: np.linalg.inv(m * 0), matrix)[0]).all()
+
+
+def test_logarithms_survive_underflow():
+    def beta_and_gamma(a, u):
+        p, x = special.expit(u), np.exp(u)[::-1]
+        return special.xlogy(a, p[0]) + special.xlog1py(a, -p[1]) + special.xlogy(a, x)[1]
+
+    _, value, slope = on_tape(beta_and_gamma, -0.5, [-1000.0, 2000.0])
+    assert (value, list(slope)) == (2000, [-4000, -1, 0.5])
 
 
 def test_violations_count_down_to_zero():
