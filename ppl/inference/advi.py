@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.asking import restarting
 from ppl.inference.continuous.forms import better_form
 from ppl.inference.continuous.lowering import lower_for
 from ppl.inference.continuous.variational import Fit, FitSampler, Optimiser
@@ -42,7 +43,8 @@ def advi(
     >>> post.converged, round(post.mean(mean), 1), round(post.std(mean), 1)
     (True, 1.0, 0.7)
     """
-    return fit(Problem.of(models, named, evidence=evidence), family, seed)
+    problem = Problem.of(models, named, evidence=evidence)
+    return restarting(lambda problem: fit(problem, family, seed), problem)
 
 
 def fit(problem: Problem, family: str = "meanfield", seed: Seed = None) -> Posterior:

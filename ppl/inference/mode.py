@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.asking import restarting
 from ppl.inference.conflict import naming_conflict
 from ppl.inference.posterior import Posterior
 from ppl.inference.recall import with_latents
@@ -30,6 +31,11 @@ def most_probable(
     0.7
     """
     problem = Problem.of(models, named, evidence=evidence)
+    return restarting(lambda problem: find_mode(problem, seed), problem)
+
+
+def find_mode(problem: Problem, seed: Seed = 0) -> Posterior:
+    """`most_probable` on a frozen problem."""
     domains = problem.graph.domains
     if any(isinstance(m, Distribution) and domains[m] is None for m in problem.models):
         with naming_conflict(problem):

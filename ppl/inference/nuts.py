@@ -7,11 +7,12 @@ import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
+from ppl.inference.asking import count
 from ppl.inference.continuous.approach import approach, guess_metric
 from ppl.inference.continuous.chain import Chain, Draws, target_of
 from ppl.inference.continuous.metric import diagonal, fit_metric
-from ppl.inference.continuous.options import check_count, check_range
-from ppl.inference.continuous.sampler import TapeSampler, steady
+from ppl.inference.continuous.options import check_range
+from ppl.inference.continuous.sampler import TapeSampler, steady, window_size
 from ppl.kernels.continuous import hamiltonian
 from ppl.kernels.continuous.hamiltonian import STATS, Rule
 from ppl.kernels.continuous.leapfrog import MAX_DEPTH, new_orbit
@@ -76,7 +77,7 @@ class NutsSampler(TapeSampler):
         super().__init__(program, self.method, "the density is differentiable")
         self.step_size = None if step_size is None else check_range("step_size", step_size)
         self.target_accept = check_range("target_accept", target_accept, 1)
-        depth = check_count("max_depth", max_depth, MAX_DEPTH)
+        depth = count("max_depth", max_depth, 1, MAX_DEPTH)
         self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0, step_size is None)
         self.updates_per_draw = 1 + len(program.integers.low)
         self.warmup = min(100 + 2 * program.dimension, 400)
@@ -108,22 +109,22 @@ class NutsSampler(TapeSampler):
         chain.tuning[GOAL] = max(self.target_accept, chain.tuning[GOAL] if trusted else 0)
         if not trusted:
             guess_metric(self.program, chain)
-        count, spent, before = FIRST_BURST, 0, None
+        burst, spent, before = FIRST_BURST, 0, None
         while spent < MAX_SETTLING_DRAWS:
             climbed, concave = approach(self.program, chain)
             if climbed:
                 trusted, before, chain.length = concave, None, 4 * size**0.25
             chain.tuning[CROSSINGS] = 2 if trusted else 0
-            draws = self.run(chain, count, SETTLING)
+            draws = self.run(chain, burst, SETTLING)
             steps = float(draws.stats[N_STEPS].mean())
             if trusted and steps < 2 * chain.length and draws.stats[ACCEPTANCE].mean() > 0.5:
                 break
             calm = refit_roughly(chain, draws, patient=spent < MAX_SETTLING_DRAWS / 4)
             if calm and before is not None and steady(before, draws):
                 break
-            trusted, before, spent = False, draws, spent + count
+            trusted, before, spent = False, draws, spent + burst
             if steps > LONG or len(chain.metric.stretch):
-                count = min(2 * count, 2 * size + 16, 100)
+                burst = min(2 * burst, 2 * size + 16, 100, window_size(chain))
         chain.length = steps
 
     def fit(self, chain: Chain, draws: Draws) -> None:
@@ -135,6 +136,7 @@ class NutsSampler(TapeSampler):
 
     def close_window(self, chain: Chain) -> None:
         steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])
+        steps = steps[-window_size(chain) :]
         chain.length = float(steps[len(steps) // 2 :].mean())
         super().close_window(chain)
 
@@ -170,7 +172,7 @@ class HmcSampler(NutsSampler):
 
     def __init__(self, program: Program, steps: int | None = None, **options: Any) -> None:
         super().__init__(program, **options)
-        self.steps = steps if steps is None else check_count("steps", steps, 2**MAX_DEPTH)
+        self.steps = steps if steps is None else count("steps", steps, 1, 2**MAX_DEPTH)
 
     def rule(self, chain: Chain) -> Rule:
         if self.steps is not None:

@@ -11,13 +11,13 @@ import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.errors import ModelError
-from ppl.inference.continuous.metric import centred, quiet_algebra, squares
-from ppl.inference.continuous.sampler import TapeSampler, join
+from ppl.inference.continuous.metric import quiet_algebra, squares
+from ppl.inference.continuous.sampler import TapeSampler
 from ppl.kernels.continuous.target import EVALUATED
 
 PILOT_WARMUP, PILOT_DRAWS, STRIDE = 80, 120, 20
 PILOT_DEPTH = 7
-GOOD_ENOUGH = 40.0  # gradients for each effective draw, at which no other form is tried
+GOOD_ENOUGH = 20.0  # gradients for each effective draw in one dimension; no other form is tried
 MARGIN = 2.0  # by which the centred form must win: a short run seldom meets its funnel's neck
 
 
@@ -26,7 +26,8 @@ def better_form(written: Program, standardise: Callable[[], Program]) -> Program
     try:
         standard = standardise()
         cost = pilot_cost(standard, math.inf)
-        if cost < GOOD_ENOUGH or pilot_cost(written, 2 * cost * PILOT_DRAWS) * MARGIN > cost:
+        good = cost < GOOD_ENOUGH * standard.dimension**0.25
+        if good or pilot_cost(written, 2 * cost * PILOT_DRAWS) * MARGIN > cost:
             return standard
     except ModelError:
         pass  # the run itself meets any fault of the model, and reports it as it was written
@@ -48,16 +49,19 @@ def pilot_cost(program: Program, budget: float) -> float:
     """Evaluations for each effective draw of the slowest coordinate; infinite past the budget."""
     sampler = pilot_sampler(program)
     chain = sampler.init(np.random.default_rng(0), PILOT_WARMUP)
-    counts, parts = chain.held.counts, []
+    counts = chain.held.counts
     while chain.done < chain.warmup and counts[EVALUATED] < budget:
         sampler.warm(chain, STRIDE)
-    before = counts[EVALUATED]
+    before, origin = counts[EVALUATED], chain.position.copy()
+    mean, square, jump = np.zeros((3, len(origin)))
     for _ in range(PILOT_DRAWS // STRIDE):
         if counts[EVALUATED] >= budget:
             return math.inf
-        parts.append(sampler.keep(chain, STRIDE))
-    positions = join(parts).positions
+        offsets = sampler.keep(chain, STRIDE).positions - origin
+        mean += offsets.sum(axis=0) / PILOT_DRAWS
+        square += squares(offsets) * STRIDE / PILOT_DRAWS
+        jump += squares(np.diff(offsets, axis=0)) * STRIDE / PILOT_DRAWS
     # With autocorrelation r at lag 1, the mean squared jump is 2 (1 - r) variances.
-    slack = 2 * squares(centred(positions)) / squares(np.diff(positions, axis=0))
+    slack = 2 * (square - mean**2) / jump
     draws_each = np.maximum(2 * np.nan_to_num(slack, nan=math.inf).max() - 1, 1)
     return float(draws_each * (counts[EVALUATED] - before) / PILOT_DRAWS)

@@ -1,7 +1,7 @@
-"""Checks on the numbers that users give to the samplers."""
+"""The check on the real numbers that users give to the samplers."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 from ppl.errors import BadValue
 
@@ -12,13 +12,3 @@ def check_range(name: str, value: object, high: float = math.inf) -> float:
         wanted = "a positive number" if high == math.inf else f"between 0 and {high}"
         raise BadValue(f"{name} must be {wanted}, but it is {value!r}. Change it, or leave it out.")
     return float(value)
-
-
-def check_count(name: str, value: object, most: int) -> int:
-    """A whole number from 1 to `most`."""
-    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise BadValue(
-            f"{name} must be a whole number from 1 to {most}, but it is {value!r}. "
-            "Change it, or leave it out."
-        )
-    return int(value)

@@ -18,6 +18,7 @@ from ppl.structure.draws import Batch
 
 FITS = (0.2, 0.45, 0.75)  # the shares of the warm-up after which the metric is fitted
 FEWEST_TO_FIT = 15  # draws in a window; a shorter one leaves the metric as it is
+MAX_WINDOW_CELLS = 1_000_000
 MAX_RETUNES = 3
 MAX_EXPLAINED = 8  # failures in each chain that are examined for an error in the model
 NEGLIGIBLE = 30.0  # the gap in log mass at which a chain's mode counts for nothing
@@ -107,6 +108,8 @@ class TapeSampler(Sampler[Chain]):
         self.adapt(chain, True)
         draws = self.run(chain, count * effort)
         chain.window.append(draws)
+        while sum(len(part.positions) for part in chain.window[1:]) >= window_size(chain):
+            del chain.window[0]
         chain.done += count
         if chain.done == end:
             self.close_window(chain)
@@ -117,11 +120,9 @@ class TapeSampler(Sampler[Chain]):
 
     def close_window(self, chain: Chain) -> None:
         """Fit to the window just ended, and carry its later half into the next."""
-        draws, chain.window = join(chain.window), []
+        draws, chain.window = latest(join(chain.window), window_size(chain)), []
         if chain.done < chain.warmup:
-            half = len(draws.positions) // 2
-            later = [rows[half:] for rows in draws]
-            chain.window.append(Draws(later[0], later[1], draws.stats[:, half:], later[3]))
+            chain.window.append(latest(draws, len(draws.positions) // 2 + 1))
             if len(draws.positions) >= FEWEST_TO_FIT:
                 self.fit(chain, draws)
                 chain.tuning[CROSSINGS] = min(chain.tuning[CROSSINGS], 1)
@@ -164,6 +165,16 @@ class TapeSampler(Sampler[Chain]):
         integers = np.tile(state.integers, (len(path), 1))
         moved = not np.array_equal(path[origin], state.position)
         return Transition(batch, self.read(path, integers), origin, moved)
+
+
+def window_size(chain: Chain) -> int:
+    """The most draws from which a metric is fitted."""
+    return 2 * FEWEST_TO_FIT + MAX_WINDOW_CELLS // (1 + len(chain.position))
+
+
+def latest(draws: Draws, count: int) -> Draws:
+    positions, integers, stats, gradients = draws
+    return Draws(positions[-count:], integers[-count:], stats[:, -count:], gradients[-count:])
 
 
 def join(parts: list[Draws]) -> Draws:
