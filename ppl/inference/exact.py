@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitExceeded, ModelError, Unsupported
+from ppl.inference.asking import restarting
 from ppl.inference.conflict import naming_conflict
 from ppl.inference.finite import reuse
 from ppl.inference.finite.answers import Answers
@@ -17,13 +18,13 @@ from ppl.inference.trace import NUMBERS, Trace, value_key
 from ppl.inference.verdict import Verdict
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, is_predicate
-from ppl.model.core import Model
+from ppl.model.core import Model, pinned_knobs
 from ppl.model.values import plain
 from ppl.structure.problem import Problem
 
 MAX_CELLS = 2**26  # in all the tables of one elimination
 SMALL_JOINT = 2**12  # an array with more entries in its joint values is summarised by entry
-CHAINS, DRAWS = 4, 1000
+CHAINS, DRAWS, CHECKED_DRAWS = 4, 1000, 8
 
 
 def exact(*models: Any, evidence: str | None = None, **named: Any) -> "ExactPosterior":
@@ -44,8 +45,15 @@ def exact(*models: Any, evidence: str | None = None, **named: Any) -> "ExactPost
 
 def solve(problem: Problem, budget: float = MAX_CELLS) -> "ExactPosterior":
     """A problem's exact posterior. Raises `Unsupported`, or `LimitExceeded` past `budget` cells."""
-    with naming_conflict(problem):
-        return ExactPosterior(Answers(problem, budget, reuse.conditioned(problem)))
+
+    def run(problem: Problem) -> ExactPosterior:
+        with naming_conflict(problem):
+            answers = Answers(problem, budget, reuse.conditioned(problem))
+            if problem.graph.stand_ins:  # reading draws checks the traces against their functions
+                answers.trace(CHAINS, CHECKED_DRAWS)
+            return ExactPosterior(answers)
+
+    return restarting(run, problem)
 
 
 def best_state(problem: Problem, budget: float = MAX_CELLS) -> Posterior:
@@ -136,7 +144,8 @@ class ExactPosterior(Posterior):
         return self._latest
 
     def _again(self, problem: Problem) -> Answers:
-        answers = Answers(problem, self._answers.budget)
+        with pinned_knobs(self._made.knobs):
+            answers = Answers(problem, self._answers.budget)
         before, now = self._answers.solution.log_evidence, answers.solution.log_evidence
         if not math.isclose(before, now, rel_tol=1e-9, abs_tol=1e-9):
             raise Unsupported(

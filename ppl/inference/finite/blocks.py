@@ -22,6 +22,8 @@ BLOCK_CELLS = 2**24  # no block costs more: every chain holds this many numbers
 VARIABLE_CELLS = 128  # a variable's allowance, on top of a multiple of its largest factor
 FACTOR_MULTIPLE = 4
 SPLIT_SIZE = 64  # variables in the pieces of a group that costs too much
+GRADUAL_VARIABLES = 2_000  # with no more, a costly group of hard ties shrinks only by a fifth
+LOOSE_CELLS = 2**18  # a further allowance, shared by the variables whose hard ties are cut
 SOFT_LAYERS, HARD_LAYERS = 4, 16
 LAYER_CODE = 2**24  # no layer is added beyond the soft ones once their code is this long
 
@@ -49,10 +51,13 @@ class Grouping:
         """Layers that cover the factors marked in `ties`."""
         atoms, loose = self._atoms()
         limit = np.full(self.n, self.n)
+        gradual = bool(loose.any()) and self.n <= GRADUAL_VARIABLES
         plans: list[Plan] = []
         while len(plans) < SOFT_LAYERS or (loose.any() and self._has_room(plans)):
+            if gradual:
+                limit[:] = self.n
             factors = self._shuffled(np.flatnonzero(ties))
-            groups, order = self._affordable(atoms, factors, limit)
+            groups, order = self._affordable(atoms, factors, limit, gradual)
             if len(order.variables):
                 plans.append(plan_blocks(self.graph, self._without_singles(groups), order))
             if not plans or not self._cut(groups)[ties].any():
@@ -67,10 +72,12 @@ class Grouping:
         atoms = self._merged(singles, hard, np.full(self.n, self.n))
         _, cells = self._order(atoms)
         loose = self._is_costly(atoms, cells, ATOM_CELLS)
-        self.allowance += np.where(loose, 0, cells)
+        self.allowance += np.where(loose, LOOSE_CELLS / max(loose.sum(), 1), cells)
         return np.where(loose, singles, atoms), loose
 
-    def _affordable(self, atoms: Ints, factors: Ints, limit: Ints) -> tuple[Ints, Order]:
+    def _affordable(
+        self, atoms: Ints, factors: Ints, limit: Ints, gradual: bool
+    ) -> tuple[Ints, Order]:
         """Merge atoms along `factors`, lowering `limit` until each group is within allowance."""
         while True:
             groups = self._merged(atoms, factors, limit)
@@ -78,8 +85,8 @@ class Grouping:
             costly = self._is_costly(groups, cells, 0)
             if not costly.any():
                 return groups, order
-            size = np.minimum(np.bincount(groups)[groups], limit)
-            limit[costly] = np.minimum(size[costly] // 2, SPLIT_SIZE)
+            size = np.minimum(np.bincount(groups)[groups], limit)[costly]
+            limit[costly] = size * 4 // 5 if gradual else np.minimum(size // 2, SPLIT_SIZE)
 
     def _is_costly(self, groups: Ints, cells: Floats, extra: int) -> NDArray[np.bool_]:
         """By variable: whether its group costs more than its allowances and `extra` cells."""

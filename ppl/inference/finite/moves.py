@@ -20,7 +20,7 @@ CROWDED = 4.0  # an influence that holds a variable as a strong tie does
 BUCKET_CELLS = 40  # the fixed cost of a bucket, in cells
 LAYER_CELLS = 1_000_000  # layers that cost more are run less often than every draw
 PILOT_CHAINS = 16
-PILOT_CELLS = 2_000_000_000  # the work that the pilot chains may do between them
+PILOT_CELLS = 1_000_000_000  # the work that the pilot chains may do between them
 PILOT_DRAWS = 1024
 
 
@@ -66,6 +66,7 @@ def choose_moves(settled: Settled, coupling: Coupling) -> tuple[Moves, NDArray[n
         code=np.concatenate([lengths[:0], *(plan.code for plan in plans)]),
         layer_start=lengths.cumsum() - lengths,
         work_size=max((plan.work_size for plan in plans), default=0),
+        layer_cells=max((plan.cost for plan in plans), default=0),
         block_period=_block_period(settled, coupling, plans),
         floor=coupling.floor[: 0 if coupling.weak else None],
     )
@@ -85,7 +86,7 @@ def find_trapped(moves: Moves, starts: Starts, suspects: NDArray[np.bool_]) -> i
     rng, watched = np.random.default_rng(0), np.flatnonzero(suspects)
     streams = [new_stream(rng) for _ in range(PILOT_CHAINS)]
     walkers = [new_walker(moves, starts.find(stream), stream) for stream in streams]
-    cost = PILOT_CHAINS * (moves.work_size + BUCKET_CELLS * len(moves.graph.scope))
+    cost = PILOT_CHAINS * (moves.layer_cells + BUCKET_CELLS * len(moves.graph.scope))
     visited = np.zeros((PILOT_CHAINS, len(watched)), np.int64)  # a bit for each value
     for _ in range(min(PILOT_DRAWS, max(64, PILOT_CELLS // cost)) // 4):
         for bits, walker in zip(visited, walkers, strict=True):
