@@ -58,6 +58,10 @@ class Card:
         """The words for the value of one bar."""
         return self._catalogue.label(self.rows[key][1])
 
+    def example(self) -> Any:
+        """A value like the model's."""
+        return self.rows[self.focus][1] if self.kind == "bars" and self.focus in self.rows else 0
+
     def belief(self, sources: Sources, ess: Floats | None, facts: list[Fact]) -> Data:
         """`ess` has an entry for each of the model's, or a single one. `facts` are its own."""
         self.kind = self._kind(sources)

@@ -4,10 +4,12 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from ppl.inference.labels import value_label
 from ppl.live.expressions import LIBRARY, is_identifier
+from ppl.model.chain import Dist, Switch
 from ppl.model.core import Constant, Knob, Model
 from ppl.model.origin import user_frame
 from ppl.structure.naming import name_models
@@ -40,8 +42,21 @@ class Catalogue:
         if isinstance(model, Constant):
             variables = self.variables().items()
             return next((key for key, v in variables if v is model and key[0] != "_"), repr(model))
+        kind = repr(model).partition("(")[0]
+        if holder := self._holders.get(model):
+            return f"the {kind} in {holder}"
         args = [self._known(arg) or "…" for arg in model.args[:3]] + ["…"] * (len(model.args) > 3)
-        return f"{repr(model).partition('(')[0]}({', '.join(args)})"
+        return f"{kind}({', '.join(args)})"
+
+    @cached_property
+    def _holders(self) -> dict[Model[Any], str]:
+        """For each result or choice of a named Chain, that Chain's name."""
+        chains = [model for model in self.models if isinstance(model, Switch)]
+        return {
+            part: self.names_of[chain]
+            for chain in chains
+            for part in (chain.links() if isinstance(chain, Dist) else chain.results)
+        }
 
     def _known(self, model: Model[Any]) -> str | None:
         return self.names_of.get(model) or model.name

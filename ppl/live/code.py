@@ -71,9 +71,7 @@ class _Writer:
         found = self._find(thing)
         if found is None:
             name = self._catalogue.name(thing) if isinstance(thing, Model) else show(thing)
-            raise Unsupported(
-                f"No variable leads to {name}, so code cannot name it. Keep it in one."
-            )
+            raise Unsupported(f"No variable leads to {name}, so code cannot name it. Assign it.")
         return found
 
     def _find(self, thing: Any) -> str | None:

@@ -21,6 +21,7 @@ from ppl.model.universe import Universe
 from ppl.structure.problem import Problem
 
 MAX_WARMUP_KEPT = 512  # draws a chain
+MAX_OBJECT_WARMUP = 200  # draws a chain, since someone is waiting on the slow engine
 MAX_BATCH_CELLS = 2**20  # in one call to `advance`
 GROWTH = 8  # a batch has at most this many times the draws of the one before it
 
@@ -74,7 +75,7 @@ class Epoch:
         self.ending: str | None = None  # "converged", or why the run gave up
         self.insisted = False  # the user has asked for more draws than that
         self.seconds = 0.0  # spent sampling
-        self.retunes = 0
+        self.warmup = self.retunes = 0
         self._cost, self._size = 1.0, 1  # seconds for one draw of all chains; the last batch
 
     @property
@@ -93,10 +94,12 @@ class Epoch:
                 self.latest = Draws(solve(problem, self.settings))
                 return
             sampler = planner.plan(problem, self.settings.method, **self.settings.options)
+            most = sampler.warmup if sampler.releases_gil else MAX_OBJECT_WARMUP
+            self.warmup = min(sampler.warmup, most)
             generators = chain_generators(self.settings.seed, self.settings.chains)
             hints = {i: state for i, state in enumerate(self.states) if i % 2}
             self.states = [
-                sampler.init(rng, sampler.warmup, hints.get(i)) for i, rng in enumerate(generators)
+                sampler.init(rng, self.warmup, hints.get(i)) for i, rng in enumerate(generators)
             ]
         self.sampler = sampler
         self._clear()
@@ -111,7 +114,7 @@ class Epoch:
         most = max(MAX_BATCH_CELLS // (len(self.sampler.columns) + 1), 1)
         while draws > 0 and self.turns == Universe.knob_turns:
             began = time.perf_counter()
-            warmup = self.sampler.warmup - self._warm.made
+            warmup = self.warmup - self._warm.made
             wanted = draws if warmup <= 0 else warmup if hurry else min(draws, warmup)
             size = max(
                 1, int(min(wanted, (deadline - began) / self._cost, GROWTH * self._size, most))

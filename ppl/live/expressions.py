@@ -21,6 +21,7 @@ from ppl.model.core import Model
 from ppl.model.values import show
 
 MAX_LENGTH = 2000  # characters
+EXAMPLE_LENGTH = 24
 LIBRARY = {name: getattr(np, name) for name in ("exp", "log", "sqrt")} | {"np": np, "ppl": ppl}
 
 
@@ -163,13 +164,17 @@ class _ForModels(ast.NodeTransformer):
         return ast.Compare(left, [operator], [right])
 
 
-def examples(models: list[tuple[str, str | None]]) -> dict[str, str]:
-    """A condition and a constraint that would work, given some models' names and kinds."""
-    coins = [name for name, kind in models if kind == "bool"]
-    numbers = [name for name, kind in models if kind in ("int", "real")]
-    if numbers:
-        return {"condition": f"{numbers[0]} > 0", "constraint": f"exp(-abs({numbers[0]}))"}
-    if coins:
-        return {"condition": " or ".join(coins[:2]), "constraint": f"3 if {coins[0]} else 1"}
-    name = models[0][0] if models else "model"
-    return {"condition": f"{name} != 'value'", "constraint": f"3 if {name} == 'value' else 1"}
+def examples(models: list[tuple[str, Any]]) -> dict[str, str]:
+    """A condition and a constraint that would work, given models' names and a value of each."""
+    tests = [
+        name
+        if value is True
+        else f"{name} != {value!r}"
+        if type(value) is str
+        else f"{name} > {value}"
+        for name, value in models
+        if isinstance(value, str | int | float)
+    ] or ["a", "b"]
+    either = " or ".join(tests[:2])
+    condition = either if len(either) < EXAMPLE_LENGTH else tests[0]
+    return {"condition": condition, "constraint": f"3 if {tests[0]} else 1"}

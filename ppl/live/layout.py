@@ -1,14 +1,15 @@
 """Places the boxes of a directed graph in rows, with causes above their effects."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 GAP, ROW_GAP, MARGIN = 1.0, 2.4, 1.2
-SWEEPS = 12
+LANE = 0.6  # the width of the gap through which an edge crosses a row
+SWEEPS = 16
 
 
 class Box(NamedTuple):
@@ -18,35 +19,72 @@ class Box(NamedTuple):
     height: float
 
 
-def place(
-    sizes: Sequence[tuple[float, float]], edges: Sequence[tuple[int, int]], across: int
-) -> list[Box]:
+Point = tuple[float, float]
+Edge = tuple[int, int]
+
+
+class Layout(NamedTuple):
+    """`bends` has the points through which an edge passes the rows between its ends."""
+
+    boxes: list[Box]
+    bends: dict[Edge, list[Point]]
+
+
+def place(sizes: Sequence[Point], edges: Sequence[Edge], across: int) -> Layout:
     """A box for each (width, height), at most `across` in a row.
 
     The boxes come in topological order; an edge against that order pulls, but sets no row.
     """
     rows = _rows(len(sizes), [(a, b) for a, b in edges if a < b], across)
-    neighbours: list[list[int]] = [[] for _ in sizes]
+    paths = _add_lanes(rows, edges)
+    padded = [*sizes, *[(LANE - GAP, 0.0)] * (sum(map(len, rows)) - len(sizes))]
+    links = {link for path in paths.values() for link in pairwise(path)}
+    centres = _centres(rows, [width + GAP for width, _ in padded], sorted(links))
+    spots, top = {}, MARGIN
+    for row in rows:
+        depth = max(padded[i][1] for i in row)
+        spots |= {i: [(MARGIN + centres[i], top), (MARGIN + centres[i], top + depth)] for i in row}
+        top += depth + ROW_GAP
+    boxes = [Box(spots[i][0][0] - w / 2, spots[i][0][1], w, h) for i, (w, h) in enumerate(sizes)]
+    return Layout(
+        boxes, {e: [p for i in path[1:-1] for p in spots[i]] for e, path in paths.items()}
+    )
+
+
+def _add_lanes(rows: list[list[int]], edges: Sequence[Edge]) -> dict[Edge, list[int]]:
+    """Keep a gap in each row that an edge crosses, and return what each edge passes through."""
+    row_of = {i: number for number, row in enumerate(rows) for i in row}
+    lanes: dict[Edge, int] = {}  # by source and row, so that the edges of one box run together
+    paths = {}
     for a, b in edges:
-        neighbours[a].append(b)
-        neighbours[b].append(a)
-    widths = [width + GAP for width, _ in sizes]
+        crossed = [(a, number) for number in range(row_of[a] + 1, row_of[b])]
+        paths[a, b] = [a, *(lanes.setdefault(key, len(row_of) + len(lanes)) for key in crossed), b]
+    for (_, number), lane in lanes.items():
+        rows[number].append(lane)
+    return paths
+
+
+def _centres(rows: list[list[int]], widths: list[float], links: list[Edge]) -> list[float]:
+    """Sweep down and up the rows, drawing each box towards its neighbours. Keep the best sweep."""
+    parents, children = ([list[int]() for _ in widths] for _ in range(2))
+    for a, b in links:
+        children[a].append(b)
+        parents[b].append(a)
     room = max(sum(widths[i] for i in row) for row in rows)
-    centres = [room / 2] * len(sizes)
+    centres = [room / 2] * len(widths)
     for row in rows:
         _pack(row, centres, widths, room)
+    tried = []
     for sweep in range(SWEEPS):
         for row in rows[:: -1 if sweep % 2 else 1]:
             for i in row:
-                centres[i] = fmean([centres[j] for j in neighbours[i]] or [centres[i]])
+                behind = (children if sweep % 2 else parents)[i] if sweep < SWEEPS - 4 else []
+                pulls = behind or parents[i] + children[i] or [i]
+                centres[i] = fmean(centres[j] for j in pulls)
             row.sort(key=centres.__getitem__)
             _pack(row, centres, widths, room)
-    boxes, top = {}, MARGIN
-    for row in rows:
-        for i in row:
-            boxes[i] = Box(MARGIN + centres[i] - widths[i] / 2, top, *sizes[i])
-        top += max(sizes[i][1] for i in row) + ROW_GAP
-    return [boxes[i] for i in range(len(sizes))]
+        tried.append(list(centres))
+    return min(tried, key=lambda xs: sum((xs[a] - xs[b]) ** 2 for a, b in links))
 
 
 def _rows(count: int, edges: list[tuple[int, int]], across: int) -> list[list[int]]:

@@ -15,7 +15,8 @@ from ppl.live.traces import Series, bounds, thinned
 from ppl.structure.problem import Problem
 
 MAX_DOTS = 2000
-GRID = 64  # cells along each side of the density
+GRID, FINER = 72, 4  # cells along each side of the density, and pixels along each cell
+OUTSIDE = (0.02, 0.1, 0.3, 0.6)  # the probability outside each band
 REFERENCE_DRAWS, REFERENCE_SECONDS = 2500, 1.0
 
 
@@ -32,18 +33,22 @@ def reference(problem: Problem) -> Trace | None:
 
 def density(trace: Trace, x: Series, y: Series) -> Data | None:
     """The draws' density as bands of shade, its top row first."""
+    from scipy.ndimage import zoom
     from scipy.stats import gaussian_kde
 
     points = np.array([x.read(trace).ravel(), y.read(trace).ravel()])[:, :: 1 + trace.draws // 600]
     if not np.isfinite(points).all():
         return None
-    box = [*bounds(points[0], 0.2), *bounds(points[1], 0.2)]
+    box = [*bounds(points[0], 0.1), *bounds(points[1], 0.1)]
     across, up = np.meshgrid(np.linspace(box[0], box[1], GRID), np.linspace(box[3], box[2], GRID))
     try:
         cells = gaussian_kde(points)([across.ravel(), up.ravel()])
     except (np.linalg.LinAlgError, ValueError):  # the points lie on a line
         return None
-    return {"cells": np.sqrt(cells / cells.max()), "size": GRID, "box": box}
+    cells = zoom(cells.reshape(GRID, GRID), FINER).clip(0).ravel()
+    ordered = np.sort(cells)
+    levels = ordered[np.searchsorted(np.cumsum(ordered) / cells.sum(), OUTSIDE)]
+    return {"cells": np.searchsorted(levels, cells) / len(levels), "size": GRID * FINER, "box": box}
 
 
 def plane(draws: Draws, x: Series, y: Series, under: Data | None, paths: Iterable[Path]) -> Data:
@@ -60,7 +65,7 @@ def plane(draws: Draws, x: Series, y: Series, under: Data | None, paths: Iterabl
         diverged = [s.read(trace)[trace.stat("diverging")][:MAX_DOTS].tolist() for s in (x, y)]
     box = [*bounds(xs), *bounds(ys)]
     if under:
-        box = [pick(a, b) for pick, a, b in zip([min, max] * 2, box, under["box"], strict=True)]
+        box = _union(box, under["box"])
     moves = [
         {
             "x": x.read(path.points)[0].tolist(),
@@ -70,5 +75,17 @@ def plane(draws: Draws, x: Series, y: Series, under: Data | None, paths: Iterabl
         }
         for path in paths
     ]
+    reach = box  # the step view fits the density and the newest move, not the draws
+    if under:
+        ends = (
+            [*bounds(np.array(moves[0]["x"])), *bounds(np.array(moves[0]["y"]))] if moves else box
+        )
+        reach = (
+            _union(under["box"], ends) if moves and len(set(moves[0]["x"])) > 1 else under["box"]
+        )
     shown = {"x": xs, "y": ys, "chains": len(xs), "diverged": diverged, "moves": moves}
-    return shown | {"keys": [x.key, y.key], "box": box, "density": under}
+    return shown | {"keys": [x.key, y.key], "box": box, "reach": reach}
+
+
+def _union(box: list[float], other: list[float]) -> list[float]:
+    return [pick(a, b) for pick, a, b in zip([min, max] * 2, box, other, strict=True)]

@@ -39,6 +39,7 @@ class Reviewer:
         self.worker = Worker("ppl-live-review", self._turn)
         self.errands: dict[str, Callable[[], None]] = {}
         self.priors: dict[Model[Any], Marginal | None] = {}
+        self.trouble: Exception | None = None  # from a job that the run can do without
         self._run = run
         self._priors_for: Hashable = None
         self._solved = -1  # the last epoch for which an exact answer was sought
@@ -49,7 +50,7 @@ class Reviewer:
         self.worker.wake()
 
     def ask(self, name: str, errand: Callable[[], None]) -> None:
-        """Have a job done soon. It deals with its own errors."""
+        """Have a job done soon."""
         self.errands[name] = errand
         self.poke()
 
@@ -67,7 +68,7 @@ class Reviewer:
             with entered(run.edit.scope._replace(owner=None)):
                 job()
         except Exception as error:
-            epoch.error = error
+            self.trouble = error
         run.announce()
         return 0.0
 
@@ -78,7 +79,7 @@ class Reviewer:
             if self._run.listeners and self._lacking_priors(epoch):
                 return lambda: self._draw_priors(epoch)
             if self._unjudged(epoch) and (now >= self._due or not self._run.running):
-                return lambda: self._judge(epoch)
+                return lambda: self._judge_or_fail(epoch)
         return self.errands.pop(next(iter(self.errands))) if self.errands else None
 
     def _unjudged(self, epoch: Epoch) -> bool:
@@ -87,6 +88,12 @@ class Reviewer:
             return False
         shown = self._run.catalogue.shown
         return not review or review.draws is not draws or any(m not in review.ess for m in shown)
+
+    def _judge_or_fail(self, epoch: Epoch) -> None:
+        try:
+            self._judge(epoch)
+        except Exception as error:  # with no verdict, the run could never end
+            epoch.error = error
 
     def _judge(self, epoch: Epoch) -> None:
         draws, began = epoch.draws, time.monotonic()
@@ -136,22 +143,22 @@ class Reviewer:
         assert epoch.problem is not None
         models, key = self._lacking_priors(epoch), (epoch.turns, epoch.problem.interventions)
         known = self.priors if key == self._priors_for else {}
+        self.priors, self._priors_for = known | dict.fromkeys(models), key
         found = _priors(models)
         if not found and len(models) > 1:  # one improper prior does not cost the others theirs
             found = {model: prior for one in models for model, prior in _priors([one]).items()}
-        self.priors, self._priors_for = known | dict.fromkeys(models) | found, key
+        self.priors = self.priors | found
 
 
 def _priors(models: list[Model[Any]]) -> dict[Model[Any], Marginal]:
     from ppl.inference.exact import solve
+    from ppl.inference.forward import prior as draw_prior
 
     try:
         problem = Problem.of((), {f"m{i}": m for i, m in enumerate(models)}, evidence="none")
         try:
             prior = solve(problem, budget=EXACT_BUDGET)
         except ModelError:
-            from ppl.inference.forward import prior as draw_prior
-
             size = sum(int(np.prod(model.shape or ())) for model in problem.models)
             prior = draw_prior(problem, max(100, min(PRIOR_DRAWS, MAX_PRIOR_VALUES // size)), 0)
         return {model: Marginal.of(prior, model) for model in models}

@@ -116,10 +116,10 @@ class Run:
         self._begin("reset", warm=False)
 
     def configure(self, **changes: Any) -> None:
-        """Change the `method`, `chains`, `seed` or `step_size`, and start again."""
+        """Change the `method`, `chains`, `seed` or `step_size`, and start an epoch."""
         self.settings = replace(self.settings, **changes)
         words = (f"{k.replace('_', ' ')} {'tuned' if v is None else v}" for k, v in changes.items())
-        self._begin(", ".join(words).removeprefix("method "), warm=False)
+        self._begin(", ".join(words).removeprefix("method "), warm="seed" not in changes)
 
     def pace(self, speed: float | None) -> None:
         """Set the draws a second in each chain. None is as fast as can be."""

@@ -11,15 +11,18 @@ from ppl.inference.trace import Trace
 from ppl.live import plane
 from ppl.live.beliefs import Beliefs
 from ppl.live.cards import Data
-from ppl.live.diagram import Outline, diagram
+from ppl.live.diagram import Diagram
 from ppl.live.epoch import Draws, Epoch
 from ppl.live.expressions import examples
 from ppl.live.listing import Listing
 from ppl.live.methods import METHODS, SPEEDS
+from ppl.live.outline import Outline
 from ppl.live.run import Run
 from ppl.live.status import likelihood, status
 from ppl.live.steps import Story, can_explain
 from ppl.live.table import table
+from ppl.live.traces import Series
+from ppl.structure.problem import Problem
 
 T = TypeVar("T")
 
@@ -47,6 +50,7 @@ class Snapshots:
         self._drawn: Draws | None = None
         self._counts: deque[tuple[float, int, int]] = deque()
         self._fetched: dict[str, Any] = {}
+        self._reference: tuple[int, Trace | None] = -1, None  # draws for the plane's density
 
     def take(self, panels: Collection[str] = ("beliefs",)) -> Data:
         """The sections that the toolbar, the side panel and these panels need."""
@@ -100,7 +104,10 @@ class Snapshots:
 
     def _examples(self) -> Data:
         catalogue = self.run.catalogue
-        return examples([(catalogue.name(model), model.kind) for model in catalogue.shown])
+        cards = [self.beliefs.cards.get(model) for model in catalogue.shown]
+        return examples(
+            [(card.name + "".join(card.entries[:1]), card.example()) for card in cards if card]
+        )
 
     def _rate(self, epoch: Epoch, now: float) -> float | None:
         """Draws a second, over all chains, to two digits."""
@@ -151,7 +158,7 @@ class Snapshots:
         if "step" in panels:
             sections["step"] = self._keep("step", (story.move, epoch), lambda: _step(epoch, story))
         if "chains" in panels or "step" in panels:
-            sections["plane"] = self._plane(epoch, draws, story)
+            sections |= self._plane(epoch, draws, story)
         return sections
 
     def _fetch(self, name: str, sources: tuple[Any, ...], make: Callable[[], Any]) -> Any:
@@ -186,31 +193,35 @@ class Snapshots:
         found = self._keep("nodes", (*sources, nodes), believe)
         sizes = repr([(beliefs.cards[m].kind, len(beliefs.cards[m].rows)) for m in models])
         graph = self._keep(
-            "graph", (nodes, sizes), lambda: diagram(outline, nodes, beliefs.cards, catalogue)
+            "graph",
+            (nodes, sizes),
+            lambda: Diagram(outline, nodes, beliefs.cards, catalogue).section(),
         )
         return {"nodes": found, "graph": graph}
 
-    def _plane(self, epoch: Epoch, draws: Draws, story: Story) -> Data | None:
-        numbers, problem = self.beliefs.numbers(), draws.posterior.problem
+    def _plane(self, epoch: Epoch, draws: Draws, story: Story) -> Data:
+        numbers = self.beliefs.numbers()
         if len(numbers) < 2 or draws.posterior.exact:
-            return None
+            return {"plane": None}
         keys = self.pair if self.pair and set(self.pair) <= set(numbers) else list(numbers)[:2]
         x, y = (numbers[key] for key in keys)
-        version = epoch.version, x.key, y.key
-
-        def backdrop() -> tuple[Any, Data | None]:
-            if self._fetched.get("reference", (None,))[0] != version[0]:
-                self._fetched["reference"] = version[0], plane.reference(problem)
-            trace: Trace | None = self._fetched["reference"][1]
-            return version, plane.density(trace, x, y) if trace else None
-
-        made_for, under = self._fetch("backdrop", version, backdrop) or (None, None)
-        under = under if made_for == version else None
-        options = {"options": [[key, key] for key in numbers]}
-        sources = draws, under, story.paths, x.key, y.key, len(numbers)
-        return self._keep(
-            "plane", sources, lambda: plane.plane(draws, x, y, under, story.paths) | options
+        about, problem = (epoch.version, x.key, y.key), draws.posterior.problem
+        found = self._fetch(
+            "density", about, lambda: (about, self._density(about[0], problem, x, y))
         )
+        under = found[1] if found and found[0] == about else None
+
+        def make() -> Data:
+            options = {"options": [[key, key] for key in numbers]}
+            return plane.plane(draws, x, y, under, story.paths) | options
+
+        sources = draws, under, story.move, x.key, y.key, len(numbers)
+        return {"plane": self._keep("plane", sources, make), "density": under}
+
+    def _density(self, version: int, problem: Problem, x: Series, y: Series) -> Data | None:
+        if self._reference[0] != version:
+            self._reference = version, plane.reference(problem)
+        return plane.density(self._reference[1], x, y) if self._reference[1] else None
 
 
 def _same(a: Any, b: Any) -> bool:

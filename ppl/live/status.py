@@ -44,9 +44,9 @@ def status(run: Run, epoch: Epoch, now: float, rate: float | None) -> Data:
 
 def _verdict(run: Run, epoch: Epoch, draws: Draws) -> tuple[str, str, str]:
     paused = "" if run.running else "Paused"
-    if draws.warming and epoch.sampler:
+    if draws.warming:
         again = " again, more carefully" * bool(epoch.retunes)
-        progress = f"{draws.warm_made:,} of {epoch.sampler.warmup:,} draws, which will not count"
+        progress = f"{draws.warm_made:,} of {epoch.warmup:,} draws, which will not count"
         return "wait", f"{paused} in the warm-up" if paused else f"Warming up{again}", progress
     if epoch.review is None:
         return "wait", paused or "Sampling", ""

@@ -9,11 +9,19 @@ from ppl.inference.trace import Trace, length
 from ppl.live.cards import Data
 from ppl.live.catalogue import Catalogue
 from ppl.live.epoch import Epoch
+from ppl.live.wording import restriction
+from ppl.model.conditions import Condition
 from ppl.structure.draws import Batch
 
 MAX_LINES = 8  # updated models, or factors, that are listed for one move
 MAX_PATHS = 16
 MAX_OUTCOMES = 24
+FACTORS = {
+    "prior": "prior of {}, new ÷ old",
+    "likelihood": "likelihood of {}, new ÷ old",
+    "evidence": "evidence on {}, new ÷ old",
+    "proposal": "proposal of {}, back ÷ forth",
+}
 EXPLAINED = {"mh", "metropolis", "hmc", "nuts"}
 
 
@@ -72,7 +80,7 @@ def _transition(record: Any, method: str) -> Data:
     stats = {name: stat[0] for name, stat in record.batch.stats.items()}
     steps = length(Batch(record.path, {})) - 1
     leapfrog = (
-        f"Draw a momentum, and follow the slope for {steps} leapfrog step{'s' * (steps != 1)}"
+        f"Draw a momentum, and follow the gradient for {steps} leapfrog step{'s' * (steps != 1)}"
     )
     proposal = {
         "metropolis": "A random step from the present point.",
@@ -93,7 +101,43 @@ def _transition(record: Any, method: str) -> Data:
 
 def _proposal(record: Any, catalogue: Catalogue) -> Data:
     """A step of the paper's algorithm."""
-    raise NotImplementedError
+    name, label = catalogue.name, catalogue.label
+    changed = [(m, label(old), label(new)) for m, old, new in record.updated if not m.fixed]
+    changed = [(m, old, new) for m, old, new in changed if old != new]
+    changed.sort(key=lambda change: change[0] not in catalogue.ids)
+    factors = [
+        (FACTORS.get(what, what).format(m is None or name(m)), log)
+        for what, m, log in record.factors
+    ]
+    if len(factors) > MAX_LINES:
+        rest = factors[MAX_LINES - 1 :]
+        factors[MAX_LINES - 1 :] = [(f"{len(rest):,} more factors", sum(log for _, log in rest))]
+    return {
+        "proposal": _proposed(record, catalogue) + " It is the same as before." * (not changed),
+        "passed": [
+            [name(m), _wanted(condition, catalogue)] for m, condition in record.passed[:MAX_LINES]
+        ],
+        "updates": [[name(m), f"{old} → {new}"] for m, old, new in changed[:MAX_LINES]],
+        "more": max(len(changed) - MAX_LINES, 0),
+        "factors": [[what, from_log(log)] for what, log in factors]
+        or [["all factors cancel", "1"]],
+        "ratio": from_log(record.log_ratio),
+        "chance": math.exp(min(record.log_ratio, 0)),
+        "accepted": record.accepted,
+        "outcome": "Accepted" if record.accepted else "Rejected",
+    }
+
+
+def _proposed(record: Any, catalogue: Catalogue) -> str:
+    names = [*map(catalogue.name, record.proposed[:3]), *["others"] * (len(record.proposed) > 3)]
+    if not names:
+        return f"{record.move.capitalize()}."
+    how = "" if record.move == "one model" else f" ({record.move})"
+    return f"A value for {' and '.join(names)}{how}."
+
+
+def _wanted(condition: Condition, catalogue: Catalogue) -> str:
+    return restriction("it", condition, catalogue) or f"it satisfies {condition!r}"
 
 
 def from_log(log: float, digits: int = 3) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.diagnostics import measure
 from ppl.inference.posterior import Posterior
-from ppl.inference.verdict import MAX_RHAT, MIN_ESS
+from ppl.inference.verdict import LP_DIGITS, MAX_RHAT, MIN_ESS
 from ppl.live.cards import Data
 from ppl.live.traces import MAX_POINTS, bounds
 from ppl.model.core import Model
@@ -28,13 +29,23 @@ def table(posterior: Posterior, names: Mapping[str, Model[Any]]) -> Data:
         records = frame.reset_index(names="name").to_dict("records")
         is_coin = [row["name"] for row in records] == [f"{name} = False", f"{name} = True"]
         rows += [row | {"poor": _poor(row)} for row in records[is_coin:MAX_ROWS]]
+    rows += _log_density(posterior) if rows and "r_hat" in rows[0] else []
     plan = [step._asdict() for step in posterior.plan]
     return {"rows": rows, "plan": plan, "notes": posterior.notes, "curve": _curve(posterior)}
 
 
+def _log_density(posterior: Posterior) -> list[Data]:
+    """The verdict takes in the log density too."""
+    lp = posterior.trace.stat("lp").round(LP_DIGITS)
+    found = measure(lp[None])
+    row = {"name": "log density", "mean": lp.mean(), "r_hat": found.rhat[0]}
+    row |= {"ess_bulk": found.ess_bulk[0], "ess_tail": found.ess_tail[0]}
+    return [row | {"poor": _poor(row)}] if found.varied[0] else []
+
+
 def _poor(row: Data) -> list[str]:
     short = [key for key in ("ess_bulk", "ess_tail") if row.get(key, math.inf) < MIN_ESS]
-    return short + ["r_hat"] * (row.get("r_hat", 1) > MAX_RHAT)
+    return short + ["r_hat"] * bool(row.get("r_hat", 1) > MAX_RHAT)
 
 
 def _curve(posterior: Posterior) -> Data | None:

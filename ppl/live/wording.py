@@ -11,6 +11,7 @@ from ppl.model.evidence import CONDITION, INTERVENTION, Fact
 from ppl.model.origin import describe as describe_origin
 
 OWNER = "workbench"
+MAX_SPELLED = 4  # entries of an observed array
 MAX_MESSAGE = 600  # characters
 
 
@@ -33,20 +34,32 @@ def typed_text(fact: Fact) -> str | None:
 
 def describe(fact: Fact, catalogue: Catalogue) -> str:
     """A fact in a few words."""
-    name, payload, label = catalogue.name(fact.model), fact.payload, catalogue.label
+    name, payload = catalogue.name(fact.model), fact.payload
     if text := typed_text(fact):
         return text if fact.kind == CONDITION else f"weight: {text}"
     if fact.kind == INTERVENTION:
-        return f"do({name} = {label(payload)})"
-    if isinstance(payload, Equals) and payload.missing is None:
-        return f"{name} = {label(payload.value)}"
-    if isinstance(payload, NoneOf):
-        return f"{name} ≠ {', '.join(map(label, payload.values[:12]))}"
-    if isinstance(payload, OneOf):
-        return f"{name} = {' or '.join(map(label, payload.values[:12]))}"
-    if isinstance(payload, Between):
-        return f"{label(payload.low)} ≤ {name} ≤ {label(payload.high)}"
-    return fact.describe(name).replace("<lambda>", "a function")
+        return f"do({name} = {catalogue.label(payload)})"
+    return restriction(name, payload, catalogue) or fact.describe(name).replace(
+        "<lambda>", "a function"
+    )
+
+
+def restriction(name: str, condition: Any, catalogue: Catalogue) -> str | None:
+    """A condition on the model called `name`, if it is of a kind that has a short form."""
+    label = catalogue.label
+    if isinstance(condition, Equals) and getattr(condition.value, "size", 1) > MAX_SPELLED:
+        gaps = 0 if condition.missing is None else int(condition.missing.sum())
+        missing = f", {gaps:,} missing" if gaps else ""
+        return f"{name}: {condition.value.size - gaps:,} values seen{missing}"
+    if isinstance(condition, Equals) and condition.missing is None:
+        return f"{name} = {label(condition.value)}"
+    if isinstance(condition, NoneOf | OneOf):
+        labels = [*map(label, condition.values[:12]), *"…" * (len(condition.values) > 12)]
+        barred = isinstance(condition, NoneOf)
+        return f"{name} ≠ {', '.join(labels)}" if barred else f"{name} = {' or '.join(labels)}"
+    if isinstance(condition, Between):
+        return f"{label(condition.low)} ≤ {name} ≤ {label(condition.high)}"
+    return None
 
 
 def explain(error: BaseException) -> str:

@@ -24,7 +24,7 @@ lean = ppl.Knob(0.5, 0, 1, name="'; raise SystemExit #")
 firms = [Firm() for _ in range(4)]
 winner = ppl.Dist(*[(1, firm) for firm in firms], name="__import__('os')")
 keen = ppl.Chain(winner, lambda firm: firm.keen)
-mood = ppl.If(keen, ppl.Dist((3, Mood.GLAD), (1, Mood.SAD)), ppl.Dist((1, Mood.GLAD), (1, Mood.SAD)))
+mood = ppl.If(keen, ppl.Dist((3, Mood.GLAD), (1, Mood.SAD)), Mood.SAD)
 extras = {"d": ppl.DiscreteUniform(1, 6, name="die")}
 for a, b in zip(firms, firms[1:]):
     ppl.Pair(a.keen, b.keen).constrain(lambda pair: 1.0 + 2 * (pair[0] == pair[1]))

@@ -151,7 +151,7 @@ def test_every_method_finds_a_conjugate_posterior_and_fills_every_panel(runs, un
     assert [row["mean"] for row in shown["beliefs"][0]["rows"]] == pytest.approx(
         posterior.mean(mean)
     )
-    assert [row["name"] for row in shown["diagnostics"]["rows"]] == ["mean[0]", "mean[1]"]
+    assert [row["name"] for row in shown["diagnostics"]["rows"]][:2] == ["mean[0]", "mean[1]"]
     assert bool(shown["diagnostics"]["curve"]) == (method in ("advi", "fullrank", "smc"))
     assert len(shown["traces"]) == 3 * run.settings.has_chains
     assert shown["plane"]["keys"] == ["mean[0]", "mean[1]"]

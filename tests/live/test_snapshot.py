@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl
-from ppl.live import diagram, traces
+from ppl.live import outline, traces
 from ppl.live.layout import place
 from ppl.live.snapshot import PANELS, Snapshots
 
@@ -22,6 +22,7 @@ def settled(until):
         run.wait()
         run.reviewer.poke()
         until(lambda: not run.reviewer.worker.busy)
+        assert run.reviewer.trouble is None
         return (snapshots or Snapshots(run)).take(panels)
 
     return take
@@ -142,13 +143,13 @@ def test_a_large_graph_shows_the_neighbours_of_the_selected_model(runs, settled)
     run = runs(chain, method="exact")
     run.catalogue.select(chain[-1])
     graph = settled(run, panels=["graph"])["graph"]
-    assert [node["name"] for node in graph["nodes"]] == names[-diagram.MAX_NODES :]
+    assert [node["name"] for node in graph["nodes"]] == names[-outline.MAX_NODES :]
 
 
 @given(st.integers(1, 25), st.lists(st.tuples(st.integers(0, 24), st.integers(0, 24)), max_size=40))
 def test_boxes_never_overlap_and_causes_lie_above_effects(count, pairs):
     edges = [(a, b) for a, b in pairs if a != b and max(a, b) < count]
-    boxes = place([(3 + i % 4, 2 + i % 3) for i in range(count)], edges, across=4)
+    boxes = place([(3 + i % 4, 2 + i % 3) for i in range(count)], edges, across=4).boxes
     assert all(boxes[a].y + boxes[a].height < boxes[b].y for a, b in edges if a < b)
     for a, b in itertools.combinations(boxes, 2):
         assert a.y != b.y or a.x + a.width < b.x or b.x + b.width < a.x

@@ -140,7 +140,7 @@ def test_regression_needs_the_right_step_or_nuts(lab):
     bench.tab("Chains")
 
     def acceptance():
-        return int(re.search(r"(\d+)% accepted", bench.verdict.inner_text())[1]) / 100
+        return float(re.search(r"([\d.]+)% accepted", bench.verdict.inner_text())[1]) / 100
 
     for power, is_expected in [("-3", lambda rate: rate > 0.8), ("0.7", lambda rate: rate < 0.02)]:
         with bench.editing():

@@ -8,9 +8,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from ppl_widgets import Workbench, hub, plots, wire
 
 import ppl
-from ppl_widgets import Workbench, hub, plots, wire
 
 
 class Page:

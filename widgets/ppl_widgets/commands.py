@@ -75,6 +75,9 @@ class Commands:
     def sections(self) -> Data:
         """The replies, for the next frame."""
         self._follow_plot()
+        trouble, self._run.reviewer.trouble = self._run.reviewer.trouble, None
+        if trouble is not None:
+            self.complain(f"Part of the display is missing. {explain(trouble)}")
         return dict(self._replies)
 
     def _pick(self, model: Model[Any], row: int, how: str) -> None:

@@ -15,7 +15,7 @@ export const BELIEFS = { bars, histogram, intervals, remark };
 
 export function headline(belief) {
   if (belief.kind !== "histogram") return belief.note ?? "";
-  const grain = belief.sd / 30;
+  const grain = belief.sd / 10;
   return belief.sd ? `mean ${toStep(belief.mean, grain)} · sd ${number(belief.sd, 2)}` : number(belief.mean, 6);
 }
 
@@ -50,21 +50,29 @@ function card(app, first) {
   return { el, update };
 }
 
-const KEYS = [["exact", "exact"], ["prior", "prior"], ["before", "before the last edit"]];
+// A key's field, its words, its mark, and whether it is for bars, for other cards or for both.
+const KEYS = [
+  ["exact", "exact", "exact"],
+  ["prior", "prior", "prior", true],
+  ["prior", "prior", "dotted", false],
+  ["before", "before the last edit", "before"],
+];
 
-function has(belief, key) {
+function has(belief, [key, , , forBars]) {
+  if (forBars != null && forBars !== (belief.kind === "bars")) return false;
   return belief[key] != null || (belief.rows ?? []).some((row) => row[key] != null);
 }
 
 export function beliefsPanel(app) {
   const grid = h("div.cards");
   const cards = keyed(grid, (belief) => `${belief.id} ${belief.kind}`, (belief) => card(app, belief));
-  const keys = KEYS.map(([key, text]) => h("span.key", {}, h("span.swatch", {}, h(`i.${key}`)), text));
+  const keys = KEYS.map(([, text, mark]) => h("span.key", {}, h("span.swatch", {}, h(`i.${mark}`)), text));
   const [more, error] = [h("span.more"), h("span", {}, "± Monte Carlo error")];
   const el = h("div", {}, grid, h("div.legend", {}, keys, error, more));
   function update({ beliefs = [], catalogue }) {
     cards(beliefs);
-    KEYS.forEach(([key], i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
+    setAttribute(grid, "data-few", beliefs.length <= 4 || null);
+    KEYS.forEach((key, i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
     show(error, beliefs.some((belief) => belief.error));
     const hidden = catalogue.total > beliefs.length;
     setText(more, hidden ? `${beliefs.length} of ${count(catalogue.total)} models: search for the others` : "");

@@ -12,7 +12,11 @@ export function slider(app, label, report) {
     oninput: () => (sent = report(Number(el.value), `${app.id} ${gesture}`)),
     onchange: () => gesture++,
   });
-  return { el, update: (value) => app.answered(sent) && setValue(el, value) };
+  function update(value) {
+    if (app.answered(sent)) setValue(el, value);
+    el.style.setProperty("--filled", `${(100 * (el.value - el.min)) / (el.max - el.min)}%`);
+  }
+  return { el, update };
 }
 
 function knobRow(app, first) {
@@ -40,7 +44,8 @@ function evidenceRow(app, first) {
     drawn = item;
     toggle.checked = item.enabled;
     setText(text, item.text);
-    setText(origin, item.origin);
+    setText(origin, item.origin.replaceAll("`", ""));
+    setAttribute(origin, "title", item.origin);
     show(remove, !item.origin);
     setAttribute(el, "data-off", !item.enabled || null);
     setAttribute(el, "data-conflict", item.conflict || null);

@@ -3,7 +3,7 @@
 export function number(x, digits = 3) {
   if (x == null || Number.isNaN(x)) return "–";
   const size = Math.abs(x);
-  const plain = size === 0 || (size >= 1e-3 && size < 1e7);
+  const plain = size === 0 || (size >= 1e-4 && size < 1e7);
   const text = !plain
     ? x.toExponential(digits - 1).replace(/\.?0+e/, "e")
     : size >= 10 ** digits ? count(x) : String(Number(x.toPrecision(digits)));

@@ -38,17 +38,24 @@ function reveal(node) {
   frame.scrollBy(shift("left", "right"), shift("top", "bottom"));
 }
 
-function edgePath({ points: [x0, y0, x1, y1], directed }) {
+function edgeShape({ points, directed, ends }) {
+  const [[x0, y0], [x1, y1]] = [points[0], points.at(-1)];
+  const el = Object.assign(svg("g"), { ends });
   if (!directed) {
-    const dip = Math.max(y0, y1) + 1.6;
-    return [svg("path", { class: "pw-tie", d: `M${x0} ${y0}C${x0} ${dip} ${x1} ${dip} ${x1} ${y1}` })];
+    const dip = Math.max(y0, y1) + 1.2 + 0.02 * Math.abs(x1 - x0);
+    el.append(svg("path", { class: "pw-tie", d: `M${x0} ${y0}C${x0} ${dip} ${x1} ${dip} ${x1} ${y1}` }));
+    return el;
   }
-  const way = Math.sign(y1 - y0) || 1;
-  const [middle, base] = [(y0 + y1) / 2, y1 - 0.55 * way];
-  return [
-    svg("path", { d: `M${x0} ${y0}C${x0} ${middle} ${x1} ${middle - 0.4 * way} ${x1} ${base}` }),
+  const base = y1 - 0.55 * (Math.sign(y1 - y0) || 1);
+  const curves = [...points.slice(1, -1), [x1, base]].map(([x, y], i) => {
+    const [fromX, fromY] = points[i];
+    return `C${fromX} ${(fromY + y) / 2} ${x} ${(fromY + y) / 2} ${x} ${y}`;
+  });
+  el.append(
+    svg("path", { d: `M${x0} ${y0}${curves.join("")}` }),
     svg("path", { class: "pw-head", d: `M${x1} ${y1}L${x1 - 0.3} ${base}H${x1 + 0.3}z` }),
-  ];
+  );
+  return el;
 }
 
 export function graphPanel(app) {
@@ -65,20 +72,23 @@ export function graphPanel(app) {
   function outline(graph) {
     Object.assign(sheet.style, { width: `${graph.width}em`, height: `${graph.height}em` });
     edges.setAttribute("viewBox", `0 0 ${graph.width} ${graph.height}`);
-    edges.replaceChildren(...graph.edges.flatMap(edgePath));
+    edges.replaceChildren(...graph.edges.map(edgeShape));
     groups.replaceChildren(...graph.groups.map((g) => h("div.group", { style: boxStyle(g) }, h("span", {}, g.label))));
   }
-  function update({ graph }) {
+  function update({ graph, catalogue }) {
     if (!graph) return;
     if (graph !== drawn) outline((drawn = graph));
     const full = app.theme.size * 1.1;
-    const fitted = Math.min(full, (room - 2) / graph.width);
+    const most = Math.max(full, Math.min(1.2 * full, (36 * full) / graph.height));
+    const fitted = Math.min(most, (room - 2) / graph.width);
     const fit = app.view.fit ?? fitted > 0.7 * full;
     sheet.style.fontSize = `${fit ? fitted : full}px`;
     show(zoom.el, fitted < full);
     zoom.update(fit);
     setText(note, graph.note);
     nodes(graph.nodes);
+    const chosen = graph.nodes.find((node) => node.id != null && node.id === catalogue.selected)?.key;
+    for (const edge of edges.children) setAttribute(edge, "data-selected", edge.ends.includes(chosen) || null);
   }
   return { el: h("div.stack", {}, frame, h("div.row.apart", {}, note, zoom.el)), update };
 }

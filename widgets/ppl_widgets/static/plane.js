@@ -3,14 +3,20 @@
 import { chainColour, scale, surface } from "./canvas.js";
 import { field, h, setAttribute, setOptions, show } from "./dom.js";
 
-function paintDensity(pen, { cells, size, box }, x, y) {
+function densitySheet({ cells, size }, colour) {
   const image = new ImageData(size, size);
   cells.forEach((level, i) => (image.data[4 * i + 3] = 255 * level));
   const sheet = new OffscreenCanvas(size, size);
   const ink = sheet.getContext("2d");
   ink.putImageData(image, 0, 0);
-  Object.assign(ink, { globalCompositeOperation: "source-in", fillStyle: pen.theme.muted });
+  Object.assign(ink, { globalCompositeOperation: "source-in", fillStyle: colour });
   ink.fillRect(0, 0, size, size);
+  return sheet;
+}
+
+function paintDensity(pen, density, x, y) {
+  const { box } = density;
+  const sheet = (density[pen.theme.muted] ??= densitySheet(density, pen.theme.muted));
   pen.context.globalAlpha = 0.5;
   pen.context.drawImage(sheet, x(box[0]), y(box[3]), x(box[1]) - x(box[0]), y(box[2]) - y(box[3]));
 }
@@ -42,12 +48,13 @@ function paintMoves(pen, moves, x, y) {
 export function planeView(app, withMoves) {
   const plot = surface(app, "plane", (pen, plane) => {
     const { size } = pen.theme;
-    const x = scale(plane.box[0], plane.box[1], 4.2 * size, pen.width - 4);
-    const y = scale(plane.box[2], plane.box[3], pen.height - size - 8, 4);
+    const box = withMoves ? plane.reach : plane.box;
+    const x = scale(box[0], box[1], 4.2 * size, pen.width - 4);
+    const y = scale(box[2], box[3], pen.height - size - 8, 4);
     pen.leftAxis(y, x.start, x.end);
     pen.bottomAxis(x, y.start);
     pen.inside(x, y, () => {
-      if (plane.density) paintDensity(pen, plane.density, x, y);
+      if (app.state.density) paintDensity(pen, app.state.density, x, y);
       if (withMoves) paintMoves(pen, plane.moves, x, y);
       else paintDraws(pen, app, plane, x, y);
     });

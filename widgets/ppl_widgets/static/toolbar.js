@@ -72,7 +72,7 @@ function figures({ draws, stride, rate, acceptance, running }) {
   const parts = [
     draws ? `${count(draws)} draws${stride > 1 ? `, 1 in ${stride} kept` : ""}` : null,
     running && rate ? `${count(rate)} a second` : null,
-    acceptance == null ? null : `${Math.round(100 * acceptance)}% accepted`,
+    acceptance == null ? null : `${(100 * acceptance).toFixed(acceptance < 0.05 ? 1 : 0)}% accepted`,
   ];
   return parts.filter(Boolean).join(" · ");
 }

@@ -54,8 +54,8 @@ function paintTrace(pen, app, trace, large) {
     if (i > 0) pen.line(x.start, 0, x.start, pen.height, theme.evidence, { alpha: i < past ? 0.4 : 0.9 });
     if (!large) return;
     const room = x.end - x.start - (i === past ? 8 * theme.size : 8);
-    if (i > 0) pen.text(segment.edit, x.start + 4, 0, { room });
-    else if (warm > 5 * theme.size) pen.text("warm-up", x.start + 4, 0);
+    if (i > 0 && room > 4 * theme.size) pen.text(segment.edit, x.start + 4, 0, { room });
+    if (i === 0 && warm > 5 * theme.size) pen.text("warm-up", x.start + 4, 0);
     if (i === past) pen.text(`${count(segment.draws)} draws`, pen.width, 0, { align: 1 });
   });
   if (large && lanes) {
