@@ -150,6 +150,21 @@ def matrix_power(matrix: Any, n: int) -> Any:
     return result
 
 
+@composite(np.ptp)
+def ptp(x: Any, axis: Any = None) -> Any:
+    return np.max(x, axis) - np.min(x, axis)
+
+
+@composite(np.nansum)
+def nansum(x: Any, axis: Any = None) -> Any:
+    return np.sum(np.where(np.isnan(x), 0.0, x), axis)
+
+
+@composite(np.nanmean)
+def nanmean(x: Any, axis: Any = None) -> Any:
+    return nansum(x, axis) / np.sum(~np.isnan(x), axis)
+
+
 def _splitter(function: Any) -> Any:
     def version(x: Any, sections: Any, axis: int = 0) -> list[Any]:
         return [np.take(x, part, axis) for part in function(np.arange(x.shape[axis]), sections)]
@@ -160,9 +175,6 @@ def _splitter(function: Any) -> Any:
 COMPOSITES |= {
     np.inner: lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b,
     np.polyval: lambda p, x: reduce(lambda total, c: total * _array(x) + c, p, 0.0),
-    np.ptp: lambda x, axis=None: np.max(x, axis) - np.min(x, axis),
-    np.nansum: lambda x, axis=None: np.sum(np.where(np.isnan(x), 0.0, x), axis),
-    np.nanmean: lambda x, axis=None: np.nansum(x, axis) / np.sum(~np.isnan(x), axis),
     np.isin: lambda x, options: np.any(_array(x)[..., None] == np.ravel(options), -1),
     np.split: _splitter(np.split),
     np.array_split: _splitter(np.array_split),

@@ -40,8 +40,8 @@ def lay_out(graph: Graph, roots: dict[Section, Node], dimension: int, integer_co
             queue = memory.reserve(SPARE + 1 + capacity)
             code[[READERS, QUEUE, CAPACITY]] = len(code), queue, capacity
             code = np.concatenate([code, readers])
-    outputs = roots[Section.OUTPUTS].size
-    return Tape(code, memory.constants(), dimension, integer_count, outputs, memory.size)
+    output_size = roots[Section.OUTPUTS].size
+    return Tape(code, memory.constants(), dimension, integer_count, output_size, memory.size)
 
 
 def _orders(roots: dict[Section, Node]) -> list[list[Node]]:

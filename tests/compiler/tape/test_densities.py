@@ -39,6 +39,12 @@ MODELS = [
     lambda: ppl.Truncated(ppl.LogNormal(0, 1), 1, 3),
     lambda: ppl.Truncated(ppl.Cauchy(0, 1), 1, 3),
     lambda: ppl.Truncated(ppl.Exponential(2), 1, 3),
+    lambda: ppl.Truncated(ppl.Gamma(3, 2), 1, 3),
+    lambda: ppl.Truncated(ppl.InverseGamma(3, 2), 1, 3),
+    lambda: ppl.Truncated(ppl.Beta(3, 2), 0.2, 0.7),
+    lambda: ppl.Truncated(ppl.StudentT(3, 0, 1), 1, 3),
+    lambda: ppl.Truncated(ppl.HalfStudentT(3, 1), 1, 3),
+    lambda: ppl.Truncated(ppl.Laplace(0, 1), -1, 3),
 ]
 
 
