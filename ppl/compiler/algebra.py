@@ -234,7 +234,7 @@ class Algebra(Forms, Pinning):
             definition = self.apply(("code", *codes), _Coder(codes), [value])
         result = self.variable(self.form((len(cells),), cells))
         if type(result) is Table:
-            self.variables.definitions[result.scope[0]] = definition  # type: ignore[index]
+            self.variables.definitions[result.scope[0]] = definition
         return result
 
     def tabled(self, value: Any) -> Any:

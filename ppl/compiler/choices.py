@@ -86,7 +86,11 @@ class Choices:
 
     @cached_property
     def always(self) -> set[Model[Any]]:
-        """The models that are active in every state."""
+        """The models that are active in every state, once all evidence is traced."""
+        return self.find_certain()
+
+    def find_certain(self) -> set[Model[Any]]:
+        """The models that are known by now to be active in every state."""
         problem = self.context.problem
         pending = [*problem.report, *(fact.model for fact in problem.evidence), *self.extra[None]]
         found = set(pending)
@@ -100,7 +104,7 @@ class Choices:
 
     def _certain(self, model: Model[Any]) -> Sequence[Model[Any]]:
         """What is active whenever a model is."""
-        own = model.args if model in self.graph.results else self.graph.uses(model)
+        own = model.args if len(self.graph.results.get(model, ())) > 1 else self.graph.uses(model)
         return [*own, *self.extra.get(model, ())]
 
     @cached_property

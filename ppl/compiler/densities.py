@@ -15,6 +15,7 @@ from ppl.model.continuous import TINY
 from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.functions import counted
+from ppl.model.multivariate import MultivariateNormal
 from ppl.model.supports import Integers, Interval, Support
 from ppl.model.values import everywhere, kind_of, show
 
@@ -91,9 +92,10 @@ class Densities:
         if type(x) is not Node and type(x) is not float and kind_of(x) is None:
             return -math.inf
         cls = type(model)
-        if cls is Select and not doubted and (found := self._select(x, *params, bounded)):
+        if cls is Select and not doubted and (found := self._select(x, params[0], bounded)):
             return found
-        if bounded and (cls.support is Distribution.support or (cls is Flip and type(x) is bool)):
+        unbounded = cls.support in (Distribution.support, MultivariateNormal.support)
+        if unbounded or (cls is Flip and type(x) is bool):
             bounded = False
         elif bounded and type(x) is Node and x.span and model.continuous:
             support = self.support(model, params)
@@ -131,11 +133,8 @@ class Densities:
             return self._checked[key][0] or ()
         for param, (name, rule) in zip(params, model.parameters, strict=True):
             if type(param) is not Node and not (kind_of(param) and everywhere(rule.test(param))):
-                return Failed(
-                    BadValue(
-                        f"{model.label}: {name} must be {rule.text}, but it is {show(param)}. Change that argument."
-                    )
-                )
+                problem = f"{name} must be {rule.text}, but it is {show(param)}"
+                return Failed(BadValue(f"{model.label}: {problem}. Change that argument."))
         return doubted if type(model).consistent is Distribution.consistent else (*doubted, -1)
 
     def _select(self, x: Any, weights: Any, bounded: bool) -> Node | None:

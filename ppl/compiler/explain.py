@@ -61,7 +61,8 @@ class Explanation:
         if isinstance(function, Density):
             model = nodes.owners[i] if hasattr(nodes.owners[i], "check") else function.model
             with np.errstate(all="ignore"):
-                return model.check(*args[1:])
+                model.check(*args[1:])
+            return
         raise BadValue(
             f"{label} gives NaN for {' and '.join(map(show, args))}, in a state of positive "
             "weight. Keep its arguments where its function is defined, or guard it with `If`."

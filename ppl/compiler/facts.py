@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.compiler import values
 from ppl.compiler.context import Context
+from ppl.compiler.inverting import ufunc_of
 from ppl.compiler.nodes import BY_POSITION, Node
 from ppl.compiler.operations import attempt
 from ppl.compiler.values import UNKNOWN, Failed, Table, Total
@@ -25,7 +26,6 @@ from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, CONSTRAINT, Fact
 from ppl.model.functions import elementwise
-from ppl.model.operators import Ufunc
 from ppl.model.values import SCALARS, everywhere, kind_of
 from ppl.structure.callables import failure, function_key
 from ppl.structure.tables import Domain
@@ -120,7 +120,7 @@ class Facts:
         result = self.graph.source(self.traced[fact])
         if fact.kind == CONDITION:
             return self.require(self.context.value(result))
-        if fact.kind == CONSTRAINT and isinstance(result, Ufunc) and result.f.ufunc is np.exp:  # type: ignore[attr-defined]
+        if fact.kind == CONSTRAINT and ufunc_of(result) is np.exp:
             return self.context.value(result.args[0])
         weight = self.context.value(result)
         if type(weight) is Total and fact.kind != CONSTRAINT:
@@ -217,21 +217,16 @@ class Facts:
             ]
         if fact in self.traced:
             pending = [self.traced[fact]]
-        elif (
-            type(payload) is Equals
-            and payload.missing is None
-            and model.kind == "bool"
-            and np.all(payload.value)
-        ):
+        elif model.kind == "bool" and _is_true(payload):
             pending = [model]
         else:
             return None
         found = []
         while pending:
-            test = self.graph.source(pending.pop())
-            ufunc = (
-                test.f.ufunc if isinstance(test, Ufunc) and test not in self.graph.forced else None
-            )  # type: ignore[attr-defined]
+            test = pending.pop()
+            while (inner := self.context.inner(test)) is not None:
+                test = inner
+            ufunc = None if test in self.graph.forced else ufunc_of(test)
             if ufunc in _BOTH and all(arg.kind == "bool" for arg in test.args):
                 pending += test.args
             elif ufunc in _BELOW + _ABOVE and (bound := self._bound(test, ufunc in _BELOW, free)):
@@ -265,6 +260,12 @@ class Facts:
             elif model.serial >= latent.serial:
                 return False
         return not pending
+
+
+def _is_true(condition: Condition) -> bool:
+    if type(condition) is Equals:
+        return condition.missing is None and bool(np.all(condition.value))
+    return type(condition) is Predicate and condition.f is bool
 
 
 def _equals(missing: Any, value: Any, data: Any) -> bool:

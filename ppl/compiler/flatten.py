@@ -18,7 +18,7 @@ Ints = NDArray[np.int64]
 
 
 class Layout(NamedTuple):
-    """A factor graph whose cells are still to be computed: entries `index` of the nodes `ids`.
+    """A factor graph whose cells are still to be computed: these `entries` of the nodes `ids`.
 
     `numbers` gives the graph's number for each of the lowering's variables, or -1.
     """
@@ -26,13 +26,13 @@ class Layout(NamedTuple):
     graph: FactorGraph
     numbers: Ints
     ids: list[int]
-    index: Ints
+    entries: Ints
 
     def tables(self, evaluation: Evaluation) -> Any:
         """The cells, as one vector."""
         pieces, index = evaluation.pieces(self.ids)
         return take_entries(
-            pieces[0] if len(pieces) == 1 else np.concatenate(pieces), index[self.index]
+            pieces[0] if len(pieces) == 1 else np.concatenate(pieces), index[self.entries]
         )
 
 
@@ -85,7 +85,7 @@ def _rows(table: Table, shape: tuple[int, ...], places: list[Ints]) -> list[tupl
 
     There is a pair for each way in which the variables of an entry repeat.
     """
-    columns = [np.broadcast_to(getattr(v, "ids", v), shape).ravel() for v in table.scope]
+    columns = values.spread_ids(table)
     scope = np.stack(columns, axis=1)
     if any(place.ndim for place in places):
         places = [np.broadcast_to(place, shape) for place in places]

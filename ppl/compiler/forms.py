@@ -34,7 +34,8 @@ class Forms:
     def form(self, dims: tuple[int, ...], results: Iterable[Any]) -> Form:
         """The form with these results, in C order."""
         known: dict[Hashable, int] = {}
-        codes, cells = [], []
+        codes: list[int] = []
+        cells: list[Any] = []
         for result in results:
             code = known.setdefault(cell_key(result), len(cells))
             if code == len(cells):
@@ -75,7 +76,7 @@ class Forms:
     def entries(self, table: Table) -> list[Any]:
         """The entries, in C order, of a table of plain cells over plates."""
         shape, form = values.shape_of(table), table.form
-        ids = [np.broadcast_to(getattr(v, "ids", v), shape).ravel().tolist() for v in table.scope]
+        ids = [column.tolist() for column in values.spread_ids(table)]
         if any(np.ndim(cell) for cell in form.cells):
             spread = [np.broadcast_to(cell, shape).ravel().tolist() for cell in form.cells]
             rows = zip(*spread, strict=True)

@@ -44,10 +44,21 @@ class Latent:
         if type(fault := densities.doubts(self.model, params)) is Failed:
             return fault
         x, jacobian = self._place(low, high, params)
-        density = densities.log_density(self.model, self.seen is not None, x, *params)
-        if jacobian is None or not self.context.jacobian:
+        density = densities.log_density(self.model, False, x, *params)
+        if jacobian is not None and self.context.jacobian:
+            density = self.nodes.call(np.add, (density, jacobian))
+        if (low is None and high is None and self.seen is None) or self.model.event_ndim:
             return density
-        return self.nodes.call(np.add, (density, jacobian))
+        ends = self._range(densities.support(self.model, params), low, high)
+        if self.seen is None:
+            room = any(map(_is_infinite, ends)) or self.context.cell(np.less, *ends)
+        else:
+            room = all(map(_is_infinite, ends)) or self.context.cell(_fits, *self.seen, *ends)
+        if type(room) is Node:
+            self.context.operations.jumps[room.index] = self.model
+        elif np.all(room) or not np.any(room):
+            return density if np.all(room) else -math.inf
+        return self.nodes.call(np.where, (room, density, -math.inf))
 
     def stand_in_weight(self) -> Any:
         """A proper density of the free numbers, for states in which the parameters are bad."""
@@ -76,11 +87,7 @@ class Latent:
         """The value, and each draw's log Jacobian, which is None if it is zero."""
         support, shape = self.context.densities.support(self.model, params), self.shape
         if isinstance(support, Interval):
-            low, high = (
-                self._tighter(np.maximum, support.low, low),
-                self._tighter(np.minimum, support.high, high),
-            )
-            return self._entries(low, high)
+            return self._entries(*self._range(support, low, high))
         if isinstance(support, RealVector):
             return self._entries(-math.inf, math.inf)
         if self.seen is None and isinstance(support, Simplex):
@@ -92,14 +99,19 @@ class Latent:
         if self.seen is None and isinstance(support, CorrelationCholesky):
             free = self.free_numbers((*shape[:-2], math.comb(shape[-1], 2)))
             return self._whole(transforms.CORRELATION_CHOLESKY, free)
-        if self.seen is None and isinstance(support, OrderedVector):
-            if not any(map(shape_of, support)):
-                rising, jacobian = self._whole(transforms.INCREASING, self.free_numbers(shape))
-                x, more = self._bounded(rising, *support)
-                if more is not None:
-                    jacobian = self.nodes.call(np.add, (jacobian, self._per_draw(more)))
-                return x, jacobian
+        ordered = isinstance(support, OrderedVector) and not any(map(shape_of, support))
+        if self.seen is None and ordered:
+            rising, jacobian = self._whole(transforms.INCREASING, self.free_numbers(shape))
+            x, more = self._bounded(rising, *support)
+            if more is not None:
+                jacobian = self.nodes.call(np.add, (jacobian, self._per_draw(more)))
+            return x, jacobian
         raise self.context.algebra.refuse("has a support that the tape cannot cover", self.model)
+
+    def _range(self, support: Any, low: Any, high: Any) -> tuple[Any, Any]:
+        return self._tighter(np.maximum, support.low, low), self._tighter(
+            np.minimum, support.high, high
+        )
 
     def _tighter(self, pick: np.ufunc, own: Any, given: Any) -> Any:
         if given is None:
@@ -116,7 +128,9 @@ class Latent:
         )
         if jacobian is not None:
             jacobian = nodes.call(np.where, (missing, jacobian, 0.0))
-        return nodes.call(np.where, (missing, x, data)), jacobian
+        filled = nodes.call(np.where, (missing, x, data))
+        filled.span = x.span
+        return filled, jacobian
 
     def _bounded(self, free: Node, low: Any, high: Any) -> tuple[Node, Any]:
         bounds = [bound for bound in (low, high) if not _is_infinite(bound)]
@@ -128,8 +142,6 @@ class Latent:
             )
         if len(bounds) == 2:
             transform = transforms.BETWEEN
-            if Node not in map(type, bounds) and np.any(low >= high):
-                self.context.weights.add(-math.inf)
         elif bounds[0] is high:
             transform = transforms.BELOW
         elif type(low) in (int, float) and 0 <= low <= TINY:
@@ -154,6 +166,10 @@ def _is_infinite(bound: Any) -> bool:
     if type(bound) is float:
         return math.isinf(bound)
     return type(bound) is not Node and bool(np.isinf(bound).all())
+
+
+def _fits(data: Any, missing: Any, low: Any, high: Any) -> Any:
+    return missing | Interval(low, high).contains(data)
 
 
 def _standard_normal(u: Any) -> Any:

@@ -88,7 +88,7 @@ class Nodes:
 
     def constant(self, value: Any) -> Node:
         """A node for a number or an array of numbers."""
-        key: Hashable
+        key: Any
         if isinstance(value, float | int | np.generic):
             key, shape = (type(value), value), ()
         else:

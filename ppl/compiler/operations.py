@@ -21,8 +21,9 @@ from ppl.structure.callables import failure
 ARRAY_CELLS = 8_000_000  # entries of all the variants of one array; with more, variables are pinned
 LONG_SUM = 100  # values of a partial sum, after which the rest is added only if it has to be
 
-_JUMPS = {"floor", "ceil", "trunc", "rint", "round", "around", "sign", "heaviside", "remainder"}
-_JUMPS |= {"floor_divide", "fmod", "argmax", "argmin", "argsort", "searchsorted", "digitize"}
+# Functions whose values are discrete, and all those that are not continuous.
+STEPS = {"floor", "ceil", "trunc", "rint", "round", "around", "sign", "heaviside", "floor_divide"}
+_JUMPS = STEPS | {"remainder", "fmod", "argmax", "argmin", "argsort", "searchsorted", "digitize"}
 _JUMPS |= {"any", "all", "count_nonzero", "isclose"}
 _SPANS = dict.fromkeys(["exp", "sqrt", "absolute", "square"], NOT_NEGATIVE)
 _SPANS |= dict.fromkeys(["expit", "ndtr"], UNIT)
@@ -63,9 +64,9 @@ class Operations:
             return self.sequence(op, args)
         if self.is_long_sum(op, args):
             return Total(args)
-        if type(f) is Call and f.function is np.sum and len(f.template) == 1 and not f.options:
-            if is_sequence(args[0]) or values.plates(args[0]):
-                return Total(list(args[0].args) if is_sequence(args[0]) else args)
+        sums = type(f) is Call and f.function is np.sum and len(f.template) == 1 and not f.options
+        if sums and (is_sequence(args[0]) or values.plates(args[0])):
+            return Total(args[0].args if is_sequence(args[0]) else args)
         if kinds.isdisjoint(POSTPONED):
             found = self._by_entry(op, args)
         else:
@@ -76,14 +77,9 @@ class Operations:
         """Whether an `Op` adds to a number that has too many values already to tabulate it."""
         if op.f is not _ADD or op.shape != () or not op.kind:
             return False
-        return (
-            any(
-                type(a) is Table and not a.form.symbolic and len(a.form.cells) > LONG_SUM
-                for a in args
-            )
-            and not any(map(values.varies, args))
-            and all(type(a) in FINITE for a in args)
-        )
+        if not FINITE.issuperset(map(type, args)) or any(map(values.varies, args)):
+            return False
+        return any(type(arg) is Table and len(arg.form.cells) > LONG_SUM for arg in args)
 
     def _force(self, op: Op, args: list[Any]) -> Any:
         found = self._by_entry(op, args)
@@ -245,8 +241,9 @@ class Operations:
     def _index(self, key: Any, args: tuple[Any, ...]) -> Any:
         """Indexing that needs no call of its own, or None."""
         source = self.nodes.of(args[0])
-        parts = key if type(key) is tuple else (key,)
-        parts = [args[part.at] if type(part) is Slot else part for part in parts]
+        parts = [
+            args[k.at] if type(k) is Slot else k for k in (key if type(key) is tuple else [key])
+        ]
         if len(parts) <= len(source.shape) and all(isinstance(p, int | np.integer) for p in parts):
             start, rest = 0, source.shape[len(parts) :]
             for part, size in zip(parts, source.shape, strict=False):

@@ -27,7 +27,8 @@ class Draws(NamedTuple):
     results: list[Array]
 
 
-class Known(NamedTuple):
+@dataclass(eq=False)
+class Known:
     """The same in every draw. A number or an array is given as an array."""
 
     value: Any
@@ -39,7 +40,8 @@ class Known(NamedTuple):
         return objects([self.value] * len(draws.states))
 
 
-class Output(NamedTuple):
+@dataclass(eq=False)
+class Output:
     """A run of the tape's outputs."""
 
     start: int
@@ -50,17 +52,19 @@ class Output(NamedTuple):
         return cells.reshape(len(cells), *self.shape)
 
 
-class LookUp(NamedTuple):
+@dataclass(eq=False)
+class LookUp:
     """A table's entries at the states in some columns: one array of columns for each axis."""
 
     table: Array
     columns: tuple[Any, ...]
 
     def __call__(self, draws: Draws) -> Array:
-        return self.table[tuple(draws.states[:, at] for at in self.columns)]  # type: ignore[no-any-return]
+        return self.table[tuple(draws.states[:, at] for at in self.columns)]
 
 
-class Choose(NamedTuple):
+@dataclass(eq=False)
+class Choose:
     """The result of one of the steps `options`, as the step `choice` says. No `shape`: objects."""
 
     choice: int
@@ -81,7 +85,8 @@ class Choose(NamedTuple):
         return array[(slice(None), *(None,) * (len(self.shape or ()) + 1 - array.ndim))]
 
 
-class Add(NamedTuple):
+@dataclass(eq=False)
+class Add:
     """The sum of all entries of some steps' results."""
 
     parts: tuple[int, ...]
@@ -91,7 +96,8 @@ class Add(NamedTuple):
         return sum(row.sum(axis=tuple(range(1, row.ndim))) for row in rows)  # type: ignore[return-value]
 
 
-class Call(NamedTuple):
+@dataclass(eq=False)
+class Call:
     """A Python function of steps' results, draw by draw. `kinds` restores their types."""
 
     function: Callable[..., Any]

@@ -63,7 +63,7 @@ class Report:
         return np.concatenate([np.array([v for v in singles if type(v) is int], np.int64), *arrays])
 
     def place(self, available: NDArray[np.bool_], columns: Ints, width: int) -> Ints:
-        """Lay out the states: `width` integer inputs, then the variables to watch, which it returns.
+        """Lay out the states: `width` integer inputs, then the variables to watch, returned here.
 
         Each variable is `available` from a factor graph, has one of `columns`, or is derived.
         """
@@ -209,28 +209,23 @@ class Report:
 
     def _column(self, model: Model[Any], value: Any) -> Column:
         if values.plates(value) and all(type(c) in SCALARS for c in value.form.cells):
-            form, shape = value.form, values.shape_of(value)
-            cells = self.context.graph.shared.domain(form.cells)
+            cells, whole = (
+                self.context.graph.shared.domain(value.form.cells),
+                values.shape_of(value),
+            )
             step = self.step(self.context.coded(value, cells))
-            return Column(*self._store(_code_type(cells), step, prod(shape)), shape, cells)
+            return Column(*self._store(_code_type(cells), step, prod(whole)), whole, cells)
         source = self.context.graph.source(model)
-        shape = (
-            (source.shape if source.kind else None) if type(value) is Late else numeric_shape(value)
-        )
+        shape: Shape | None = source.shape if source.kind else None
+        if type(value) is not Late:
+            shape = numeric_shape(value)
         if shape is None:
             return Column(*self._store(object, self.step(value), 1))
-        kinds = (
-            {self._kind(model)}
-            if values.varies(value) or type(value) in POSTPONED
-            else {*map(kind_of, values.cells(value))} - {None}
-        )
-        kind = next((k for k in ("real", "int", "bool") if k in kinds), None)
-        return Column(
-            *self._store(float, self.step(value), prod(shape)),
-            shape,
-            None,
-            None if kind == "real" else kind,
-        )
+        kind = self._kind(model)
+        if type(value) not in POSTPONED and not values.varies(value):
+            kinds = set(map(kind_of, values.cells(value)))
+            kind = None if "real" in kinds else "int" if "int" in kinds else "bool"
+        return Column(*self._store(float, self.step(value), prod(shape)), shape, None, kind)
 
     def _store(self, dtype: Any, step: int, width: int) -> tuple[int, int]:
         """Put a step's result in the block of a type. The block, and where in it."""

@@ -5,27 +5,30 @@ which adds a Jacobian.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ppl.compiler import values
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.nodes import BY_POSITION, NOT_NEGATIVE, Node
+from ppl.compiler.inverting import SHIFTS, solved, ufunc_of
+from ppl.compiler.nodes import BY_POSITION, Node
+from ppl.compiler.operations import STEPS
 from ppl.compiler.sources import Sources
 from ppl.model.compose import make_list, make_tuple
 from ppl.model.core import Model
+from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.functions import stack
-from ppl.model.inverses import solve
 from ppl.model.operators import Op, Ufunc
 from ppl.model.values import kind_of
+from ppl.structure.tables import Domain
 
-_STEPS = (np.floor, np.ceil, np.rint, np.trunc, np.sign, np.floor_divide)
-_SHIFTS = (np.add, np.subtract, np.negative, np.positive)
 _CONTAINERS = (make_list, make_tuple, stack)
 
 
@@ -59,6 +62,7 @@ class Routes:
         self.dead_ends: list[Route] = []  # these end at a value that must equal the data
         self.pending: list[tuple[Any, Route]] = []  # weights that wait for their gates
         self.holders: dict[Fact, list[Model[Any]]] = {}  # the Scoped models of each fact
+        self.allowed: dict[Model[Any], Domain] = {}  # finite sources under a condition
         self._dense: dict[Model[Any], bool] = {}
 
     def follow(self, fact: Fact) -> None:
@@ -81,7 +85,7 @@ class Routes:
     def _extend(self, route: Route) -> list[Route]:
         model, graph = route.model, self.graph
         dense = self.is_dense(model)
-        free = model not in self.routes and model not in graph.forced
+        free = model not in self.routes and model not in graph.forced and model not in self.allowed
         if (dense and not free) or model in graph.opaque:
             raise self.algebra.refuse("is observed in a way that cannot be compiled", model)
         below = None
@@ -99,9 +103,8 @@ class Routes:
         """The next steps, which are none at a source. None if the route cannot go on."""
         model, graph = route.model, self.graph
         members = self.sources.absorbing.members(model)
-        if isinstance(model, Distribution) or (
-            members and all(self.is_dense(m) == dense for m in members)
-        ):
+        alike = members and all(self.is_dense(member) == dense for member in members)
+        if isinstance(model, Distribution) or alike:
             if dense or route.private or not route.gated:
                 self.targets.add(model)
                 return []
@@ -112,7 +115,10 @@ class Routes:
         if (inner := self.context.inner(model)) is not None:
             return [self._step(route, inner, 0)]
         f, data = getattr(model, "f", None), route.fact.payload.value
-        if f in _CONTAINERS and not route.above and _length(data) == len(model.args):
+        if _is_call(model, np.where) and len(model.args) == 3:
+            return self._by_entry(route)
+        whole = not route.above and route.fact.payload.missing is None
+        if f in _CONTAINERS and whole and _length(data) == len(model.args):
             steps = [self._step(route, arg, k) for k, arg in enumerate(model.args)]
             for step in steps:
                 step.dense = self.is_dense(step.model)
@@ -121,22 +127,39 @@ class Routes:
         return None if place is None else [self._step(route, model.args[place], place)]
 
     def _step(self, route: Route, model: Model[Any], place: int, gates: bool = False) -> Route:
-        if route.fact.payload.missing is not None:
-            raise self.algebra.refuse("has missing entries and is not a distribution", route.model)
         private = (route.private or not route.gated) and self.context.uses[model] == 1
         return Route(model, route.fact, route.gated or gates, private, route.dense, route, place)
 
-    def _solvable(self, op: Ufunc, dense: bool) -> int | None:
+    def _by_entry(self, route: Route) -> list[Route] | None:
+        """The steps into `np.where`, if it picks among arrays of independent draws."""
+        op = route.model
+        steps = [self._step(route, arg, k, True) for k, arg in enumerate(op.args)][1:]
+        for step in steps:
+            model = step.model
+            if (
+                not isinstance(model, Distribution)
+                or model.event_ndim
+                or not (step.private or route.dense)
+            ):
+                return None
+            if (
+                model.shape != op.shape
+                or self.is_dense(model) != route.dense
+                or model in self.graph.forced
+            ):
+                return None
+        return steps
+
+    def _solvable(self, op: Model[Any], dense: bool) -> int | None:
         """The place of the best argument to solve for."""
         found = []
         for place, arg in enumerate(op.args):
             count = isinstance(arg, Distribution) and self.graph.domains[arg] is None
-            fits = self.is_dense(arg) if dense else count and op.f.ufunc in _SHIFTS  # type: ignore[attr-defined]
-            if fits and arg not in self.routes and arg not in self.graph.forced:
-                if sum(a is arg for a in op.args) == 1 and (
-                    arg.shape == op.shape or None in (arg.shape, op.shape)
-                ):
-                    found.append((arg.continuous, self._is_noise(arg), arg.serial, place))
+            fits = self.is_dense(arg) if dense else count and ufunc_of(op) in SHIFTS
+            free = arg not in self.routes and arg not in self.graph.forced
+            whole = arg.shape == op.shape or None in (arg.shape, op.shape)
+            if fits and free and whole and sum(a is arg for a in op.args) == 1:
+                found.append((arg.continuous, self._is_noise(arg), arg.serial, place))
         return max(found)[-1] if found else None
 
     def _is_noise(self, model: Model[Any], depth: int = 4) -> bool:
@@ -156,11 +179,8 @@ class Routes:
             if waiting := [part for part in parts if part not in known]:
                 pending += waiting
             elif isinstance(pending.pop(), Distribution):
-                seen = (
-                    model in self.targets
-                    and not self.routes[model].above
-                    and not self.routes[model].gated
-                )
+                route = self.routes.get(model)
+                seen = route is not None and not route.above and not route.gated
                 known[model] = model.continuous and model not in self.graph.forced and not seen
             else:
                 known[model] = any(known[part] for part in parts)
@@ -168,13 +188,15 @@ class Routes:
 
     def _parts(self, model: Model[Any]) -> Any:
         graph = self.graph
+        if model in graph.forced:
+            return ()
         if isinstance(model, Distribution) or graph.domains[model] or model.kind in ("bool", "int"):
             return ()
         if model in graph.results:
             return self.choices.options(model)
         if (inner := self.context.inner(model)) is not None:
             return [inner]
-        if isinstance(model, Ufunc) and model.f.ufunc in _STEPS:  # type: ignore[attr-defined]
+        if isinstance(model, Op) and model.f.__name__ in STEPS:
             return ()
         return model.args
 
@@ -187,46 +209,15 @@ class Routes:
             if above is None:
                 step.data = step.fact.payload.value
             elif isinstance(above.model, Ufunc):
-                step.data = self._solved(step, above)
+                step.data, jacobian = solved(self.context, above.model, step.place, above.data)
+                if jacobian is not None and (missing := step.fact.payload.missing) is not None:
+                    jacobian = self.context.call(np.where, missing, 0.0, jacobian)
+                self.pending += [(jacobian, step)] * (jacobian is not None)
             elif getattr(above.model, "f", None) in _CONTAINERS:
                 step.data = above.data[step.place]
             else:
                 step.data = above.data
         return route.data
-
-    def _solved(self, route: Route, above: Route) -> Any:
-        context, op, y = self.context, above.model, above.data
-        ufunc = op.f.ufunc  # type: ignore[attr-defined]
-        other = [self.algebra.definite(context.value(a)) for a in op.args if a is not route.model]
-        cells = [cell for value in other for cell in values.cells(value)]
-        if ufunc not in _SHIFTS and not all(map(_is_regular, cells)):
-            raise self.algebra.refuse("may have a point mass where it is observed", op)
-        exponent = tuple(other) if ufunc is np.power and route.place == 0 else ()
-        positive = isinstance(route.model, Distribution) and self._is_positive(route.model)
-        probe = exponent or (2.0,) * len(other)
-        if solve(op.f, route.place, 0.5, *probe, positive=positive) is None or (
-            getattr(route.model, "event_ndim", 0) and ufunc not in _SHIFTS
-        ):  # type: ignore[attr-defined]
-            raise self.algebra.refuse("is observed, but its function is not one to one", op)
-        inverse = _Inverse(op.f, route.place, positive, exponent)  # type: ignore[attr-defined]
-        args = [y] if exponent else [y, *other]
-        if ufunc not in _SHIFTS:
-            weight = context.call(_Part(inverse, 1), *args)
-            self.pending.append((weight, route))
-            if ufunc not in (np.multiply, np.divide) and values.varies(y) & BY_POSITION:
-                context.operations.jumps.update(
-                    (c.index, op) for c in values.cells(weight) if type(c) is Node
-                )
-        x = context.call(_Part(inverse, 0), *args)
-        if type(x) is Node and ufunc in (np.multiply, np.divide) and all(map(values.span, args)):
-            x.span = NOT_NEGATIVE
-        return x
-
-    def _is_positive(self, model: Distribution[Any]) -> bool:
-        params = [self.context.value(arg) for arg in model.args]
-        if model.event_ndim or not {*map(type, params)} <= {Node, int, float, np.ndarray}:
-            return False
-        return bool(values.span(self.context.densities.support(model, params)[0]))
 
     def gate(self, route: Route) -> Any:
         """Whether a route is active."""
@@ -237,6 +228,10 @@ class Routes:
                 step.gate = self.counts(step.fact)
             elif above.model in self.graph.results:
                 step.gate = choices.both(above.gate, choices.chosen(above.model, step.place))
+            elif _is_call(above.model, np.where):
+                compare = np.not_equal if step.place == 1 else np.equal
+                test = self.context.call(compare, self.context.value(above.model.args[0]), 0)
+                step.gate = choices.both(above.gate, test)
             else:
                 step.gate = above.gate
         return route.gate
@@ -251,29 +246,73 @@ class Routes:
     def target(self, route: Route) -> Any:
         """The value of the source at which a route ends. Its density waits in `pending`."""
         model, data, sources = route.model, self.data(route), self.sources
-        missing = route.fact.payload.missing
-        gate = True if route.private or not route.gated else self.gate(route)
-        if gate is not True:
-            if not isinstance(model, Distribution) or missing is not None:
-                raise self.algebra.refuse("is observed only in some branches, and used in others")
-            self.pending.append((sources.observed(model, data), route))
-            return self.choices.pick(
-                self.context.call(np.where, gate, 1, 0), [sources.latent(model), data]
-            )
-        if missing is None:
-            self.pending.append((sources.observed(model, data), route))
+        if route.fact.payload.missing is not None:
+            return self._target_with_gaps(route, data, route.fact.payload.missing)
+        self.pending.append((sources.observed(model, data), route))
+        if route.private or not route.gated or (gate := self.gate(route)) is True:
             return data
-        if (
-            not isinstance(model, Distribution)
-            or route.gated
-            or sources.shape(model) != missing.shape
-        ):
-            raise self.algebra.refuse("has missing entries in a way that cannot be compiled")
-        weight = sources.with_gaps(model, data, missing) if self.context.uses[model] == 1 else None
-        if weight is None:
-            return sources.latent(model, (data, missing))
-        self.pending.append((weight, route))
-        return data
+        if not isinstance(model, Distribution):
+            raise self.algebra.refuse("is observed only in some branches, and used in others")
+        if values.shape_of(gate):
+            return self.context.call(np.where, gate, data, sources.latent(model))
+        choice = self.context.call(np.where, gate, 1, 0)
+        return self.choices.pick(choice, [sources.latent(model), data])
+
+    def _target_with_gaps(self, route: Route, data: Any, missing: Any) -> Any:
+        """Missing entries are dropped if nothing reads them, and are otherwise latent."""
+        model, sources = route.model, self.sources
+        if isinstance(model, Distribution) and sources.shape(model) == missing.shape:
+            unread = route.private and self.context.uses[route.fact.model] == 1
+            weight = sources.with_gaps(model, data, missing) if unread else None
+            if weight is not None:
+                self.pending.append((weight, route))
+                return data
+            known = type(data) is np.ndarray or (type(data) is Node and model.continuous)
+            if known and not route.gated:
+                return sources.latent(model, (data, missing))
+        raise self.algebra.refuse("has missing entries in a way that cannot be compiled")
+
+    def count(self, equals: Callable[..., Any]) -> None:
+        """Count the weights of all routes. `equals` gives that of a discrete value's data."""
+        nodes, outweighed = self.context.nodes, set()
+        for route in self.dead_ends:
+            nodes.owner = model = route.model
+            data, missing = self.data(route), route.fact.payload.missing
+            if route.dense and type(data) is float and data % 1 and model.kind in ("bool", "int"):
+                weight = -math.inf
+            else:
+                weight = equals(self.context.values[model], data, model, missing)
+            if route.dense and any(c != -math.inf for c in values.cells(weight)):
+                if weight != 0 or not self._is_sure(route):
+                    raise self.algebra.refuse(
+                        "may be a point mass where it is observed", route.fact.model
+                    )
+                outweighed.add(route.fact)
+            self.context.weights.add(weight, self.gate(route))
+        for route in self.routes.values():
+            if route.above:
+                self.data(route)  # which counts the Jacobians
+        for weight, route in self.pending:
+            nodes.owner = route.model
+            weight = -math.inf if outweighed and route.fact in outweighed else weight
+            self.context.weights.add(weight, self.gate(route) if route.gated else True)
+
+    def _is_sure(self, route: Route) -> bool:
+        """Whether a route is active with positive probability, whatever the other evidence."""
+        chain = route.fact.model
+        if route.above is None or route.above.model is not chain or route.fact in self.holders:
+            return False
+        if chain not in self.graph.results or len(chain.args) > 1:
+            return False
+        [parent], context = chain.args, self.context
+        alone = context.uses[parent] == 1 + (parent in self._reported)
+        if type(parent) not in (Flip, Select) or not alone or parent in self.graph.forced:
+            return False
+        return _is_inside(context.values[parent.args[0]])
+
+    @cached_property
+    def _reported(self) -> set[Model[Any]]:
+        return set(self.context.problem.report)
 
 
 def _unknown(route: Route | None, field: str) -> list[Route]:
@@ -289,30 +328,13 @@ def _length(data: Any) -> int | None:
     return len(data) if isinstance(data, list | tuple) or np.ndim(data) else None
 
 
-def _is_regular(cell: Any) -> bool:
-    """Whether a factor or an exponent is zero with probability zero."""
-    if type(cell) is Node:
-        return cell.varies == BY_POSITION
-    return type(cell) is values.Failed or (kind_of(cell) is not None and bool(np.all(cell != 0)))
+def _is_call(model: Model[Any], function: Any) -> bool:
+    return isinstance(model, Op) and getattr(model.f, "function", None) is function
 
 
-class _Inverse(NamedTuple):
-    f: Any
-    place: int
-    positive: bool
-    fixed: tuple[Any, ...]
-
-
-class _Part(NamedTuple):
-    """The solved argument (0), or the log Jacobian (1), which is minus infinity without one."""
-
-    inverse: _Inverse
-    part: int
-
-    def __call__(self, y: Any, *other: Any) -> Any:
-        f, place, positive, fixed = self.inverse
-        y = np.float64(y) if isinstance(y, int | float) else y
-        x, jacobian = solve(f, place, y, *fixed, *other, positive=positive)  # type: ignore[misc]
-        if f.ufunc in _SHIFTS or f.ufunc is np.multiply:
-            return jacobian + np.zeros(np.shape(x)) if self.part else x
-        return np.where(abs(x) < math.inf, *((jacobian, -math.inf) if self.part else (x, 1.0)))
+def _is_inside(weights: Any) -> bool:
+    """Whether a coin's chance, or a vector of weights, leaves every outcome possible."""
+    if type(weights) is Node:
+        return weights.varies == BY_POSITION
+    known = kind_of(weights) is not None
+    return known and bool(np.all(weights > 0) if np.ndim(weights) else 0 < weights < 1)

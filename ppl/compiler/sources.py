@@ -151,9 +151,9 @@ class Sources:
 
     def finite(self, model: Model[Any], domain: Domain, allowed: Domain) -> Any:
         """A finite source that evidence confines to the `allowed` part of its domain."""
-        if allowed is domain and len(domain) > SUMMED_STATES and self._has_tape:
-            if isinstance(model, Distribution) and not isinstance(model, Select):
-                return self._counts(model, (), None)
+        many = allowed is domain and len(domain) > SUMMED_STATES and not isinstance(model, Select)
+        if many and isinstance(model, Distribution) and self._has_tape:
+            return self._counts(model, (), None)
         x = self.algebra.variable(self._form(allowed))
         self.prior(model, self.density(model, x, domain), partial(math.log, 1 / len(domain)))
         return x
@@ -268,9 +268,9 @@ class Sources:
         axes = tuple(range(-model.event_ndim, 0))
         gone = missing.all(axis=axes)
         if (gone == missing.any(axis=axes)).all():
-            filled = np.where(missing, data[~gone][0], data)
+            filled = np.where(missing, data[~gone][0], data) if type(data) is np.ndarray else data
             return self.context.call(np.where, gone, 0.0, self.observed(model, filled))
-        if isinstance(model, MultivariateNormal) and data.ndim == 1:
+        if isinstance(model, MultivariateNormal) and type(data) is np.ndarray and data.ndim == 1:
             key: Hashable = (model, _Marginal)
             call = partial(self._marginal, _Marginal(model, data, ~missing))
             return self.algebra.apply(key, call, self.params(model), DENSITY_CELLS)

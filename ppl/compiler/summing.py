@@ -162,9 +162,9 @@ def pin_all(context: Context, count: int) -> Sum:
             first = table.scope[0]
             nodes.owner = variables.owners[first.first if isinstance(first, Plate) else first]
         terms.append(nodes.of(algebra.collapse(table)))
-        if type(table) is Table and table.form in hard:
-            if len(table.scope) > 1 or table.scope[0] in variables.definitions:
-                context.hard.append(terms[-1])
+        is_hard = type(table) is Table and table.form in hard
+        if is_hard and (len(table.scope) > 1 or table.scope[0] in variables.definitions):
+            context.hard.append(terms[-1])
     return Sum(terms)
 
 

@@ -3,6 +3,7 @@
 They are NumPy expressions, so they run on a tape's expressions as on arrays, over any leading axes.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ def _increasing_jacobian(u: Any) -> Any:
 
 def side_of(free: int) -> int:
     """The side of a square matrix with `free` entries below its diagonal."""
-    return round((1 + (1 + 8 * free) ** 0.5) / 2)
+    return (1 + math.isqrt(1 + 8 * free)) // 2
 
 
 def _cholesky_parts(u: Any) -> tuple[Any, Any, Any, Any]:

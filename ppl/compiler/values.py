@@ -56,7 +56,7 @@ class Form:
         return np.array(self.codes, np.int64).reshape(self.dims)
 
 
-Scope = tuple[int | Plate, ...]
+Scope = tuple[Any, ...]  # variables, and plates of them
 
 
 class Table:
@@ -124,7 +124,7 @@ def cell_key(cell: Any) -> Hashable:
     return cell if type(cell) is Node else value_key(cell)
 
 
-def argument_key(value: Any) -> Hashable:
+def argument_key(value: Any) -> Any:
     """A key that is quick to make, for a value that the caller keeps alive."""
     kind = type(value)
     if kind in SCALARS:
@@ -137,6 +137,12 @@ def argument_key(value: Any) -> Hashable:
 def plates(value: Any) -> list[Plate]:
     """The plates in a table's scope."""
     return [v for v in value.scope if type(v) is Plate] if type(value) is Table else []
+
+
+def spread_ids(table: Table) -> list[NDArray[np.int64]]:
+    """For each member of a table's scope, the variable of each entry of the value, in C order."""
+    shape = shape_of(table)
+    return [np.broadcast_to(v.ids if type(v) is Plate else v, shape).ravel() for v in table.scope]
 
 
 def places(table: Table, sizes: dict[Any, int]) -> list[int]:

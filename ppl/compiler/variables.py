@@ -82,5 +82,6 @@ class Variables:
     def integer_inputs(self) -> IntegerInputs:
         """The description of all integer inputs."""
         *arrays, owners = zip(*self._inputs, strict=True)
-        models = [m for m, low in zip(owners, arrays[0], strict=True) for _ in low]
-        return IntegerInputs(*map(np.concatenate, arrays), tuple(models))  # type: ignore[call-arg]
+        models = [m for m, row in zip(owners, arrays[0], strict=True) for _ in row]
+        low, high, start, ordered = map(np.concatenate, arrays)
+        return IntegerInputs(low, high, start, ordered, tuple(models))

@@ -1,11 +1,8 @@
 """Walks a problem's models in order, giving each its value, and then counts the evidence."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ppl.compiler import values
 from ppl.compiler.choices import Choices
@@ -13,6 +10,7 @@ from ppl.compiler.context import Context
 from ppl.compiler.facts import Facts
 from ppl.compiler.nodes import Node
 from ppl.compiler.operations import attempt
+from ppl.compiler.restate import restated
 from ppl.compiler.routes import Route, Routes
 from ppl.compiler.sources import Sources
 from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Late, Table
@@ -26,7 +24,6 @@ from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.program import identity
 from ppl.structure.callables import failure
-from ppl.structure.tables import Domain
 from ppl.structure.tracing import is_container
 
 
@@ -39,7 +36,7 @@ class Walk:
         self.sources = Sources(context, self.choices)
         self.routes = Routes(context, self.choices, self.sources)
         self.facts = Facts(context)
-        self.allowed: dict[Model[Any], Domain] = {}  # finite sources under a condition
+        self.allowed = self.routes.allowed
         self.absorbing: set[Model[Any]] = set()
         self.weighed: list[Fact] = []  # the evidence that is counted as weights on values
         self._rules: dict[type, Callable[[Any], Any]] = {}
@@ -67,42 +64,47 @@ class Walk:
 
     def _sort_evidence(self, models: list[Model[Any]]) -> None:
         """Decide how each piece of evidence is counted."""
-        graph, routes, sources = self.graph, self.routes, self.sources
-        facts = list(self.context.problem.evidence)
+        graph, routes, absorbing = self.graph, self.routes, self.sources.absorbing
         for model in models if graph.results or graph.stand_ins else ():
-            if model in graph.results and sources.absorbing.note(model) and graph.domains[model]:
+            if model in graph.results and absorbing.note(model) and graph.domains[model]:
                 self.absorbing.add(model)
             elif isinstance(model, Scoped) and model not in graph.forced:
                 for fact in model.evidence:
                     routes.holders.setdefault(fact, []).append(model)
-        for fact in facts if routes.holders else ():
-            routes.holders.pop(fact, None)
-        observations, others = [], []
-        for fact in [*facts, *routes.holders]:
+        observations: list[Fact] = []
+        others = []
+        for fact in [*restated(self._certain_evidence(), graph), *routes.holders]:
             model, payload = fact.model, fact.payload
-            if type(payload) is Equals and payload.missing is not None and payload.missing.all():
+            seen = type(payload) is Equals
+            if seen and payload.missing is not None and payload.missing.all():
                 continue
             if graph.domains[model] is not None:
                 if fact.kind != CONDITION or not self._confine(fact):
                     others.append(fact)
+            elif seen and (model.kind != "bool" or isinstance(model, Distribution | Chain)):
+                observations.append(fact)
             else:
-                (
-                    observations
-                    if type(payload) is Equals and model not in graph.forced
-                    else others
-                ).append(fact)
+                others.append(fact)
         observations.sort(
             key=lambda f: f in routes.holders or not isinstance(f.model, Distribution)
         )
         for fact in observations:
             self.context.nodes.owner = fact.model
-            if fact.model.kind == "bool" and not isinstance(fact.model, Distribution | Chain):
-                others.append(fact)
-            else:
-                routes.follow(fact)
+            routes.follow(fact)
         self.weighed = [fact for fact in others if not self._bound(fact)]
         for chain in [*self.absorbing, *(m for m in routes.targets if m in graph.results)]:
-            sources.absorbing.absorb(chain)
+            absorbing.absorb(chain)
+
+    def _certain_evidence(self) -> Iterable[Fact]:
+        """The problem's evidence, and that of branches which are always active."""
+        evidence, holders = self.context.problem.evidence, self.routes.holders
+        if not holders:
+            return evidence
+        always = self.choices.find_certain()
+        certain = [fact for fact, own in holders.items() if not always.isdisjoint(own)]
+        for fact in (*evidence, *certain):
+            holders.pop(fact, None)
+        return dict.fromkeys([*evidence, *certain])
 
     def _confine(self, fact: Fact) -> bool:
         """Take a condition on a finite source into the source itself, if that can be done."""
@@ -125,9 +127,9 @@ class Walk:
 
     def _bound(self, fact: Fact) -> bool:
         """Trace a fact's function. Take it into the bounds of latents, if it amounts to that."""
-        if self.graph.domains[fact.model] is not None and type(fact.payload) is not Equals:
+        if self.graph.domains[fact.model] is not None and fact.kind != CONDITION:
             return False
-        holders = self.routes.holders.get(fact)
+        holders: list[Any] | None = self.routes.holders.get(fact)
         if (traced := self.facts.trace(fact)) is not None:
             for holder in holders or [None]:
                 self.choices.extra.setdefault(holder, []).append(traced)
@@ -178,7 +180,9 @@ class Walk:
                 routes.pending.append((weight, route))
             elif model in graph.results:
                 self.choices.choice(model)  # which may fail
-            if route.private or not route.gated:
+            if (route.private or not route.gated) and getattr(
+                route.fact.payload, "missing", None
+            ) is None:
                 return routes.data(route)
         if model in graph.stand_ins:
             return self.context.values[graph.stand_ins[model]]
@@ -256,34 +260,11 @@ class Walk:
         for fact in self.weighed:
             nodes.owner = fact.model
             add(self.facts.weigh(fact), routes.counts(fact) if routes.holders else True)
-        for route in routes.dead_ends:
-            nodes.owner = route.model
-            routes.pending.append((self._dead_end(route), route))
-        for route in routes.routes.values():
-            if route.above:
-                routes.data(route)  # which counts the Jacobians
-        for weight, route in routes.pending:
-            nodes.owner = route.model
-            add(weight, routes.gate(route) if route.gated else True)
+        routes.count(self.facts.equals)
         self.sources.finish()
 
     def count_failures(self) -> None:
-        """Note the errors that are raised if their model is active in a state of positive weight."""
+        """Note the errors that are raised if their model is active with positive weight."""
         for model, value in self.context.doubts:
             self.context.nodes.owner = model
             self.context.weights.add_failures(value, self.choices.active(model))
-
-    def _dead_end(self, route: Route) -> Any:
-        """The weight of a route that ends at a value with no density."""
-        model, data = route.model, self.routes.data(route)
-        value = self.context.values[model]
-        if route.dense and type(data) is float and data % 1 and model.kind in ("bool", "int"):
-            return -math.inf
-        weight = self.facts.equals(value, data, model, route.fact.payload.missing)
-        possible = (
-            type(c) is Node or (type(c) is not Failed and np.any(c == 0))
-            for c in values.cells(weight)
-        )
-        if route.dense and any(possible):
-            raise self.algebra.refuse("is a point mass among densities where it is observed", model)
-        return weight

@@ -29,6 +29,10 @@ class Gate(Guarded):
         self.nodes = algebra.nodes
 
     def __call__(self, test: Any, weight: Any) -> Any:
+        if type(test) is np.ndarray:
+            return (
+                weight if type(weight) is Failed else self.nodes.call(np.where, (test, weight, 0.0))
+            )
         if type(test) is not Node:
             return weight if type(test) is not Failed and test else 0.0
         if type(weight) is Failed:

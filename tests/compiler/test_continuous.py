@@ -153,6 +153,22 @@ def test_an_uncentred_normal_vector_has_the_same_evidence():
             lambda m: ppl.MultivariateNormal([m, m], [[2, 1], [1, 2]]).condition([1, None]),
             lambda m: stats.norm.pdf(1, m, 2**0.5),
         ),
+        (lambda m: If(Flip(logit=m), 4.0, Normal(4, 1)).condition(4.0), special.expit),
+        (
+            lambda m: (m + 2 * Normal(0, 1, shape=2)).condition([1, None]),
+            lambda m: stats.norm.pdf(1, m, 2),
+        ),
+        (
+            lambda m: Chain(m, lambda v: Normal(v, 1, shape=2)).condition([None, 1]),
+            lambda m: stats.norm.pdf(1, m),
+        ),
+        (lambda m: Normal(m, 1, shape=3)[1].condition(2), lambda m: stats.norm.pdf(2, m)),
+        (
+            lambda m: If(
+                Flip(0.3, shape=2), Normal(m, 1, shape=2), Normal(0, 1, shape=2)
+            ).condition([1, 2]),
+            lambda m: np.prod(0.3 * stats.norm.pdf([1, 2], m) + 0.7 * stats.norm.pdf([1, 2])),
+        ),
         (lambda m: m.constrain(lambda x: 1 / (1 + x * x)), lambda m: 1 / (1 + m * m)),
         (lambda m: m.log_constrain(lambda x: -((x - 1) ** 2)), lambda m: np.exp(-((m - 1) ** 2))),
         (lambda m: Chain(m, lambda x: Flip(logit=x)).condition(True), special.expit),
@@ -197,6 +213,8 @@ def test_a_missing_entry_that_is_reported_is_latent():
         lambda x: x.condition(Between(0.5, 2)),
         lambda x: ((x > 0.5) & (x < 2)).condition(True),
         lambda x: x.condition(lambda v: (v >= 0.5) & (v < 2)),
+        lambda x: x.condition(ppl.AllOf([Between(high=2), lambda v: v > 0.5])),
+        lambda x: ppl.Pair(x, 1).condition(ppl.PairCondition(Between(0.5, 2), 1)),
     ],
 )
 def test_an_interval_condition_is_a_bound_and_not_a_wall(confine):
@@ -205,6 +223,34 @@ def test_an_interval_condition_is_a_bound_and_not_a_wall(confine):
     program = lowered(x)
     assert program.rough is None
     assert integrate(program, reach=20)[0] == pytest.approx(stats.norm.cdf(2) - stats.norm.cdf(0.5))
+
+
+def test_a_bound_leaves_no_weight_where_it_misses_the_support():
+    top = ppl.DiscreteUniform(1, 4)
+    Uniform(0, top).condition(Between(2.5, 9))
+    assert integrate(lowered(top), reach=20)[0] == pytest.approx((0.5 / 3 + 1.5 / 4) / 4)
+
+
+def test_a_programs_requirement_is_a_bound():
+    @ppl.program
+    def positive():
+        x = yield Normal(0, 1)
+        yield ppl.require(x > 0)
+        return x
+
+    program = lowered(x := positive())
+    assert program.rough is None
+    assert integrate(program, x, reach=15) == pytest.approx([0.5, (2 / math.pi) ** 0.5], abs=1e-4)
+
+
+def test_gaps_in_positive_data_are_no_walls():
+    y = Exponential(1, shape=2)
+    (2 * y).condition([3, None])
+    program = lowered(y)
+    assert program.rough is None
+    assert np.hstack(integrate(program, y, reach=15)) == pytest.approx(
+        [math.exp(-1.5) / 2, 1.5, 1], abs=1e-4
+    )
 
 
 def test_an_order_between_latents_is_a_bound():
@@ -268,7 +314,7 @@ def test_overflow_is_not_blamed_on_the_model():
         lambda x: np.maximum(x, 0).condition(0.0),
         lambda x: (x * x).condition(1.0),
         lambda x: (Flip(0.5) * x).condition(0.0),
-        lambda x: If(Flip(0.5), x, 1.0).condition(1.0),
+        lambda x: If(x > 0, x, 1.0).condition(1.0),
         lambda x: x.constrain(lambda v: len(str(v))),
     ],
 )

@@ -1,11 +1,13 @@
 """Finite programs, against brute force over their factor graphs."""
 
+import itertools
 import math
 from collections import defaultdict
 
 import numpy as np
 import pytest
 
+import ppl
 from ppl.compiler.lower import lower
 from ppl.structure.problem import Problem
 from tests.random_programs import random_case
@@ -67,3 +69,63 @@ def test_random_programs_with_every_table_cut(seed, monkeypatch):
     monkeypatch.setattr("ppl.compiler.algebra.MERGED_CELLS", 1)
     monkeypatch.setattr("ppl.compiler.algebra.BRANCH_DEPTH", 2)
     check_case(seed)
+
+
+def test_a_table_of_dists_is_one_variable():
+    a = ppl.Dist((1, "x"), (3, "y"))
+    b = ppl.CPD(a, {"x": ppl.Dist((1, "u"), (1, "v")), "y": ppl.Dist((1, "u"), (4, "v"), (5, "u"))})
+    program = lower(Problem.of([a, b]))
+    states, weights = enumerate_graph(program.graph)
+    assert program.graph.cardinality.tolist() == [2, 2]
+    assert weights @ (read(program, b, states)[:, 0] == "u") == pytest.approx(0.125 + 0.75 * 0.6)
+
+
+def test_like_constraints_share_one_table_and_are_called_once_a_cell():
+    people, calls = [ppl.Flip(0.5) for _ in range(200)], []
+    for a, b in itertools.pairwise(people):
+        ppl.Pair(a, b).constrain(lambda pair: calls.append(pair) or 1 + 2 * (pair[0] == pair[1]))
+    program = lower(Problem.of(people))
+    assert len(program.graph.cardinality) == 200 and len(program.graph.tables) == 2 + 4
+    assert len(calls) < 20
+    states = np.zeros((3, 200), np.uint8)
+    assert program.read(None, states)[program.columns[people[0]].block] is states
+
+
+def test_what_is_only_reported_adds_no_variable():
+    coins = [ppl.Flip(0.5) for _ in range(300)]
+    total, everything = sum(coins), ppl.ListModel(coins)
+    program = lower(Problem.of([total, everything]))
+    states = np.random.default_rng(0).integers(2, size=(5, 300))
+    assert len(program.graph.cardinality) == 300
+    assert read(program, total, states)[:, 0].tolist() == states.sum(axis=1).tolist()
+    assert read(program, everything, states)[0, 0] == states[0].astype(bool).tolist()
+
+
+@pytest.mark.parametrize(
+    "risk",
+    [
+        lambda d: 6 / d,
+        lambda d: ppl.Flip(1.5 - d / 2),
+        lambda d: ppl.CPD(d, {1: ppl.Flip(0.5), 2: True}),
+        lambda d: ppl.Chain(d, lambda v: ppl.Flip(1 / v)),
+    ],
+)
+def test_an_error_is_raised_only_where_it_is_active_and_has_weight(risk):
+    die = ppl.DiscreteUniform(0, 2)
+    risky = risk(die)
+    assert ppl.exact(ppl.If(die > 0, risky, 0), die).mean(die) == pytest.approx(1)
+    with pytest.raises(ppl.BadValue):
+        ppl.exact(risky)
+    program = lower(Problem.of([risky]))
+    with pytest.raises(ppl.BadValue):
+        read(program, risky, enumerate_graph(program.graph)[0])
+    (die * 2).condition(ppl.NoneOf(0))
+    assert ppl.exact(risky).log_evidence == pytest.approx(math.log(2 / 3))
+
+
+def test_a_long_chain_of_choices_needs_no_recursion():
+    x = ppl.Flip(0.5)
+    for _ in range(1500):
+        x = ppl.If(ppl.Flip(0.999), x, ~x)
+    x.condition(True)
+    assert ppl.exact(x).log_evidence == pytest.approx(math.log(0.5))
