@@ -1,12 +1,12 @@
 """Why evidence is impossible: a set of facts that conflict, from which none can be dropped."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, ModelError
+from ppl.errors import ImpossibleEvidence, ModelError, SearchExhausted, Unsupported
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, Fact
@@ -15,18 +15,31 @@ from ppl.structure.problem import Problem
 # The checks of one search may lower this many models between them, or make this many checks.
 CHECKED_MODELS, LEAST_CHECKS = 300_000, 8
 CELLS_PER_MODEL = 1_000  # the cells of a search that take as long as lowering one model
+ZERO = "The evidence has probability zero."
 SHOWN_FACTS = 12
 
 
 @contextmanager
 def naming_conflict(problem: Problem) -> Iterator[None]:
-    """Give any `ImpossibleEvidence` raised inside a smallest conflict, and a message with it."""
+    """Give any `ImpossibleEvidence` raised inside a smallest conflict, and a message with it.
+
+    A `SearchExhausted` becomes one too, if the evidence can be proved impossible.
+    """
     try:
         yield
     except ImpossibleEvidence as error:
         if error.conflict:
             raise
         raise explained(problem, error) from None
+    except SearchExhausted as error:
+        if not is_impossible(problem):
+            raise
+        raise explained(problem, ImpossibleEvidence(ZERO)) from None
+
+
+def is_impossible(problem: Problem) -> bool:
+    """Whether the finite part of a problem proves that its evidence has probability zero."""
+    return bool(_Checks(problem).check(problem))
 
 
 class _Checks:
@@ -43,21 +56,22 @@ class _Checks:
         if self.work <= CHECKED_MODELS or self.count < LEAST_CHECKS:
             smaller = self.problem.part(self.report, facts)
             self.work, self.count = self.work + len(smaller.models), self.count + 1
-            verdict = self._check(smaller)
+            verdict = self.check(smaller)
         self.decided &= verdict is not None
         return bool(verdict)
 
-    def _check(self, problem: Problem) -> bool | None:
+    def check(self, problem: Problem) -> bool | None:
         """None where the compiled engine cannot tell."""
         from ppl.compiler.lower import lower
+        from ppl.inference.finite.outline import outline
         from ppl.inference.finite.support import Starts, settle
         from ppl.kernels.stream import new_stream
 
-        starts = None
+        graph = starts = None
         try:
-            if (graph := lower(problem).graph) is None:
-                return None
-            starts = Starts(settle(graph))
+            with suppress(Unsupported):
+                graph = lower(problem).graph
+            starts = Starts(settle(graph or outline(problem)))
             starts.find(new_stream(np.random.default_rng(0)))
         except ImpossibleEvidence:
             return True
@@ -65,7 +79,7 @@ class _Checks:
             return None
         finally:
             self.work += starts.effort // CELLS_PER_MODEL if starts else 0
-        return False
+        return False if graph else None
 
 
 def conflict(problem: Problem) -> tuple[list[Fact], bool]:
@@ -116,7 +130,7 @@ def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence
     advice = "Remove or change it." if len(facts) == 1 else "Remove or change one of them."
     if len(facts) > 1 and not complete:
         advice = "Fewer of them may conflict too. Remove or change some of them."
-    message = "\n".join([f"The evidence has probability zero. {opening}", *lines, advice])
+    message = "\n".join([f"{ZERO} {opening}", *lines, advice])
     return ImpossibleEvidence(message, [fact.handle for fact in facts])
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import ppl
 from ppl.inference import conflict
+from ppl.structure.problem import Problem
 
 
 def conflict_of(infer, *models):
@@ -49,8 +50,8 @@ def test_thousands_of_observations_take_few_checks(monkeypatch):
     guilty = [cause.condition(True)]
     seen += [ppl.If(cause, ppl.Flip(0.6), ppl.Flip(0.4)).condition(False) for _ in range(1000)]
     guilty.append(ppl.If(cause, False, ppl.Flip(0.5)).condition(True))
-    checks, check = [], conflict._Checks._check
-    monkeypatch.setattr(conflict._Checks, "_check", lambda s, p: checks.append(p) or check(s, p))
+    checks, check = [], conflict._Checks.check
+    monkeypatch.setattr(conflict._Checks, "check", lambda s, p: checks.append(p) or check(s, p))
     assert conflict_of(ppl.exact, cause).conflict == tuple(guilty)
     assert len(checks) < 50
 
@@ -70,3 +71,17 @@ def test_a_finite_conflict_among_continuous_models():
     ppl.Normal(chance, 1).condition(0.3)
     guilty = (a.condition(False), b.condition(False), (a | b).condition(True))
     assert conflict_of(ppl.sample, chance).conflict == guilty
+
+
+def test_an_exhausted_search_on_a_mixed_model_is_turned_into_a_proof():
+    chance = ppl.Beta(1, 1)
+    coins = [ppl.Flip(chance) for _ in range(3)]
+    (coins[0] & coins[0]).condition(True)
+    guilty = [(a != b).condition(True) for a, b in itertools.combinations(coins, 2)]
+    problem = Problem.of([chance])
+    with pytest.raises(ppl.ImpossibleEvidence) as caught, conflict.naming_conflict(problem):
+        raise ppl.SearchExhausted
+    assert caught.value.conflict == tuple(guilty)
+    guilty[0].remove()
+    with pytest.raises(ppl.SearchExhausted), conflict.naming_conflict(Problem.of([chance])):
+        raise ppl.SearchExhausted
