@@ -35,9 +35,7 @@ class SliceSampler(TapeSampler):
         """Draws of `steps` random-walk steps each, or if that is 0, of a slice on each axis."""
         draws, size = self.room(chain, n, len(walk.STATS)), len(chain.position)
         proposal = np.empty(size) if chain.trail is None else chain.trail[1]
-        how = walk.Walk(
-            steps, leaps, chain.widths[: 0 if steps else size], np.empty(size), proposal
-        )
+        how = walk.Walk(steps, leaps, 0 if steps else size, chain.widths, np.empty(size), proposal)
         tools = chain.moves, chain.metric, how, chain.tuning
         walk.run(target_of(self.program, chain), *tools, chain.position, *draws[:3])
         return draws

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numba
 import numpy as np
 
 from ppl.compiler.program import Program
@@ -14,15 +15,19 @@ from ppl.inference.continuous.metric import diagonal, fit_metric
 from ppl.inference.continuous.options import check_range
 from ppl.inference.continuous.sampler import TapeSampler, steady, window_size
 from ppl.kernels.continuous import hamiltonian
-from ppl.kernels.continuous.hamiltonian import STATS, Rule
+from ppl.kernels.continuous.hamiltonian import STATS, Interlude, Rule
 from ppl.kernels.continuous.leapfrog import MAX_DEPTH, new_orbit
-from ppl.kernels.continuous.target import Matrix
+from ppl.kernels.continuous.parts import address
+from ppl.kernels.continuous.target import Matrix, Target
 from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS, GOAL, STEP
+from ppl.kernels.continuous.walk import Walk, sweep_and_slice
 from ppl.structure.draws import Batch
 
 TARGET_ACCEPT = 0.8
 MAX_PIECES = 256  # into which one leapfrog step may split
 SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0, leaps=False)
+MAX_SLICES = 10  # between trajectories, where there are integers
+MIXED_DEPTH = 6  # and the most doublings there: a longer trajectory only keeps them waiting
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
 SHORT = 10  # leapfrog steps in a trajectory at which only the last fit looks for directions
 LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
@@ -78,6 +83,7 @@ class NutsSampler(TapeSampler):
         self.step_size = None if step_size is None else check_range("step_size", step_size)
         self.target_accept = check_range("target_accept", target_accept, 1)
         depth = count("max_depth", max_depth, 1, MAX_DEPTH)
+        depth = min(depth, MIXED_DEPTH) if len(program.integers.low) else depth
         self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0, step_size is None)
         self.updates_per_draw = 1 + len(program.integers.low)
         self.warmup = min(100 + 2 * program.dimension, 400)
@@ -95,9 +101,18 @@ class NutsSampler(TapeSampler):
         orbit = new_orbit(len(chain.position))
         if chain.trail is not None:
             orbit = orbit._replace(trail=chain.trail)
-        tools = chain.moves, chain.metric, orbit, rule or self.rule(chain), chain.tuning
-        hamiltonian.run(target_of(self.program, chain), *tools, chain.position, *draws)
+        target = target_of(self.program, chain)
+        tools = self.interlude(target, chain), chain.metric, orbit, rule or self.rule(chain)
+        hamiltonian.run(target, *tools, chain.tuning, chain.position, *draws)
         return draws
+
+    def interlude(self, target: Target, chain: Chain) -> Interlude:
+        size = len(chain.position)
+        slices = min(size, MAX_SLICES) if self.step_size is None else 0
+        walk = Walk(0, False, slices, chain.widths, np.empty(size), np.empty(size))
+        arguments = target, chain.moves, chain.metric, walk, chain.position, 0.0
+        where = address(sweep_and_slice, *map(numba.typeof, arguments)) if target.sweep else 0
+        return Interlude(where, chain.moves, walk)
 
     def settle(self, chain: Chain, tuned: bool) -> None:
         """Alternate climbs with short bursts of draws, until neither finds anything new."""

@@ -1,8 +1,9 @@
 """Hamiltonian Monte Carlo, with a given number of steps or with the No-U-Turn rule."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ppl.kernels.continuous.integers import Moves
 from ppl.kernels.continuous.leapfrog import (
     BACK,
     CANDIDATE,
@@ -27,6 +28,7 @@ from ppl.kernels.continuous.metric import Metric, whiten
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import EVALUATED, FAILED, Matrix, Target, Vector, slope
 from ppl.kernels.continuous.tuning import STEP, steer
+from ppl.kernels.continuous.walk import Walk
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import normal, uniform
 
@@ -46,6 +48,18 @@ class Rule(NamedTuple):
     fewest_steps: int  # HMC draws its number of steps from this range; it is 0 for NUTS
     most_steps: int
     leaps: bool  # whether a leap is tried before some trajectories
+
+
+class Interlude(NamedTuple):
+    """The call of `sweep_and_slice` between trajectories. The address is 0 with no integers.
+
+    The integers may change the scale of a coordinate by far more than one metric can serve, and
+    slices do not mind.
+    """
+
+    address: int
+    moves: Moves
+    walk: Walk
 
 
 @part()
@@ -201,7 +215,7 @@ def hmc(
 @kernel(_nrt=False)
 def run(
     target: Target,
-    moves: Any,
+    interlude: Interlude,
     metric: Metric,
     orbit: Orbit,
     rule: Rule,
@@ -212,7 +226,7 @@ def run(
     stats: Matrix,
     gradients: Matrix,
 ) -> None:
-    """Move `position` once for each row of `positions`, with a sweep of the integers before each.
+    """Move `position` once for each row of `positions`, with any interlude before each.
 
     `stats` has a row for each of `STATS`. `gradients` may have no rows.
     """
@@ -220,9 +234,10 @@ def run(
     copy(position, point[POSITION])
     for draw in range(len(positions)):
         failed = counts[FAILED]
-        if target.sweep:
-            call(target.sweep, (target, moves, point[POSITION]))
-        if target.sweep or draw == 0:
+        if interlude.address:
+            moves, walk = interlude.moves, interlude.walk
+            call(interlude.address, (target, moves, metric, walk, point[POSITION], 0.0))
+        if interlude.address or draw == 0:
             refresh(target, metric, orbit)
         leaping = rule.leaps and uniform(target.stream) < 2 * LEAP_SHARE
         if leaping and leap(target, metric, point[POSITION], orbit.lps[CURRENT]):

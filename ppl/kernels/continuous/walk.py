@@ -1,14 +1,14 @@
 """Moves that need no gradient: random-walk Metropolis, and slice sampling along axes."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ppl.kernels.continuous.integers import fitted
-from ppl.kernels.continuous.leaps import accepts, land, widen
+from ppl.kernels.continuous.integers import Moves, fitted
+from ppl.kernels.continuous.leaps import accepts, below, land, widen
 from ppl.kernels.continuous.metric import Metric, displace
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import EVALUATED, FAILED, Matrix, Target, Vector, density
-from ppl.kernels.continuous.tuning import ADAPTING, LARGEST_STEP, SMALLEST_STEP, STEP, steer
+from ppl.kernels.continuous.tuning import LARGEST_STEP, SMALLEST_STEP, STEP, steer
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import normal, uniform
 
@@ -21,7 +21,8 @@ class Walk(NamedTuple):
 
     steps: int  # random-walk steps
     leaps: bool  # whether some of them are far longer than the rest
-    widths: Vector  # of a slice along each white axis; there are none if this is empty
+    slices: int  # along each white axis in turn, or along random ones if there are more axes
+    widths: Vector  # of a slice along each axis
     white: Vector
     proposal: Vector
 
@@ -70,9 +71,26 @@ def slice_along(
 
 
 @kernel(_nrt=False)
+def sweep_and_slice(
+    target: Target, moves: Moves, metric: Metric, walk: Walk, position: Vector, lp: float
+) -> float:
+    """Sweep the integers if there are any, and then slice. Returns the new log density."""
+    if target.sweep:
+        lp = call(target.sweep, (target, moves, position))
+    for k in range(walk.slices):
+        axis = k if walk.slices == len(position) else below(target.stream, len(position))
+        lp, trials = slice_along(target, metric, walk, axis, position, lp)
+        land(target)
+        if moves.adapting[0]:
+            width = fitted(walk.widths[axis], trials)
+            walk.widths[axis] = min(max(width, SMALLEST_STEP), LARGEST_STEP)
+    return lp
+
+
+@kernel(_nrt=False)
 def run(
     target: Target,
-    moves: Any,
+    moves: Moves,
     metric: Metric,
     walk: Walk,
     tuning: Vector,
@@ -88,14 +106,7 @@ def run(
     counts, lp = target.counts, density(target, position)
     for draw in range(len(positions)):
         failed, evaluated, accepted = counts[FAILED], counts[EVALUATED], 0.0
-        if target.sweep:
-            lp = call(target.sweep, (target, moves, position))
-        for axis in range(len(walk.widths)):
-            lp, trials = slice_along(target, metric, walk, axis, position, lp)
-            land(target)
-            if tuning[ADAPTING]:
-                width = fitted(walk.widths[axis], trials)
-                walk.widths[axis] = min(max(width, SMALLEST_STEP), LARGEST_STEP)
+        lp = sweep_and_slice(target, moves, metric, walk, position, lp)
         for _ in range(walk.steps):
             lp, acceptance = metropolis(target, metric, walk, tuning[STEP], position, lp)
             steer(tuning, acceptance)
