@@ -31,7 +31,7 @@ def naming_conflict(problem: Problem) -> Iterator[None]:
         if error.conflict:
             raise
         raise explained(problem, error) from None
-    except SearchExhausted as error:
+    except SearchExhausted:
         if not is_impossible(problem):
             raise
         raise explained(problem, ImpossibleEvidence(ZERO)) from None
@@ -138,3 +138,6 @@ def _label(problem: Problem, model: Model[Any]) -> str:
     """A name, or else the model as written: the fact's own line is shown beside it."""
     label = problem.label(model)
     return label if model.name or label != model.label else repr(model)
+
+
+_is_impossible = is_impossible
