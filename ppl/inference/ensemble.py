@@ -75,12 +75,14 @@ class Ensemble(ExitStack):
         self.skip, self._longest = self.chains[0].walker.warmup, 1
         return True
 
-    def salvage(self, finished_only: bool = False) -> tuple[Trace | None, bool]:
+    def salvage(self, drop_laggards: bool = False) -> tuple[Trace | None, bool]:
         """The draws of an unfinished run, cut to one length, and whether they are past warm-up."""
-        finished = [chain for chain in self.chains if chain.made >= self._goal]
-        chains = finished if finished and finished_only else self.chains
-        kept = [join(chain.kept) for chain in chains if chain.kept]
-        batches = kept or [chain.discarded for chain in chains if chain.discarded is not None]
+        kept = [join(chain.kept) for chain in self.chains if chain.kept]
+        if kept and drop_laggards:  # keep the finished chains, or else as many draws as can be
+            sizes, full = list(map(length, kept)), self._goal - self.skip
+            least = max(sizes, key=lambda n: (n >= full, n * sum(size >= n for size in sizes)))
+            kept = [batch for batch in kept if length(batch) >= least]
+        batches = kept or [chain.discarded for chain in self.chains if chain.discarded is not None]
         if not batches:
             return None, False
         span = slice(min(map(length, batches)))

@@ -15,9 +15,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ppl.inference.labels import value_labels
-from ppl.inference.likelihood import pointwise
+from ppl.inference.likelihood import as_row, pointwise
 from ppl.inference.outcomes import Outcomes
-from ppl.inference.trace import as_array, as_numbers, categories
+from ppl.inference.trace import as_numbers, categories
 from ppl.model.conditions import Equals
 from ppl.model.evidence import Fact
 
@@ -97,7 +97,7 @@ def _observed(post: "Posterior") -> dict[str, list[Fact]]:
 def _data(fact: Fact) -> NDArray[Any]:
     seen = fact.payload
     if seen.missing is None:
-        return as_array([seen.value])[0, ...]
+        return as_row(seen.value)[0, ...]
     gap: Any = None if seen.value.dtype == object else np.nan
     return np.where(seen.missing, gap, seen.value)
 

@@ -10,7 +10,7 @@ from ppl.errors import Unsupported
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.predict import Predictor
 from ppl.inference.recall import Rows, gather
-from ppl.inference.trace import as_array, categories
+from ppl.inference.trace import as_array, as_numbers, categories
 from ppl.model.chain import Chain, Scoped
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, pinned_knobs
@@ -34,7 +34,7 @@ class Seen(NamedTuple):
 def pointwise(predictor: Predictor, fact: Fact) -> Floats:
     """A row for each draw, and an entry for each independent datum that is not missing."""
     size, data = predictor.recall.size, fact.payload
-    value = as_array([data.value])
+    value = as_row(data.value)
     values = np.broadcast_to(value, (size, *value.shape[1:]))
     pending = [Seen(fact.model, np.arange(size), values, np.broadcast_to(0.0, values.shape))]
     found: list[tuple[Rows, Floats]] = []
@@ -50,6 +50,13 @@ def pointwise(predictor: Predictor, fact: Fact) -> Floats:
                 pending += _passed_down(predictor, seen, fact)
     rows, parts = zip(*found, strict=True)
     return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
+
+
+def as_row(datum: Any) -> NDArray[Any]:
+    """One observation along a first axis: as numbers, if it is a list of them."""
+    row = as_array([datum])
+    numbers = as_numbers(row)
+    return row if numbers is None else numbers
 
 
 def _densities(predictor: Predictor, seen: Seen, data: Equals) -> Iterator[Floats]:

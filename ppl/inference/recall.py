@@ -157,7 +157,10 @@ class Recall:
 
     def is_latent(self, model: Model[Any]) -> bool:
         """Whether the run drew this model, so that it must not be drawn anew."""
-        return model in self._inside and is_random(model)
+        if model not in self._inside:
+            return False
+        results = model.results if isinstance(model, Switch) else ()
+        return is_random(model) or any(is_random(r) and not self.is_known(r) for r in results)
 
     def _prepare(self, models: Sequence[Model[Any]], fresh: Collection[Model[Any]]) -> int:
         """Fetch at one go all that the models are known to need; return the most cells of any."""

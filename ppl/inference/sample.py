@@ -120,9 +120,9 @@ class Settings:
 
 
 def _salvage(
-    ensemble: Ensemble, result: Callable[..., Posterior], cause: str, finished_only: bool = False
+    ensemble: Ensemble, result: Callable[..., Posterior], cause: str, drop_laggards: bool = False
 ) -> Posterior | None:
-    trace, warm = ensemble.salvage(finished_only)
+    trace, warm = ensemble.salvage(drop_laggards)
     if trace is None:
         return None
     size = f"{trace.draws:,} draws in each of {trace.chains} of {len(ensemble.chains)} chains"

@@ -149,7 +149,7 @@ def _table(post: "Posterior", group: list[Rows]) -> pd.DataFrame:
     if _is_markov(post) and len(spread):
         cells = np.concatenate([rows.cells for rows in group if rows.cells is not None])
         found = _measure(cells)
-        columns["mcse"] = spread / np.sqrt(found[0])
+        columns["mcse"] = spread / np.sqrt(found[0] * (1 - 1 / cells[0].size))
         columns |= dict(zip(["ess_bulk", "ess_tail", "r_hat"], found[1:4], strict=True))
         for row in np.flatnonzero(found[4] != NOT_STUCK):
             notes[row] = f"chain {found[4, row]:.0f} is stuck"

@@ -3,9 +3,9 @@
 import os
 import time
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
-from scipy.signal import lfilter
 
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.structure.draws import Batch, Column
@@ -30,7 +30,6 @@ class Scripted(Sampler):
     diverges_until: int = 0  # how many retunes it takes to stop diverging
     retunes: int = 0  # how many it can make
     delay: float = 0.0  # seconds a draw
-    dies: tuple = (None, 0)  # a chain whose process exits, and at which draw
     releases_gil: bool = True
     plan = (PlanStep("scripted", "compiled", "everything", "a test asked for it"),)
 
@@ -47,12 +46,10 @@ class Scripted(Sampler):
     def advance(self, state, n):
         self.calls.append(n)
         time.sleep(self.delay * n)
-        if self.dies[0] == state.chain and state.made + n >= self.dies[1]:
-            time.sleep(1)
-            os._exit(1)
         memory = 1.0 if state.chain in self.frozen else self.memory
         noise = np.sqrt(1 - memory**2) * state.rng.normal(size=(n, self.cells))
-        path = lfilter([1], [1, -memory], noise, axis=0, zi=memory * state.position[None])[0]
+        path = accumulate(noise, lambda x, step: memory * x + step, initial=state.position)
+        path = np.array(list(path)[1:])
         counts = state.made + np.arange(n)
         state.position, state.made = path[-1], state.made + n
         stats = {

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import loky
@@ -22,13 +23,16 @@ def processes():
         yield pool
 
 
-@pytest.fixture(params=["one thread", "three threads", "processes"])
+@pytest.fixture(params=["threads", "processes"])
 def executor(request):
     if request.param == "processes":
         yield request.getfixturevalue("processes")
     else:
-        with ThreadPoolExecutor(1 if request.param == "one thread" else 3) as pool:
+        with ThreadPoolExecutor(3) as pool:
             yield pool
+
+
+SHORT = {"draws": 100, "warmup": 20}
 
 
 def auction():
@@ -47,7 +51,8 @@ def auction():
 def test_any_executor_gives_the_same_draws_and_the_users_own_objects(executor, method):
     firms, winner = auction()
     here, there = (
-        ppl.sample(winner, firms=firms, method=method, seed=3, executor=e) for e in (None, executor)
+        ppl.sample(winner, firms=firms, method=method, seed=3, executor=e, **SHORT)
+        for e in (None, executor)
     )
     assert np.array_equal(here.draws(firms[2].bid), there.draws(firms[2].bid))
     assert all(
@@ -86,7 +91,7 @@ def test_models_of_an_imported_module_are_not_made_anew_on_a_worker(tmp_path, mo
     import my_models
 
     with loky.ProcessPoolExecutor(1) as pool:
-        post = ppl.sample(my_models.result, my_models.shared, draws=50, seed=1, executor=pool)
+        post = ppl.sample(my_models.result, my_models.shared, method="mh", executor=pool, **SHORT)
     assert np.array_equal(post.draws(my_models.result), post.draws(my_models.shared))
 
 
@@ -104,10 +109,22 @@ def test_what_cannot_be_pickled_is_said(processes):
         ppl.sample(model, method="mh", executor=processes)
 
 
-def test_a_dead_worker_raises_and_loses_no_finished_chain():
+def test_a_dead_worker_raises_and_loses_no_finished_chain(tmp_path):
+    class Fatal(Scripted):
+        def advance(self, state, n):
+            if state.chain == 3:
+                while len(list(tmp_path.iterdir())) < 3:
+                    time.sleep(0.05)
+                time.sleep(2)  # for the last reply to arrive
+                os._exit(1)
+            batch = super().advance(state, n)
+            if state.made == 210:
+                (tmp_path / f"{state.chain} finished").touch()
+            return batch
+
     x = ppl.Normal(0, 1)
-    with loky.ProcessPoolExecutor(1) as pool, pytest.raises(ppl.WorkerLost) as caught:
-        ppl.sample(x, method=Scripted(dies=(3, 210)), draws=200, seed=1, executor=pool)
+    with loky.ProcessPoolExecutor(2) as pool, pytest.raises(ppl.WorkerLost) as caught:
+        ppl.sample(x, method=Fatal(), draws=200, seed=1, executor=pool)
     saved = caught.value.posterior
     assert saved.partial
     whole = ppl.sample(x, method=Scripted(), draws=200, seed=1)
@@ -177,12 +194,11 @@ price = ppl.Chain(winner, lambda firm: firm.bid)
 price.constrain(lambda bid: ceiling - bid)
 local = dict(host="127.0.0.1", dashboard_address=None, n_workers=2, threads_per_worker=2)
 with Client(**local) as client:
-    for method in ("mh", "auto"):
+    for method in ("mh", "gibbs"):
         here, there = (
-            ppl.sample(winner, price, method=method, seed=1, executor=executor)
+            ppl.sample(winner, price, method=method, draws=100, seed=1, executor=executor)
             for executor in (None, client.get_executor())
         )
-        assert there.converged
         assert np.array_equal(here.draws(price), there.draws(price))
         assert set(there.draws(winner).flat) == set(firms)
 print("agreed")

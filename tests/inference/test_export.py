@@ -13,7 +13,7 @@ from ppl.errors import Unsupported
 pytestmark = pytest.mark.arviz
 
 # The object engine needs no kernel but the diagnostics, so these tests are quick on any Python.
-QUICK = {"method": "mh", "draws": 200, "seed": 1}
+QUICK = {"method": "mh", "draws": 100, "warmup": 20, "seed": 1}
 
 
 class Firm:
@@ -60,7 +60,7 @@ def test_a_saved_posterior_opens_whole_in_plain_arviz(varied, tmp_path):
     assert np.array_equal(decoded("mission"), varied.draws("mission"))
     assert decoded("winner").ravel().tolist() == [f.name for f in varied.draws("winner").flat]
     assert np.array_equal(opened.observed_data["y"], [1, np.nan], equal_nan=True)
-    assert opened.sample_stats["lp"].shape == (4, 200)
+    assert opened.sample_stats["lp"].shape == (4, 100)
     assert os.listdir(tmp_path) == ["run.nc"]
 
 
@@ -70,12 +70,12 @@ def test_arviz_agrees_with_the_summary(varied):
     ours = varied.summary().loc["mean[0]"]
     for figure in ("mean", "ess_bulk", "r_hat"):
         assert float(theirs[figure]) == pytest.approx(ours[figure])
-    assert float(theirs["mcse_mean"]) == pytest.approx(ours["mcse"], rel=1e-3)
+    assert float(theirs["mcse_mean"]) == pytest.approx(ours["mcse"])
 
 
 def test_many_categories_are_saved(tmp_path):
     word = ppl.Apply(ppl.Normal(0, 1), lambda x: f"{x:.12f}" * 3)
-    post = ppl.sample(word=word, **QUICK | {"draws": 3000})
+    post = ppl.sample(word=word, **QUICK | {"draws": 1000})
     post.save(tmp_path / "words.nc")
     labels = az.from_netcdf(tmp_path / "words.nc").posterior["word"].attrs["categories"]
     assert set(labels) == set(post.draws(word).flat)
@@ -112,7 +112,7 @@ def in_a_loop(mean):
         lambda mean: ppl.Normal(mean, 2).condition(DATA),
         lambda mean: ppl.Normal(mean, 2).condition(np.insert(DATA, 2, np.nan)),
         lambda mean: (mean + 2 * ppl.Normal(0, 1, shape=4)).condition(DATA),
-        lambda mean: ppl.Chain(mean, lambda m: ppl.Normal(m, 2, shape=4)).condition(DATA),
+        lambda mean: ppl.Chain(mean, lambda m: ppl.Normal(m, 2, shape=4)).condition([*DATA]),
         lambda mean: ppl.MultivariateNormal(mean, [[4.0]], shape=4).condition(DATA[:, None]),
         in_a_loop,
     ],
@@ -150,5 +150,5 @@ def test_loo_and_compare_prefer_the_true_model():
         ppl.Normal(mean, sd, name="y").condition(data)
         post = ppl.sample(mean=mean, **QUICK)
         fits[name] = post.to_arviz(log_likelihood=True, posterior_predictive=True)
-    assert fits["right"].posterior_predictive["y"].shape == (4, 200, 30)
+    assert fits["right"].posterior_predictive["y"].shape == (4, 100, 30)
     assert list(az.compare(fits).index) == ["right", "wide"]

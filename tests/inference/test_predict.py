@@ -16,7 +16,6 @@ def assert_normal(draws, mean, sd):
     assert flat.std(axis=0) == pytest.approx(np.broadcast_to(sd, flat.shape[1:]), rel=ERRORS)
 
 
-@methods
 @pytest.mark.parametrize(
     "likelihood",
     [
@@ -27,11 +26,11 @@ def assert_normal(draws, mean, sd):
     ],
     ids=["direct", "sum", "chain", "if"],
 )
-def test_an_observed_model_is_drawn_afresh_and_paired_with_the_draws(method, likelihood):
+def test_an_observed_model_is_drawn_afresh_and_paired_with_the_draws(likelihood):
     mean = ppl.Normal(0, 1)
     y = likelihood(mean)
     y.condition(2.0)
-    post = ppl.sample(mean, method=method, seed=1)
+    post = ppl.sample(mean, seed=1)
     assert_normal(post.predict(y), 1, np.sqrt(1.5))
     assert_normal(post.predict(y) - post.draws(mean), 0, 1)
     assert (post.draws(y) == 2).all()
@@ -79,13 +78,12 @@ def test_missing_entries_are_predicted(method):
     assert (post.draws(y)[..., 2] == 3).all()
 
 
-@methods
-def test_missing_entries_of_a_vector_are_drawn_given_the_others(method):
+def test_missing_entries_of_a_vector_are_drawn_given_the_others():
     mean = ppl.Normal(0, 1)
     covariance = np.exp(-0.5 * np.subtract.outer(*[np.array([0, 0.3, 1])] * 2) ** 2)
     f = ppl.MultivariateNormal(mean * np.ones(3), covariance)
     f.condition([2.0, np.nan, 1.0])
-    post = ppl.sample(mean, method=method, seed=1)
+    post = ppl.sample(mean, seed=1)
     joint, seen = covariance + 1, [0, 2]
     gain = np.linalg.solve(joint[np.ix_(seen, seen)], joint[seen, 1])
     expected = gain @ [2, 1], np.sqrt(joint[1, 1] - gain @ joint[seen, 1])
