@@ -15,8 +15,8 @@ from ppl.compiler.nodes import INTEGERS, Node, Nodes, Rule
 from ppl.compiler.values import Form, Plate, Table
 
 # Variables are summed out if that takes at most this many cells, or this many for each table cell.
-SUMMED_CELLS = 100_000
-SUMMED_SHARE = 16
+PLAN_CELLS = 100_000
+PLAN_SHARE = 16
 
 
 class Sum(NamedTuple):
@@ -83,14 +83,14 @@ def sum_out(context: Context) -> Sum | None:
     return plan and Sum(terms, layout, plan)
 
 
-def plan_for(layout: Layout, share: float = SUMMED_SHARE) -> Any:
+def plan_for(layout: Layout, share: float = PLAN_SHARE) -> Any:
     """A cheap plan of elimination, or None."""
     from ppl.compiler.elimination import plan_elimination
 
     graph = layout.graph
     logs = np.concatenate([[0], np.cumsum(np.log(graph.cardinality)[graph.scope])])
     cells = np.exp(np.diff(logs[graph.scope_start])).sum()
-    return plan_elimination(graph, max(SUMMED_CELLS, share * cells))
+    return plan_elimination(graph, max(PLAN_CELLS, share * cells))
 
 
 def _is_whole(table: Table, plate: Plate, block: slice) -> bool:

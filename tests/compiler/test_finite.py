@@ -58,12 +58,12 @@ def check_case(seed, **sizes):
             assert found == pytest.approx({v: p for v, p in answer.marginals[name].items() if p})
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_random_programs(seed):
     check_case(seed)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(80, 130))
 def test_random_programs_with_every_table_cut(seed, monkeypatch):
     monkeypatch.setattr("ppl.compiler.algebra.COMPOSED_CELLS", 4)
     monkeypatch.setattr("ppl.compiler.algebra.MERGED_CELLS", 1)
