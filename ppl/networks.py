@@ -129,9 +129,9 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
 
 def _model(variable: "Variable", parents: list[Model[str]], rows: Rows) -> Model[str]:
     """A choice by the row that the parents select, named by its state."""
-    weights = (
-        Apply(*parents, rows, name=f"the row of {variable.name}") if parents else variable.table
-    )
+    weights: Model[tuple[float, ...]] | NDArray[np.float64] = variable.table
+    if parents:
+        weights = Apply(*parents, rows, name=f"the row of {variable.name}")
     choice = Select(weights, name=f"the choice of {variable.name}")
     states = States(variable.states)
     return Apply(choice, states, inverter=states.indices, name=variable.name)
