@@ -9,6 +9,7 @@ from typing import Any
 from ppl.compiler.lower import lower
 from ppl.compiler.program import Program
 from ppl.errors import BadValue, Unsupported
+from ppl.inference.afterwards import Afterwards, separable, without
 from ppl.inference.joined import JoinedSampler
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.model.chain import Scoped
@@ -19,6 +20,11 @@ from ppl.structure.problem import Problem
 
 METHODS = ("auto", "mh", "gibbs", "metropolis", "hmc", "nuts")
 GRADIENT_METHODS = ("hmc", "nuts")
+OPTIONS = {
+    "step_size": ("metropolis", *GRADIENT_METHODS),
+    "target_accept": ("auto", *GRADIENT_METHODS),
+    "max_depth": ("auto", "nuts"),
+}
 
 # What a part needs, from the least to the most.
 PRIOR, FINITE, NUMERIC, OBJECTS = range(4)
@@ -31,10 +37,14 @@ def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]
     if not isinstance(method, str) or method not in METHODS:
         raise BadValue(f"method must be one of {', '.join(METHODS)}, but it is {method!r}.")
     options = {key: value for key, value in options.items() if value is not None}
-    if options and method not in ("metropolis", *GRADIENT_METHODS):
-        raise BadValue(f'{", ".join(options)} needs method="metropolis", "hmc" or "nuts".')
+    for option in options:
+        if method not in OPTIONS[option]:
+            wanted = " or ".join(f'"{name}"' for name in OPTIONS[option])
+            raise BadValue(f"{option} needs method={wanted}, not {method!r}.")
     if method == "mh":
         return _on_objects(problem)
+    if problem.graph.opaque and (later := separable(problem)):
+        return Afterwards(plan(without(problem, later), method, **options), problem, later)
     parts = _by_need(problem, method)
     if method in GRADIENT_METHODS and max(parts) == FINITE:
         raise Unsupported(
@@ -104,7 +114,7 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
         from ppl.inference.gibbs import GibbsSampler
 
         return GibbsSampler(program, exact_draws=method != "gibbs")
-    if not program.funnels or method not in ("auto", "nuts") or options:
+    if not program.funnels or method not in ("auto", "nuts") or "step_size" in options:
         return _on_tape(program, method, options)
     from ppl.inference.continuous.forms import better_form
 

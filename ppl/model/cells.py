@@ -19,6 +19,7 @@ class Cells:
     def __init__(self) -> None:
         self.running: str | None = None
         self.sources: dict[str, str] = {}  # each cell's latest text, in the order last run
+        self.failed: set[str] = set()  # the cells whose last run raised
         self._thread = 0
         self._stores: dict[str, WeakSet[Store]] = {}
         self._shell: Any = None
@@ -61,6 +62,8 @@ class Cells:
         self._begin(info.cell_id, info.raw_cell)
 
     def _after(self, result: Any) -> None:
+        if self.running is not None:
+            (self.failed.discard if result.success else self.failed.add)(self.running)
         self.running = None
 
 

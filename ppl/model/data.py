@@ -34,7 +34,7 @@ def split(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """A copy of the data as an array, with 0 in its missing entries, and which those are."""
     cells = np.array(data, dtype=None if is_array(data) else object)
     if cells.dtype == object:
-        missing = np.asarray(np.frompyfunc(is_missing, 1, 1)(cells), dtype=bool)
+        missing = np.fromiter(map(is_missing, cells.flat), bool).reshape(cells.shape)
     else:
         missing = np.asarray(cells != cells)
     if isinstance(data, np.ma.MaskedArray):
