@@ -89,7 +89,7 @@ class Card:
         self._choose_rows(sources)
         rows: list[Data] = []
         for key, (number, value) in self.rows.items():
-            row = {"key": number, "label": self._catalogue.label(value), "p": now.chance(key)}
+            row: Data = {"key": number, "label": self._catalogue.label(value), "p": now.chance(key)}
             row |= {name: other.chance(key) for name, other in sources.others()}
             rows.append(row | {"mark": _mark(value, facts)})
         rest = [p for key, (_, p) in now.tally.items() if key not in self.rows and p]

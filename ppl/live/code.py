@@ -71,7 +71,9 @@ class _Writer:
         found = self._find(thing)
         if found is None:
             name = self._catalogue.name(thing) if isinstance(thing, Model) else show(thing)
-            raise Unsupported(f"No variable leads to {name}, so code cannot name it. Assign it.")
+            raise Unsupported(
+                f"No variable holds {name}, so code cannot name it. Assign it to one."
+            )
         return found
 
     def _find(self, thing: Any) -> str | None:

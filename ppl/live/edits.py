@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from ppl.live import expressions
@@ -33,15 +33,21 @@ class Edit(NamedTuple):
 class Editor:
     """Each method makes one edit, whole or not at all, and then calls `changed(text, gesture)`.
 
-    Evidence from a cell is only ever switched off here: the cell still says it.
+    Evidence from a cell is only ever switched off here: the cell still says it. `lock` is held
+    from the start of an edit until `changed` returns.
     """
 
-    def __init__(self, catalogue: Catalogue, changed: Callable[[str, Hashable], None]) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        changed: Callable[[str, Hashable], None],
+        lock: AbstractContextManager[Any],
+    ) -> None:
         self.scope: Scope = scope.get()._replace(owner=OWNER, outer=None)
         self.done: deque[Edit] = deque(maxlen=MAX_UNDO)
         self.undone: list[Edit] = []
         self.universes = tuple(dict.fromkeys(map(universe_of, catalogue.names.values())))
-        self._catalogue, self._changed = catalogue, changed
+        self._catalogue, self._changed, self._lock = catalogue, changed, lock
         self._displaced: dict[tuple[Model[Any], str], Evidence] = {}
         self._before: dict[Target, Any] = {}
         self._text = ""
@@ -93,8 +99,9 @@ class Editor:
     def condition(self, text: str) -> None:
         """Require a typed expression to be true. `model == value` observes that value."""
         names, tree = self._catalogue.namespace(), expressions.parse(text)
-        with self._edit():
+        with entered(self.scope):
             _, model, value = expressions.subject(tree, text, names)
+        with self._edit():
             if model not in self._catalogue.ids:
                 mark_typed(model, text.strip())
             self._replace(model, CONDITION, Equals(value))
@@ -102,8 +109,9 @@ class Editor:
     def constrain(self, text: str) -> None:
         """Weight each state by a typed expression."""
         names, tree = self._catalogue.namespace(), expressions.parse(text)
-        with self._edit():
+        with entered(self.scope):
             model = expressions.require_model(expressions.evaluate(tree, text, names), text)
+        with self._edit():
             mark_typed(model, text.strip(), CONSTRAINT)
             self._attached(Evidence(model, CONSTRAINT, as_weight))
 
@@ -140,16 +148,17 @@ class Editor:
 
     @contextmanager
     def _edit(self, text: str = "", gesture: Hashable = None) -> Iterator[None]:
-        self._before, self._text = {}, text
-        with entered(self.scope):
+        with self._lock, entered(self.scope):
+            self._before, self._text = {}, text
             try:
                 yield
             except Exception:
                 _put(self._before)
                 raise
-        before = self._before
-        if _holds(before):
-            return
+            if not _holds(self._before):
+                self._commit(self._before, gesture)
+
+    def _commit(self, before: dict[Target, Any], gesture: Hashable) -> None:
         if gesture is not None and self.done and self.done[-1].gesture == gesture:
             before = self.done.pop().before
         self.done.append(Edit(self._text, before, {t: _state(t) for t in before}, gesture))
@@ -157,8 +166,9 @@ class Editor:
         self._changed(self._text, gesture)
 
     def _replay(self, states: Mapping[Target, Any], text: str) -> None:
-        _put(states)
-        self._changed(text, None)
+        with self._lock:
+            _put(states)
+            self._changed(text, None)
 
     def _set(self, target: Target, state: Any) -> None:
         self._before.setdefault(target, _state(target))

@@ -40,7 +40,8 @@ def place(sizes: Sequence[Point], edges: Sequence[Edge], across: int) -> Layout:
     padded = [*sizes, *[(LANE - GAP, 0.0)] * (sum(map(len, rows)) - len(sizes))]
     links = {link for path in paths.values() for link in pairwise(path)}
     centres = _centres(rows, [width + GAP for width, _ in padded], sorted(links))
-    spots, top = {}, MARGIN
+    spots: dict[int, list[Point]] = {}  # where each box's row begins and ends, at its centre
+    top = MARGIN
     for row in rows:
         depth = max(padded[i][1] for i in row)
         spots |= {i: [(MARGIN + centres[i], top), (MARGIN + centres[i], top + depth)] for i in row}

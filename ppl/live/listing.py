@@ -14,7 +14,6 @@ from ppl.structure.problem import Problem
 MAX_LISTED = 40
 FEW = 4  # of the cells' evidence is listed unasked, where there is more than MAX_LISTED
 SLIDER_STEPS = 100  # at the least
-SMALL = 2000  # models, up to which every problem is searched for knobs
 
 
 class Listing:
@@ -25,15 +24,18 @@ class Listing:
         self.knobs = {m.serial: m for m in run.catalogue.names.values() if isinstance(m, Knob)}
         self._run = run
         self._members: set[Model[Any]] = {model.group() for model in run.catalogue.models}
+        self._met: set[Evidence] = set()
         self._searched = False
 
     def learn(self, problem: Problem) -> None:
         """Take in the groups of models, and the knobs, that a problem reaches."""
         facts = (*problem.evidence, *problem.interventions, *problem.unobserved)
-        known = len(self._members)
-        self._members |= {fact.model.group() for fact in facts}
+        clicked = self._run.catalogue.ids
+        new = {fact.handle for fact in facts} - self._met
+        self._met = {fact.handle for fact in facts}
+        self._members |= {handle.model.group() for handle in new}
         # The search for knobs walks all that the model can reach, which a click does not change.
-        if not self._searched or len(self._members) > known or len(problem.models) < SMALL:
+        if not self._searched or any(h.owner != OWNER or h.model not in clicked for h in new):
             self.knobs = self.knobs | {knob.serial: knob for knob in problem.knobs}
             self._searched = True
 

@@ -32,12 +32,13 @@ EXACT_BUDGET = 2_000_000  # cells
 class Reviewer:
     """Runs on a thread of its own, so that slow work never holds up a frame.
 
-    `errands` holds further jobs by name: each is run once, and a newer one takes its place.
+    Errands, such as plots, have a further thread, so that they never hold up a verdict.
     """
 
     def __init__(self, run: "Run") -> None:
         self.worker = Worker("ppl-live-review", self._turn)
-        self.errands: dict[str, Callable[[], None]] = {}
+        self.runner = Worker("ppl-live-errands", self._run_errand)
+        self._errands: dict[str, Callable[[], None]] = {}
         self.priors: dict[Model[Any], Marginal | None] = {}
         self.trouble: Exception | None = None  # from a job that the run can do without
         self._run = run
@@ -50,9 +51,12 @@ class Reviewer:
         self.worker.wake()
 
     def ask(self, name: str, errand: Callable[[], None]) -> None:
-        """Have a job done soon."""
-        self.errands[name] = errand
-        self.poke()
+        """Have a job done soon, in place of any of that name which has not begun."""
+        self._errands[name] = errand
+        self.runner.wake()
+
+    def _run_errand(self) -> float | None:
+        return self._do(self._errands.pop(next(iter(self._errands)))) if self._errands else None
 
     def _turn(self) -> float | None:
         run, now = self._run, time.monotonic()
@@ -64,6 +68,10 @@ class Reviewer:
         job = self._next(epoch, now)
         if job is None:
             return max(self._due - now, 0.001) if self._unjudged(epoch) else None
+        return self._do(job)
+
+    def _do(self, job: Callable[[], None]) -> float:
+        run = self._run
         try:
             with entered(run.edit.scope._replace(owner=None)):
                 job()
@@ -80,7 +88,7 @@ class Reviewer:
                 return lambda: self._draw_priors(epoch)
             if self._unjudged(epoch) and (now >= self._due or not self._run.running):
                 return lambda: self._judge_or_fail(epoch)
-        return self.errands.pop(next(iter(self.errands))) if self.errands else None
+        return None
 
     def _unjudged(self, epoch: Epoch) -> bool:
         draws, review = epoch.draws, epoch.review
@@ -157,7 +165,7 @@ def _priors(models: list[Model[Any]]) -> dict[Model[Any], Marginal]:
     try:
         problem = Problem.of((), {f"m{i}": m for i, m in enumerate(models)}, evidence="none")
         try:
-            prior = solve(problem, budget=EXACT_BUDGET)
+            prior: Posterior = solve(problem, budget=EXACT_BUDGET)
         except ModelError:
             size = sum(int(np.prod(model.shape or ())) for model in problem.models)
             prior = draw_prior(problem, max(100, min(PRIOR_DRAWS, MAX_PRIOR_VALUES // size)), 0)

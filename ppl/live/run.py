@@ -27,6 +27,8 @@ FIRST_DRAWS = 250  # a chain, made at once after an edit unless the run is in sl
 ENOUGH_DRAWS, ENOUGH_SECONDS = 2500, 3.0  # a converged run goes on to the nearer of these
 MAX_SECONDS = 120.0  # of sampling, after which a run that has not converged pauses
 MAX_RESTARTS = 20  # for lazy evidence and traces that turn out wrong, in a row
+PATIENCE, MAX_LEFT = 2.0, 2  # seconds that a past epoch may hold up a new one; threads left to them
+IDLE = None, math.inf
 APART = 1.05  # an R-hat at which the sampler is asked to tune itself again
 
 
@@ -63,13 +65,15 @@ class Run:
             raise BadType("Pass at least one model to watch, as in `Workbench(rain)`.")
         self.listeners: list[Callable[[], None]] = []
         self.lock = threading.Condition()
-        self.edit = Editor(self.catalogue, self._edited)
+        self.edit = Editor(self.catalogue, self._edited, self.lock)
         self.epoch = self.shown = Epoch(0, "", self.settings, [])  # `shown` is the last with draws
         self.before: Posterior | None = None  # the posterior before the last edit
         self.reviewer, self.stepper = Reviewer(self), Stepper()
         self.wanted = self.closed = False
         self.watched = True
         self._sampling = Worker("ppl-live-sample", self._turn)
+        self._left: list[Worker] = []
+        self._busy_with: tuple[Epoch | None, float] = IDLE
         self._waiting = self._steps = self._moves = self._restarts = 0
         self._tracing, self._due = True, 0.0
         self.pace(speed)
@@ -139,6 +143,7 @@ class Run:
         self.closed = True
         self._sampling.stop()
         self.reviewer.worker.stop()
+        self.reviewer.runner.stop()
         self.announce()
 
     # Results
@@ -165,7 +170,11 @@ class Run:
         def drawn() -> bool:
             return self.epoch.draws is not None and not self.epoch.draws.warming
 
-        return self._await(drawn, None)
+        epoch, wanted = self.epoch, self.wanted
+        posterior = self._await(drawn, None)
+        if epoch is self.epoch and not wanted:
+            self.pause()
+        return posterior
 
     def _await(self, ready: Callable[[], bool], timeout: float | None) -> Posterior:
         def done() -> bool:
@@ -181,7 +190,7 @@ class Run:
                     if time.monotonic() > deadline:
                         raise TimeoutError(f"The run did not end within {timeout} seconds.")
                     self.wanted = self.wanted or not self.stale
-                    self._sampling.wake()
+                    self._wake()
                     self.lock.wait(0.05)
             finally:
                 self._waiting -= 1
@@ -218,12 +227,25 @@ class Run:
 
     def _stir(self) -> None:
         if self.wanted or self._steps or self._moves or self.epoch.version >= 0:
-            self._sampling.wake()
+            self._wake()
         self.announce()
+
+    def _wake(self) -> None:
+        """Wake the sampler. One that is long busy with a past epoch is left to finish alone."""
+        with self.lock:
+            epoch, since = self._busy_with
+            self._left = [worker for worker in self._left if worker.busy]
+            is_late = epoch is not self.epoch and time.monotonic() - since > PATIENCE
+            if is_late and len(self._left) < MAX_LEFT and not self.closed:
+                self._sampling.stop()
+                self._left.append(self._sampling)
+                self._sampling = Worker("ppl-live-sample", self._turn)
+                self._busy_with = IDLE
+            self._sampling.wake()
 
     def _edited(self, text: str, gesture: Hashable) -> None:
         with self.lock:
-            draws = self.shown.draws
+            draws, self._restarts = self.shown.draws, 0
             continues = gesture is not None and gesture == self.epoch.gesture
             if draws and not draws.warming and not continues:
                 self.before = draws.posterior
@@ -242,6 +264,7 @@ class Run:
         epoch = self.epoch
         if not (self.watched or self._waiting):
             return None
+        self._busy_with = epoch, time.monotonic()
         try:
             with entered(self.edit.scope._replace(owner=None)):
                 rest = self._work(epoch)
@@ -255,6 +278,8 @@ class Run:
             rest = 0.0
         except Exception as error:
             epoch.error, rest = error, 0.0
+        if self._busy_with[0] is epoch:
+            self._busy_with = IDLE
         if epoch.latest is not None and epoch is self.epoch:
             self.shown = epoch
         self.announce()
@@ -262,7 +287,7 @@ class Run:
         return rest
 
     def _work(self, epoch: Epoch) -> float | None:
-        if self.stale:
+        if epoch.version != self.version:
             return self._look(epoch)
         if epoch.sampler is None or epoch.error:
             self._steps = self._moves = 0
@@ -289,11 +314,15 @@ class Run:
                 epoch.version, epoch.turns = version, turns
                 epoch.prepare(self._problem())
             elif epoch.error or turns != epoch.turns or not self._unchanged(epoch):
-                self._restarts = 0
-                self._edited("an edit in a cell", None)
+                self._outdated(epoch)
         finally:
             epoch.version = version
         return self._sample(epoch) if is_new and epoch.sampler and self.running else 0.0
+
+    def _outdated(self, epoch: Epoch) -> None:
+        with self.lock:
+            if epoch is self.epoch:  # or else the edit was this run's own, and has its epoch
+                self._edited("an edit elsewhere", None)
 
     def _problem(self) -> Problem:
         problem = Problem.of((), self.catalogue.names)

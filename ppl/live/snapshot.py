@@ -58,10 +58,14 @@ class Snapshots:
             run = self.run
             epoch = run.epoch
             shown = epoch if epoch.draws and not epoch.error else run.shown
-            sections = self._frame(epoch, shown)
-            if (draws := self._visible(shown)) is not None:
-                sections |= self._panels(panels, shown, draws)
-            return sections
+            draws = self._visible(shown)
+            drawn = {} if draws is None else self._panels(panels, shown, draws)
+            return drawn | self._frame(epoch, shown)
+
+    def controls(self) -> Data:
+        """Only the sections of the toolbar and the side panel."""
+        with self.lock:
+            return self._frame(self.run.epoch, self.run.shown)
 
     def _keep(self, name: str, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
         """`make()`, unless it was last made from the very same sources."""

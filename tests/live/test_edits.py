@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +17,9 @@ class Desk:
     def __init__(self, *models, **named):
         self.catalogue = Catalogue(models, named)
         self.changes = []
-        self.edit = Editor(self.catalogue, lambda text, gesture: self.changes.append(text))
+        self.edit = Editor(
+            self.catalogue, lambda text, gesture: self.changes.append(text), nullcontext()
+        )
 
     def listed(self):
         handles = ppl.current_universe().evidence

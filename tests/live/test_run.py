@@ -212,3 +212,23 @@ def test_threads_use_the_universe_in_which_the_run_was_made(runs):
 def test_bad_settings_are_refused_at_once(lawn, options):
     with pytest.raises(ppl.BadValue, match=next(iter(options))):
         Run(lawn, **options)
+
+
+def test_a_function_that_hangs_does_not_hold_up_the_next_epoch(runs, until, monkeypatch):
+    monkeypatch.setattr(run_module, "PATIENCE", 0.05)
+    knob, entered, release = ppl.Knob(1, 0, 1), threading.Event(), threading.Event()
+
+    def weight(heads):
+        if knob.value:
+            entered.set()
+            release.wait(120)
+        return 3.0 if heads else 1.0
+
+    coin = ppl.Flip(0.5, name="coin")
+    coin.constrain(weight)
+    run = runs(coin, method="exact")
+    run.start()
+    until(entered.is_set)
+    run.edit.turn(knob, 0)
+    assert run.wait().prob(coin) == pytest.approx(0.75)
+    release.set()

@@ -62,7 +62,7 @@ class Point:
 
 
 @pytest.mark.parametrize("method", ["auto", "mh"])
-def test_each_kind_of_value_gets_its_picture(runs, settled, method):
+def test_each_kind_of_value_gets_its_picture(runs, until, method):
     coin = ppl.Flip(0.5)
     models = {
         "word": ppl.Dist((1, "b"), (1, "a")),
@@ -77,10 +77,9 @@ def test_each_kind_of_value_gets_its_picture(runs, settled, method):
     }
     run = runs(named=models, method=method, speed=None)
     run.listeners = [lambda: None]
-    run.posterior  # noqa: B018
-    run.pause()
-    snapshots = Snapshots(run)
-    shown = settled(run, snapshots, PANELS) if method == "auto" else snapshots.take(PANELS)
+    run.start()
+    until(lambda: run.epoch.draws and run.epoch.draws.made > 100 and run.reviewer.priors)
+    shown = Snapshots(run).take(PANELS)
     beliefs = {belief["name"]: belief for belief in shown["beliefs"]}
     bars = {name: belief["rows"] for name, belief in beliefs.items() if belief["kind"] == "bars"}
     labels = {name: {row["label"] for row in rows if row["p"]} for name, rows in bars.items()}

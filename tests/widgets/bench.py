@@ -28,6 +28,7 @@ class Bench:
         expect(self.verdict.locator(".pw-title")).to_have_text(re.compile(f"^({title})$"))
 
     def converged(self):
+        expect(self.verdict).to_contain_text(re.compile("^Converged"))
         expect(self.root).to_have_attribute("data-running", "false")
         assert self.verdict.get_attribute("data-level") == "good", self.verdict.inner_text()
 

@@ -23,7 +23,6 @@ FLAGS = [
 ]
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 PATIENCE = 1000 * int(
     os.environ.get("PPL_PATIENCE", 120)

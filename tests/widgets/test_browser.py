@@ -272,6 +272,7 @@ def test_reruns_reloads_and_tabs_leave_no_orphan_and_no_blank(lab):
         assert found == wanted
 
     running_are([False] * 5 + [True])
+    assert lab.ask("[bench.comm is None for bench in every]") == [True] * 5 + [False]
     with second.editing():
         first.click("wet", True)
     expect(second.facts).to_have_text(["wet = True"])

@@ -71,7 +71,8 @@ def test_frames_hold_only_what_changed_and_a_resting_run_sends_none(coins):
             time.sleep(0.05)
         sent = Counter(name for message in page.messages for name in message["sections"])
         assert (
-            sent["settings"] == sent["catalogue"] == 1 and sent["evidence"] <= 2 < sent["beliefs"]
+            sent["settings"] == 1
+            and max(sent["catalogue"], sent["evidence"]) <= 2 < sent["beliefs"]
         )
         count = len(page.messages)
         for _ in range(5):

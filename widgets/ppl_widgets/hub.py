@@ -3,7 +3,7 @@
 import asyncio
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +91,11 @@ class Hub:
             self.run.listeners, self._answered = [], {}
             self.run.watch(False)
 
+    def snapshot(self, panels: Collection[str] = ("beliefs",)) -> Data:
+        """What these panels would draw now."""
+        with entered(self.run.edit.scope._replace(owner=None)):
+            return self.snapshots.take(panels)
+
     def close(self) -> None:
         """Stop the run, and send its last state."""
         self.run.close()
@@ -116,11 +121,10 @@ class Hub:
             return
         replies: Data = {"answered": self._answered}  # before the snapshot, which then shows it
         try:
-            with entered(self.run.edit.scope):
-                sections = self.snapshots.take({page.panel for page in pages})
+            sections = self.snapshot({page.panel for page in pages})
         except Exception as error:  # such as a value whose `repr` fails
             self.commands.complain(f"The workbench cannot draw this. {explain(error)}")
-            sections = self.snapshots.take(())
+            sections = self.snapshots.controls()
         sections |= self.commands.sections() | replies
         for view in dict.fromkeys(page.view for page in pages):
             view.deliver(sections)

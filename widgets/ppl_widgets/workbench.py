@@ -1,14 +1,8 @@
 """`Workbench`: all that a user types."""
 
 import asyncio
-import base64
-import secrets
-from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
-
-from IPython.core.getipython import get_ipython
-from IPython.display import publish_display_data
 
 from ppl.errors import BadValue
 from ppl.inference.posterior import Posterior
@@ -16,21 +10,15 @@ from ppl.live.code import as_code
 from ppl.live.methods import LIVE
 from ppl.live.run import Run
 from ppl.live.snapshot import PANELS
-from ppl.model.universe import entered
-from ppl_widgets import plots, still
-from ppl_widgets.hub import Hub, refresh_all
+from ppl_widgets import outputs, plots, still
+from ppl_widgets.hub import Hub
+from ppl_widgets.outputs import Still
 from ppl_widgets.view import View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ALONE = ("toolbar", "evidence", *PANELS)
-RESTFUL, RESTLESS = 2, 10  # seconds without change, or at most with it, before the still is drawn
-BLANK = (
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
-)
-
-_show: Callable[..., None] = publish_display_data
 
 
 class Workbench(View):
@@ -63,15 +51,9 @@ class Workbench(View):
             models, named, method=method, chains=chains, seed=seed, step_size=step_size, speed=speed
         )
         self.edit = self.run.edit
-        self._stills: list[str] = []  # the display ids of its pictures
-        self._pictured: object = None  # the state of the run that the still shows
-        self._seen: object = None
-        self._rested = self._waited = 0
         super().__init__(Hub(self.run))
-        self._hub.on_beat = self._keep_still
-        shell = get_ipython()
-        if shell is not None and refresh_all not in shell.events.callbacks["post_run_cell"]:
-            shell.events.register("post_run_cell", refresh_all)
+        self._still = Still(self._hub)
+        outputs.follow()
         self.run.start()
 
     # Results
@@ -101,12 +83,12 @@ class Workbench(View):
         posterior = self.posterior
         if plot is not None:
             return plots.plot(plot, posterior, self.run.catalogue.shown)
-        return still.figure(self._snapshot())
+        return still.figure(self._hub.snapshot())
 
     def code(self, whole: bool = True) -> str:
         """Python that reproduces this state: if `whole`, with the cells that build the model."""
         self.run.posterior  # noqa: B018 - knobs are found along with the first problem
-        self._snapshot()
+        self._hub.snapshot()
         return as_code(self.run, self._hub.snapshots.listing, whole)
 
     def panel(self, name: str) -> View:
@@ -127,8 +109,8 @@ class Workbench(View):
 
     def close(self) -> None:
         """Stop for good, and leave a picture in place of the workbench. The evidence stays."""
-        if hasattr(self, "_hub") and not self.run.closed:
-            self._draw_still()
+        if not self.run.closed:
+            self._still.draw()
             self._hub.close()
         super().close()
 
@@ -149,33 +131,8 @@ class Workbench(View):
 
     def _ipython_display_(self) -> None:
         """The widget, and under it a picture that the style sheet hides while the widget lives."""
-        if self.comm is not None:
-            data, metadata = self._repr_mimebundle_() or ({}, {})
-            _show(data, metadata)
-        self._stills.append(secrets.token_hex(16))
-        _show({"image/png": BLANK}, transient={"display_id": self._stills[-1]})
-        self._pictured = None
-        if self.comm is None:
-            self._draw_still()
-
-    def _snapshot(self) -> dict[str, Any]:
-        with entered(self.edit.scope):
-            return self._hub.snapshots.take()
-
-    def _keep_still(self) -> None:
-        """Draw the picture once the run has rested, since drawing it would slow a click."""
-        epoch = self.run.epoch
-        state = epoch.number, epoch.draws and epoch.draws.made, id(self.run.catalogue.shown)
-        self._rested = self._rested + 1 if state == self._seen else 0
-        self._seen, self._waited = state, self._waited + 1
-        overdue = self._pictured is None and self._waited >= RESTLESS
-        if state != self._pictured and (self._rested >= RESTFUL or overdue) and self._hub.pages:
-            self._pictured = state
-            self.run.reviewer.ask("still", self._draw_still)
-
-    def _draw_still(self) -> None:
-        if self._stills:
-            png = base64.b64encode(plots.as_png(still.figure(self._snapshot()))).decode()
-            for key in self._stills:
-                data = {"image/png": png, "text/plain": repr(self)}
-                _show(data, transient={"display_id": key}, update=True)
+        if not self.run.closed:
+            self.open()
+            outputs.publish(*self._repr_mimebundle_() or ({},))
+        self._still.show()
+        outputs.shown(self)
