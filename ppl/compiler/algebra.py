@@ -1,5 +1,6 @@
 """Functions of values: composes tables while they stay small, and cuts them where they grow."""
 
+import heapq
 from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any
@@ -29,10 +30,11 @@ MERGED_CELLS = 64  # a larger choice among values stays a choice
 TABLE_CELLS = 4_000_000  # no table is larger
 SYMBOLIC_CELLS = 32  # variants of one operation on the tape; with more, its variables are pinned
 DERIVED_NODES = 256  # values on the tape that one derived variable may choose among
-SUMMED_CELLS = 4_000_000  # of the partial sums of a long sum; with more, its variables are pinned
+SUMMED_TERMS = 1000  # of a sum that is a table; with more, its variables are pinned
+SUMMED_PAIRS = 100_000  # the same for the combinations of two partial sums
 BRANCH_DEPTH = 4
 
-_TOO_LARGE = f"needs a table of more than {TABLE_CELLS:,} cells"
+TOO_LARGE = f"needs a table of more than {TABLE_CELLS:,} cells"
 
 
 class Algebra(Forms, Pinning):
@@ -87,7 +89,7 @@ class Algebra(Forms, Pinning):
         if not scope:
             return call(cell, args)
         if size > TABLE_CELLS and not cut:
-            raise self.refuse(_TOO_LARGE)
+            raise self.refuse(TOO_LARGE)
         if cut and (size > COMPOSED_CELLS or (most and size > most)):
             smaller = self._reduced(args, size, most)
             if smaller is not None:
@@ -115,7 +117,7 @@ class Algebra(Forms, Pinning):
             cut = self.collapse(widest) if plates(widest) else self.derive(widest)
             return [cut if arg is widest else arg for arg in args]
         if size > TABLE_CELLS:
-            raise self.refuse(_TOO_LARGE)
+            raise self.refuse(TOO_LARGE)
         return None
 
     def definite(self, value: Any) -> Any:
@@ -142,21 +144,34 @@ class Algebra(Forms, Pinning):
         return self._forced[value]
 
     def _add_up(self, parts: list[Any]) -> Any:
-        """A sum as a table of partial sums, or where those are too many, as a node."""
+        """A sum as a table, or if that would be too large, as a node."""
         counts = [prod(values.shape_of(part)) if plates(part) else 1 for part in parts]
-        spread = sum(n * (len(values.cells(p)) - 1) for n, p in zip(counts, parts, strict=True))
-        if sum(counts) * spread**2 > SUMMED_CELLS:
+        total = self._add_tables(parts) if sum(counts) <= SUMMED_TERMS else None
+        if total is None:
             totals = [self.nodes.total(self.nodes.of(self.collapse(part))) for part in parts]
             return self.nodes.total(self.nodes.stack(totals))
-        total: Any = 0
+        return total
+
+    def _add_tables(self, parts: list[Any]) -> Any:
+        """Adds the terms with the fewest values first, which keeps the partial sums small."""
+        terms = [0]
         for part in parts:
             if plates(part) and not part.form.symbolic:
-                entries = self.entries(part)
+                terms += self.entries(part)
             else:
-                entries = [self.apply("total", self.total, [self.whole(part)])]
-            for entry in entries:
-                total = self.apply("add", self.add, [total, entry], SYMBOLIC_CELLS)
-        return total
+                terms.append(self.apply("total", self.total, [self.whole(part)]))
+        heap = [(len(values.cells(term)), k, term) for k, term in enumerate(terms)]
+        heapq.heapify(heap)
+        for k in range(len(terms), 2 * len(terms) - 1):
+            (m, _, a), (n, _, b) = heapq.heappop(heap), heapq.heappop(heap)
+            if m * n > SUMMED_PAIRS:
+                return None
+            total = self.apply("add", self.add, [a, b], SYMBOLIC_CELLS)
+            count = len(values.cells(total))
+            if heap and m * n * count > TABLE_CELLS:
+                return None
+            heapq.heappush(heap, (count, k, total))
+        return heap[0][2]
 
     def total(self, cell: Any) -> Any:
         """The sum of a cell's entries."""

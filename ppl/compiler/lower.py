@@ -18,7 +18,9 @@ from ppl.compiler.traces import Traces
 from ppl.compiler.values import Form, scope_of
 from ppl.compiler.walk import Walk
 from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
+from ppl.model.core import Model
 from ppl.structure.collector import paused_collector
+from ppl.structure.graph import Graph
 from ppl.structure.problem import Problem
 
 
@@ -59,7 +61,7 @@ def lower(
         try:
             walk = Walk(context)
             walk.run()
-            found = {model: reported(context, model) for model in problem.report}
+            found = {model: reported(context, model, lookups) for model in problem.report}
             entries = {m: entries_of(context, m) for m in problem.report} if lookups else {}
             walk.count_failures()
             traces = Traces(context, walk.choices)
@@ -86,7 +88,9 @@ def _graph_program(
     context: Context, report: Report, traces: Traces, found: dict[Any, Any], entries: dict[Any, Any]
 ) -> Program:
     weights, nodes, domains = context.weights, context.nodes, context.graph.domains
-    exact = [value for value, _ in entries.values()] + (weights.failures if entries else [])
+    exact = [value for whole, _ in entries.values() for value in whole] + (
+        weights.failures if entries else []
+    )
     weights.tie([v for value in exact for v in scope_of(value) if isinstance(v, int)])
     constant: Any = weights.constant
     if weights.terms:
@@ -180,4 +184,18 @@ def _rough(context: Context, roots: list[int]) -> Any:
     """A model that makes the density jump as the position moves."""
     jumps = context.operations.jumps
     found = (jumps[i] for i in (needed(context.nodes, roots) if jumps else ()) if i in jumps)
-    return next(found, context.densities.wall())
+    model = next(found, context.densities.wall())
+    return None if model is None else _as_written(context.graph, model)
+
+
+def _as_written(graph: Graph, model: Model[Any]) -> Model[Any]:
+    """The traced model whose stand-in a model is part of, or else the model itself."""
+    for traced, stand_in in reversed(graph.stand_ins.items()):
+        pending, seen = [stand_in], set(traced.args)
+        while pending:
+            if (part := pending.pop()) not in seen and part.serial > traced.serial:
+                if part is model:
+                    return traced
+                seen.add(part)
+                pending += graph.uses(part)
+    return model

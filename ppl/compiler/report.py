@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ppl.compiler import reading, values
 from ppl.compiler.context import Context
 from ppl.compiler.nodes import Node, Shape
+from ppl.compiler.operations import is_sequence
 from ppl.compiler.program import Failure, Lookup
 from ppl.compiler.reading import Reader
 from ppl.compiler.values import (
@@ -24,6 +25,7 @@ from ppl.compiler.values import (
     scope_of,
 )
 from ppl.model.core import Model
+from ppl.model.functions import stack
 from ppl.model.values import SCALARS, kind_of, same, value_key
 from ppl.structure.draws import Column
 from ppl.structure.tables import Domain
@@ -217,11 +219,13 @@ class Report:
             return Column(*self._store(_code_type(cells), step, prod(whole)), whole, cells)
         source = self.context.graph.source(model)
         shape: Shape | None = source.shape if source.kind else None
+        kind = self._kind(model)
         if type(value) is not Late:
             shape = numeric_shape(value)
+        elif value.array:
+            shape, kind = value.array
         if shape is None:
             return Column(*self._store(object, self.step(value), 1))
-        kind = self._kind(model)
         if type(value) not in POSTPONED and not values.varies(value):
             kinds = set(map(kind_of, values.cells(value)))
             kind = None if "real" in kinds else "int" if "int" in kinds else "bool"
@@ -238,15 +242,30 @@ class Report:
         return OUTPUTS + 1 + block, start
 
 
-def reported(context: Context, model: Model[Any]) -> Any:
-    """What is read for a model: its value, or for a finite one its code."""
+def reported(context: Context, model: Model[Any], by_entry: bool) -> Any:
+    """What is read for a model: its value, or for a finite one its code.
+
+    If the answer is `by_entry`, a list of numbers too long for one table counts as an array.
+    """
     value, domain = context.values[model], context.graph.domains[model]
     context.nodes.owner = model
+    if domain is None and by_entry and (kind := _kind_of_items(value)):
+        return Late(
+            stack, value.args, model, array=((len(value.args),), None if kind == "real" else kind)
+        )
     if domain is None:
         return value
     if type(value) in POSTPONED:
         return Late(partial(_position, domain, context.graph.shared.codes(domain)), [value], model)
     return context.coded(value, domain)
+
+
+def _kind_of_items(value: Any) -> str | None:
+    """The one kind of the items of a sequence, if each is a number or a table of them."""
+    if not is_sequence(value) or any(map(values.plates, value.args)):
+        return None
+    types = {type(cell) for item in value.args for cell in values.cells(item)}
+    return kind_of(types.pop()()) if len(types) == 1 and types <= {bool, int, float} else None
 
 
 def _position(domain: Domain, codes: dict[Any, int], value: Any) -> Any:
@@ -282,12 +301,15 @@ def failures_of(table: Table, numbers: Ints) -> list[Failure]:
     return [Failure(scope, codes == k, cell.error) for k, cell in cells if type(cell) is Failed]
 
 
-def entries_of(context: Context, model: Model[Any]) -> tuple[Any, list[Any]]:
-    """A finite model's value with no branches, and that of each of its entries."""
+def entries_of(context: Context, model: Model[Any]) -> tuple[list[Any], list[Any]]:
+    """The tables that a finite model's value is made of, and that of each of its entries."""
+    if context.graph.domains[model] is None and _kind_of_items(context.values[model]):
+        items = list(map(context.algebra.tabled, context.values[model].args))
+        return items, items
     value = context.algebra.tabled(context.values[model])
     if values.varies(value):
         raise context.algebra.refuse("is not a table of few finite values", model)
-    return value, context.algebra.entries(value) if values.plates(value) else [value]
+    return [value], context.algebra.entries(value) if values.plates(value) else [value]
 
 
 def lookup_of(context: Context, value: Any, domain: Domain | None, numbers: Ints) -> Lookup:

@@ -110,7 +110,9 @@ class Late:
         args: Sequence[Any],
         model: Any,
         force: Callable[[list[Any]], Any] | None = None,
+        array: tuple[tuple[int, ...], str | None] | None = None,
     ) -> None:
+        self.array = array  # the shape and the kind of the result, where its model does not say
         self.function, self.args, self.model, self.force = function, args, model, force
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler import values
-from ppl.compiler.algebra import Algebra
+from ppl.compiler.algebra import TABLE_CELLS, TOO_LARGE, Algebra
 from ppl.compiler.forms import Guarded
 from ppl.compiler.nodes import Node
 from ppl.compiler.values import Branches, Failed, Form, Plate, Scope, Table, Total, scope_of
@@ -77,6 +77,7 @@ class Weights:
         self.plated: list[Table] = []
         self.failures: list[Table] = []
         self.tied: set[int] = set()  # the derived variables that are in the factor graph
+        self._ties: dict[tuple[Form, int], Form] = {}
         self._gate = Gate(algebra)
 
     def add(self, weight: Any, gate: Any = True, cut: bool = True) -> None:
@@ -142,13 +143,23 @@ class Weights:
             if not pending:
                 break
             for variable in pending:
-                size = algebra.variables.cardinality[variable]
                 algebra.nodes.owner = algebra.variables.owners[variable]
-                state = Table((variable,), algebra.form((size,), range(size)))
-                self.add(
-                    algebra.apply(_Tie, _Tie(algebra), [definitions[variable], state], cut=False)
-                )
+                self.add(self._tie(variable, definitions[variable]))
             done.update(pending)
+
+    def _tie(self, variable: int, definition: Any) -> Any:
+        algebra, size = self.algebra, self.algebra.variables.cardinality[variable]
+        if type(definition) is not Table or definition.form.symbolic:
+            state = Table((variable,), algebra.form((size,), range(size)))
+            return algebra.apply(_Tie, _Tie(algebra), [definition, state], cut=False)
+        form = definition.form
+        if len(form.codes) * size > TABLE_CELLS:
+            raise algebra.refuse(TOO_LARGE)
+        if (form, size) not in self._ties:
+            differs = np.array(form.cells)[form.array()].reshape(-1, 1) != np.arange(size)
+            codes = tuple(differs.tobytes())
+            self._ties[form, size] = Form((*form.dims, size), codes, (0.0, -math.inf))
+        return Table((*definition.scope, variable), self._ties[form, size])
 
 
 class _Tie(Guarded):
@@ -158,7 +169,7 @@ class _Tie(Guarded):
     def __call__(self, code: Any, state: int) -> Any:
         if type(code) is Node:
             return self.nodes.call(required, [self.nodes.call(np.equal, (code, state))])
-        return 0.0 if (0 if type(code) is Failed else code) == state else -math.inf
+        return 0.0 if code == state else -math.inf
 
 
 def required(test: Any) -> Any:

@@ -129,3 +129,18 @@ def test_a_long_chain_of_choices_needs_no_recursion():
         x = ppl.If(ppl.Flip(0.999), x, ~x)
     x.condition(True)
     assert ppl.exact(x).log_evidence == pytest.approx(math.log(0.5))
+
+
+def test_an_observed_sum_of_many_coins_is_a_tree_of_tables():
+    coins = [ppl.Flip(0.3) for _ in range(300)]
+    sum(coins).condition(200)
+    assert len(lower(Problem.of(coins[:1])).graph.tables) < 6_000_000
+    assert ppl.exact(coins[0]).prob(coins[0]) == pytest.approx(2 / 3)
+
+
+def test_a_long_list_of_coins_is_answered_by_entry():
+    chances = np.linspace(0.1, 0.9, 30)
+    coins = ppl.ListModel(map(ppl.Flip, chances))
+    post = ppl.exact(coins)
+    assert post.mean(coins) == pytest.approx(chances)
+    assert post.draws(coins).shape[2:] == (30,)
