@@ -34,7 +34,7 @@ def test_an_opaque_function_that_is_only_reported_is_applied_to_the_draws():
     assert post.plan[0].method == "nuts"
     assert post.draws(text)[0, :50].tolist() == [f"{v:.3f}" for v in post.draws(mean)[0, :50]]
     assert post.prob("size", 5) == 1
-    with pytest.raises(ppl.ModelError, match="broken.*KeyError"):
+    with pytest.raises(ppl.ModelError, match=r"broken.*KeyError"):
         ppl.sample(Apply(mean, lambda v: {}[str(v)], name="broken"))
 
 
