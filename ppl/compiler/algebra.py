@@ -28,6 +28,7 @@ from ppl.compiler.values import (
 COMPOSED_CELLS = 1024  # a larger table takes its arguments through derived variables
 MERGED_CELLS = 64  # a larger choice among values stays a choice
 TABLE_CELLS = 4_000_000  # no table is larger
+TABULATED_CELLS = 20_000_000  # nor are all the distinct tables together
 SYMBOLIC_CELLS = 32  # variants of one operation on the tape; with more, its variables are pinned
 DERIVED_NODES = 256  # values on the tape that one derived variable may choose among
 SUMMED_TERMS = 1000  # of a sum that is a table; with more, its variables are pinned
@@ -45,6 +46,7 @@ class Algebra(Forms, Pinning):
         Pinning.__init__(self)
         self._results: dict[Hashable, tuple[Form, Sequence[Any]]] = {}
         self._derived: dict[Any, Any] = {}
+        self._work = 0
         self._forced: dict[Any, Any] = {}
 
     # Tables
@@ -96,6 +98,9 @@ class Algebra(Forms, Pinning):
                 return self.apply(key, cell, smaller, most)
         found = self._results.get(known := tuple(signature))
         if found is None:
+            self._work += size
+            if self._work > TABULATED_CELLS:
+                raise self.refuse(f"is part of tables with more than {TABULATED_CELLS:,} cells")
             found = self._results[known] = self.tabulate(cell, args, scope), args
         form = found[0]
         table = Table(scope, form)

@@ -56,23 +56,28 @@ def lower(
     >>> lower(Problem.of([ppl.If(rain, ppl.Flip(0.1), ppl.Flip(0.4))])).graph.cardinality
     array([2, 2])
     """
-    context = Context(problem, jacobian, centred)
     with paused_collector(), np.errstate(all="ignore"):
-        try:
-            walk = Walk(context)
-            walk.run()
-            found = {model: reported(context, model, lookups) for model in problem.report}
-            entries = {m: entries_of(context, m) for m in problem.report} if lookups else {}
-            walk.count_failures()
-            traces = Traces(context, walk.choices)
-            report = Report(context, [*found.values(), *context.weights.failures, *traces.wanted])
-            if any(context.nodes.sizes):
-                return _tape_program(context, report, traces, found, sum_out)
-            return _graph_program(context, report, traces, found, entries)
-        except ModelError:
-            raise
-        except (ValueError, RecursionError) as error:  # such as shapes that differ by branch
-            raise context.algebra.refuse(f"cannot be compiled: {error}") from error
+        return _lower(Context(problem, jacobian, centred), lookups, sum_out)
+
+
+def _lower(context: Context, lookups: bool, sum_out: bool) -> Program:
+    walk, models = Walk(context), context.problem.report
+    try:
+        walk.run()
+        found = {model: reported(context, model, lookups) for model in models}
+        entries = {model: entries_of(context, model) for model in models} if lookups else {}
+        walk.count_failures()
+        traces = Traces(context, walk.choices)
+        report = Report(context, [*found.values(), *context.weights.failures, *traces.wanted])
+        if any(context.nodes.sizes):
+            return _tape_program(context, report, traces, found, sum_out)
+        return _graph_program(context, report, traces, found, entries)
+    except ModelError:
+        raise
+    except (ValueError, RecursionError) as error:  # such as shapes that differ by branch
+        raise context.algebra.refuse(f"cannot be compiled: {error}") from error
+    finally:
+        vars(walk).clear()  # it is in cycles, which would keep every value until a collection
 
 
 def _whole_graph(context: Context, constant: list[Any]) -> Layout:
