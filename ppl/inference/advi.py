@@ -87,10 +87,10 @@ def pareto_k(log_ratios: Vector) -> float:
         return math.inf
     if finite.max() - np.median(finite) < EVEN:
         return 0.0
-    from arviz_stats.base import array_stats
+    from arviz_stats.base import array_stats  # type: ignore[attr-defined]
 
     with np.errstate(all="ignore"):
-        k = float(array_stats.psislw(-finite)[1])
+        k = float(array_stats.psislw(-finite)[1])  # type: ignore[no-untyped-call]
     return math.inf if math.isnan(k) else k
 
 
