@@ -1,8 +1,8 @@
 """The cards and traces of a run. Each is made again only when its draws have visibly changed."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ppl.inference.posterior import Posterior
 from ppl.live import traces
@@ -10,11 +10,27 @@ from ppl.live.cards import Card, Data, Sources
 from ppl.live.epoch import Draws, Epoch
 from ppl.live.marginal import Floats, Marginal
 from ppl.live.run import Run
-from ppl.live.traces import Series
+from ppl.live.traces import Series, Stretch
 from ppl.model.core import Model
 
 PAST_EPOCHS = 3  # whose ends are shown beside a trace
 MAX_TRACED_ENTRIES = 6  # of a vector
+
+
+class Past(NamedTuple):
+    """What is kept of an earlier epoch: a few draws, and the segments that were on show."""
+
+    edit: str
+    warm: Stretch
+    kept: Stretch
+    segments: dict[tuple[str, str], Data]
+
+    def segment(self, series: Series) -> Data:
+        key = series.key, series.style
+        if key not in self.segments:
+            whole = traces.segment(series, self.warm, self.kept, self.edit)
+            self.segments[key] = traces.shrunk(whole)
+        return self.segments[key]
 
 
 class Beliefs:
@@ -24,10 +40,9 @@ class Beliefs:
         self.cards: dict[Model[Any], Card] = {}
         self._run = run
         self._steady: dict[Posterior, dict[Model[Any], Marginal]] = {}
-        self._epoch = -1
-        self._gesture: Hashable = None
+        self._last: tuple[Epoch, Draws] | None = None
         self._segments: dict[tuple[str, str], Data] = {}
-        self._past: deque[dict[tuple[str, str], Data]] = deque(maxlen=PAST_EPOCHS)
+        self._past: deque[Past] = deque(maxlen=PAST_EPOCHS)
 
     def belief(self, model: Model[Any], epoch: Epoch, draws: Draws) -> Data:
         run = self._run
@@ -89,16 +104,23 @@ class Beliefs:
     def _shown(self) -> Iterable[Card]:
         return [self.cards[m] for m in self._run.catalogue.shown if m in self.cards]
 
+    def follow(self, epoch: Epoch, draws: Draws) -> None:
+        """Take note of the draws on show. When their epoch ends, a small copy joins the past."""
+        last, self._last = self._last, (epoch, draws)
+        if last is None or last[0] is epoch:
+            return
+        if epoch.text == "reset" or last[0].sampler is None:
+            self._past.clear()
+        elif epoch.gesture is None or epoch.gesture != last[0].gesture:
+            warm, kept = (stretch.reduced() for stretch in traces.stretches(last[1]))
+            shrunk = {key: traces.shrunk(whole) for key, whole in self._segments.items()}
+            self._past.append(Past(last[0].text, warm, kept, shrunk))
+        self._segments = {}
+
     def _trace(self, series: Series, epoch: Epoch, draws: Draws, exact: float | None) -> Data:
-        if epoch.number != self._epoch:
-            if epoch.text == "reset":
-                self._past.clear()
-            elif self._segments and (epoch.gesture is None or epoch.gesture != self._gesture):
-                self._past.append({key: traces.shrunk(old) for key, old in self._segments.items()})
-            self._epoch, self._gesture, self._segments = epoch.number, epoch.gesture, {}
-        key = series.key, series.style
-        now = self._segments[key] = traces.segment(series, draws, epoch.text)
-        return traces.trace_of(series, [old[key] for old in self._past if key in old], now, exact)
+        now = traces.segment(series, *traces.stretches(draws), epoch.text)
+        self._segments[series.key, series.style] = now
+        return traces.trace_of(series, [past.segment(series) for past in self._past], now, exact)
 
 
 def _entries(card: Card) -> list[Series]:

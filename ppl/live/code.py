@@ -96,7 +96,8 @@ class _Writer:
             items = ", ".join(map(self.address, thing))
             return f"[{items}]" if type(thing) is list else f"({items}{',' * (len(thing) == 1)})"
         if type(thing) is dict:
-            return f"{{{', '.join(f'{self.address(k)}: {self.address(v)}' for k, v in thing.items())}}}"
+            pairs = (f"{self.address(key)}: {self.address(item)}" for key, item in thing.items())
+            return "{" + ", ".join(pairs) + "}"
         return self._find_inside(thing)
 
     def _find_inside(self, thing: Any) -> str | None:

@@ -29,7 +29,7 @@ MAX_SECONDS = 120.0  # of sampling, after which a run that has not converged pau
 MAX_RESTARTS = 20  # for lazy evidence and traces that turn out wrong, in a row
 PATIENCE, MAX_LEFT = 2.0, 2  # seconds that a past epoch may hold up a new one; threads left to them
 IDLE = None, math.inf
-APART = 1.05  # an R-hat at which the sampler is asked to tune itself again
+APART = 1.05  # an R-hat at which a compiled sampler is asked to tune itself again
 
 
 class Run:
@@ -339,7 +339,8 @@ class Run:
         review = epoch.review
         if review is None or review.draws.made < 2 * FIRST_DRAWS or epoch.retunes >= MAX_RETUNES:
             return False
-        return bool(review.verdict.divergences) or review.verdict.rhat > APART
+        is_compiled = epoch.sampler is not None and epoch.sampler.releases_gil
+        return bool(review.verdict.divergences) or (is_compiled and review.verdict.rhat > APART)
 
     def _sample(self, epoch: Epoch) -> float:
         began, speed = time.monotonic(), None if self._waiting else self.speed

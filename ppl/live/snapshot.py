@@ -142,6 +142,7 @@ class Snapshots:
 
     def _panels(self, panels: Collection[str], epoch: Epoch, draws: Draws) -> Data:
         run, beliefs = self.run, self.beliefs
+        beliefs.follow(epoch, draws)
         models = run.catalogue.shown
         sources = draws, models, run.version, epoch.review, epoch.exact, run.reviewer.priors
         # Cards settle what kind of picture a model gets, so every panel needs them once.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ def entry_series(card: Card, entry: int = 0) -> Series:
 def lane_series(card: Card) -> Series:
     """A finite model's values, as shades from 1 for its first bar to 0 for its last."""
     shades = dict(zip(card.rows, np.linspace(1, 0, len(card.rows)), strict=True))
-    caption = f"dark while {card.label(next(iter(card.rows)))}" if len(shades) == 2 else ""
+    caption = f"solid while {card.label(next(iter(card.rows)))}" if len(shades) == 2 else ""
     return Series(card.name, card.name, caption, LANES, lambda t: _mapped(t, card, shades))
 
 
@@ -80,25 +80,46 @@ def thinned(trace: Trace, step: int, start: int = 0) -> Trace:
     return Trace(trace.columns, [cut(batch, slice(start, None, step)) for batch in trace.batches])
 
 
-def segment(series: Series, draws: Draws, edit: str) -> Data:
+class Stretch(NamedTuple):
+    """Every `stride`-th of the `made` draws of an epoch's warm-up, or of the rest of it."""
+
+    trace: Trace | None
+    made: int
+    stride: int
+
+    def reduced(self) -> "Stretch":
+        """A small copy, which does not hold on to the whole."""
+        if self.trace is None:
+            return self
+        rows = np.arange(0, self.trace.draws, step := math.ceil(self.trace.draws / PAST_POINTS))
+        batches = [cut(batch, cast(slice, rows)) for batch in self.trace.batches]
+        return Stretch(Trace(self.trace.columns, batches), self.made, self.stride * step)
+
+
+def stretches(draws: Draws) -> tuple[Stretch, Stretch]:
+    """An epoch's warm-up, and the rest."""
+    kept = Stretch(draws.posterior.trace if draws.made else None, draws.made, draws.stride)
+    return Stretch(draws.warm, draws.warm_made, draws.warm_stride), kept
+
+
+def segment(series: Series, warm: Stretch, kept: Stretch, edit: str) -> Data:
     """One epoch of a series, warm-up included, at a stride that changes only by doubling."""
-    total = draws.warm_made + draws.made
+    total = warm.made + kept.made
     stride = 2 ** max(0, math.ceil(math.log2(total / MAX_POINTS)))
     at = np.arange(0, total, stride)
-    early = at < draws.warm_made
-    parts = []
-    if draws.warm is not None:
-        parts.append(_points(series, draws.warm, at[early] // draws.warm_stride))
-    if not early.all():
-        rows = (at[~early] - draws.warm_made) // draws.stride
-        parts.append(_points(series, draws.posterior.trace, rows))
+    places = at[at < warm.made], at[at >= warm.made] - warm.made
+    parts = [
+        _points(series, stretch.trace, draws // stretch.stride)
+        for stretch, draws in zip((warm, kept), places, strict=True)
+        if stretch.trace is not None and len(draws)
+    ]
     return {
         "values": np.concatenate(parts, axis=1),
         "chains": len(parts[0]),
         "stride": stride,
         "extent": max(total - stride * (series.style != LANES), MIN_EXTENT),
-        "warmup": draws.warm_made,
-        "draws": draws.made,
+        "warmup": warm.made,
+        "draws": kept.made,
         "style": series.style,
         "edit": edit,
     }

@@ -39,9 +39,9 @@ def describe(fact: Fact, catalogue: Catalogue) -> str:
         return text if fact.kind == CONDITION else f"weight: {text}"
     if fact.kind == INTERVENTION:
         return f"do({name} = {catalogue.label(payload)})"
-    return restriction(name, payload, catalogue) or fact.describe(name).replace(
-        "<lambda>", "a function"
-    )
+    if fact.kind != CONDITION:
+        return f"weight on {name}"
+    return restriction(name, payload, catalogue) or fact.describe(name)
 
 
 def restriction(name: str, condition: Any, catalogue: Catalogue) -> str | None:

@@ -97,7 +97,7 @@ def test_traces_stay_small_and_mark_each_edit(lawn, runs, settled):
     run = runs(*lawn, method="gibbs")
     snapshots = Snapshots(run)
     for model in lawn[1:]:
-        settled(run, snapshots, ["chains"])
+        settled(run, snapshots)
         run.edit.observe(model, True)
     found = settled(run, snapshots, ["chains"])["traces"]
     assert [trace["name"] for trace in found] == ["rain", "sprinkler", "wet", "log density"]
@@ -163,5 +163,5 @@ def test_a_long_list_of_evidence_is_cut_to_what_matters(runs, settled):
     run.catalogue.select(coins[99])
     evidence = settled(run)["evidence"]
     texts = [item["text"] for item in evidence["items"]]
-    assert texts[:2] == ["coins[9] = True", "Pair(coins[98], coins[99]) is weighted by a function"]
+    assert texts[:2] == ["coins[9] = True", "weight on Pair(coins[98], coins[99])"]
     assert len(texts) + evidence["more"] == 100

@@ -96,6 +96,10 @@ class Bench:
         return bool(self.page.wait_for_function(inked, arg=canvas))
 
     def picture(self, name):
-        """Keep a screenshot, if PPL_SCREENSHOTS names a folder for them."""
-        if folder := os.environ.get("PPL_SCREENSHOTS"):
-            self.root.screenshot(path=Path(folder, f"{name}.png"))
+        picture(self.root, name)
+
+
+def picture(thing, name):
+    """Keep a screenshot, if PPL_SCREENSHOTS names a folder for them."""
+    if folder := os.environ.get("PPL_SCREENSHOTS"):
+        thing.screenshot(path=Path(folder, f"{name}.png"))

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.widgets import scenes
-from tests.widgets.bench import Bench
+from tests.widgets.bench import Bench, picture
 from tests.widgets.lab import open_lab
 
 THREADS = "[t.name for t in __import__('threading').enumerate() if t.name.startswith('ppl-live')]"
@@ -230,6 +230,7 @@ def test_copied_code_and_a_saved_notebook_need_no_workbench(lab):
     bench.click("people[0].smokes", True)
     with bench.editing():
         bench.slider("strength").fill("4")
+    bench.root.get_by_text("4 from cells").click()
     with bench.editing():
         bench.root.get_by_role("switch").last.click()
     with bench.editing():
@@ -248,6 +249,7 @@ def test_copied_code_and_a_saved_notebook_need_no_workbench(lab):
     lab.open("saved.ipynb", kernel=False)
     expect(still).to_be_visible()
     assert still.bounding_box()["height"] > 300
+    picture(lab.page, "reopened")
 
     lab.open("fresh.ipynb")
     lab.run(code)
@@ -294,3 +296,37 @@ def test_reruns_reloads_and_tabs_leave_no_orphan_and_no_blank(lab):
     running_are([False] * 6)
     lab.page.wait_for_timeout(1000)
     assert lab.ask(THREADS) == []
+
+
+def test_methods_with_no_chains_and_panels_on_their_own(lab):
+    model = """\
+beta = ppl.Normal(0, 2, shape=5)
+ppl.Normal(beta, 1, name="seen").condition([-2, -1, 0, 1, 3])
+total = beta.sum()"""
+    bench = show(lab, model, "beta, total, method='fullrank'")
+    assert bench.is_inked(".pw-intervals") and bench.is_inked(".pw-histogram")
+    bench.picture("advi")
+    bench.tab("Diagnostics")
+    expect(bench.root.get_by_text("ELBO")).to_be_visible()
+    assert bench.is_inked(".pw-curve")
+    bench.picture("advi-diagnostics")
+    bench.method("smc")
+    expect(bench.root.get_by_text("ESS of the particles")).to_be_visible()
+    bench.picture("smc-diagnostics")
+    bench.method("exact")
+    bench.says("Not with this method")
+    bench.picture("refused")
+    bench.press("Use Automatic")
+    bench.converged()
+    bench.button("Ranks").click()
+    expect(bench.root.locator("img.pw-plot")).to_be_visible()
+    bench.picture("ranks")
+
+    alone = lab.run(
+        "import ipywidgets\nipywidgets.HBox([bench.panel('graph'), bench.panel('evidence')])"
+    )
+    expect(alone.locator(".pw-node")).to_have_count(3)
+    with bench.editing():
+        alone.get_by_role("switch").click()
+    expect(alone.locator(".pw-node")).to_have_count(2)
+    picture(alone, "alone")

@@ -121,8 +121,27 @@ const MODES = [
   ["intervene", "Intervene", "A click sets the value by force, which changes only its effects"],
 ];
 
+/** The evidence of the notebook's cells, folded away where there is much of it. */
+function cellEvidence(app) {
+  const [summary, list, more] = [h("summary"), h("ul.evidence"), h("p.hint")];
+  const rows = keyed(list, (item) => item.id, (item) => evidenceRow(app, item));
+  const el = h("details.cells", {}, summary, list, more);
+  let wanted = null;
+  function update(items, unlisted) {
+    const off = items.filter((item) => !item.enabled).length;
+    const needed = items.length + unlisted <= 2 || items.some((item) => item.conflict);
+    if (needed !== wanted) el.open = wanted = needed;
+    show(el, items.length + unlisted);
+    setText(summary, `${count(items.length + unlisted)} from cells${off ? `, ${off} off` : ""}`);
+    setText(more, unlisted ? `and ${count(unlisted)} more: find a model to see its own` : "");
+    rows(items);
+  }
+  return { el, update };
+}
+
 export function evidencePanel(app) {
-  const [dials, list, hint, more, chance] = [h("div.knobs"), h("ul.evidence"), h("p.hint"), h("p.hint"), h("b")];
+  const [dials, list, hint, chance] = [h("div.knobs"), h("ul.evidence"), h("p.hint"), h("b")];
+  const cells = cellEvidence(app);
   const knobs = keyed(dials, (knob) => knob.id, (knob) => knobRow(app, knob));
   const items = keyed(list, (item) => item.id, (item) => evidenceRow(app, item));
   const mode = choice("What a click does", MODES, (key) => app.set({ mode: key }));
@@ -131,17 +150,17 @@ export function evidencePanel(app) {
   const [typed, code, measure] = [composer(app), codeView(app), h("span")];
   const probability = h("div.probability", {}, measure, chance);
   const header = h("header", {}, h("b", {}, "Evidence"), undo, redo);
-  const el = h("aside.side", {}, header, dials, mode.el, hint, list, more, probability, typed.el, code.open, code.box);
+  const el = h("aside.side", {}, header, dials, mode.el, hint, list, cells.el, probability, typed.el, code.open, code.box);
   function update(state) {
     const { evidence, likelihood } = state;
     if (!evidence) return;
     knobs(evidence.knobs);
-    items(evidence.items);
+    items(evidence.items.filter((item) => !item.origin));
+    cells.update(evidence.items.filter((item) => item.origin), evidence.more);
     mode.update(app.view.mode);
     show(hint, !evidence.items.some((item) => !item.origin));
     const observing = app.view.mode === "observe";
     setText(hint, observing ? "Click a bar to observe it, or drag over a histogram." : "Click a bar or a histogram to force that value.");
-    setText(more, evidence.more ? `and ${count(evidence.more)} more: search for a model to see its own` : "");
     [undo.disabled, redo.disabled] = [!evidence.undo, !evidence.redo];
     setAttribute(undo, "title", `Undo ${evidence.undo ?? ""}`);
     setAttribute(redo, "title", `Redo ${evidence.redo ?? ""}`);
