@@ -167,3 +167,13 @@ def test_two_coins_that_must_differ_do_so_in_every_single_chain(method):
     post = ppl.sample(a, b, method=method, draws=1000, seed=1)
     assert (post.draws(a) != post.draws(b)).all()
     np.testing.assert_allclose(post.draws(a).mean(axis=1), 0.5, atol=4 * math.sqrt(0.25 / 1000))
+
+
+def test_a_puzzle_that_is_too_wide_to_eliminate():
+    rows = [ppl.DiscreteUniform(0, 9) for _ in range(10)]
+    for (i, a), (j, b) in itertools.combinations(enumerate(rows), 2):
+        ppl.Pair(a, b).condition(lambda pair, gap=j - i: abs(pair[0] - pair[1]) not in (0, gap))
+    post = ppl.exact(rows)
+    assert post.log_evidence == pytest.approx(math.log(724 / 10**10))
+    assert post.prob(rows[0], 0) == pytest.approx(64 / 724)
+    assert post.prob(rows[0] < rows[9]) == pytest.approx(0.5)

@@ -43,7 +43,7 @@ def listed(settled: Settled, budget: float) -> FactorGraph | None:
     ties = ties._replace(cardinality=np.where(tied, graph.cardinality, 1))
     width = n + graph.cardinality[tied].sum() + index.size[(inside > 0) & (inside < arity)].sum()
     most = int(min(MOST_STATES, budget // (4 * width))) + 1
-    states, complete, _ = search(ties, new_stream(np.random.default_rng(0)), most)
+    states, complete, _ = search(ties, new_stream(np.random.default_rng(0)), most, 2 * budget)
     if not complete:
         return None
     if not len(states):

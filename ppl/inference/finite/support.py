@@ -140,12 +140,12 @@ class Found(NamedTuple):
     effort: int
 
 
-def search(graph: FactorGraph, stream: Stream, most: int) -> Found:
-    """Up to `most` states that no factor forbids."""
+def search(graph: FactorGraph, stream: Stream, most: int, effort: float = np.inf) -> Found:
+    """Up to `most` states that no factor forbids. `effort` may lower the usual limit on cells."""
     index, hard = incidence(graph), np.ones(len(graph.table_start), np.bool_)
     domains, n = kernels.new_domains(graph, hard), len(graph.cardinality)
     decisions, states = np.empty((n, 3), np.int64), np.empty((most, n), np.int32)
-    limit = _effort(index, hard)
+    limit = int(min(effort, _effort(index, hard)))
     count, complete = kernels.search(graph, index, domains, decisions, stream, limit, states)
     return Found(states[:count], complete, int(domains.counters[kernels.EFFORT]))
 
