@@ -23,7 +23,7 @@ from ppl.structure.draws import Batch
 
 MAX_STEPS = 20_000
 MAX_FULL_RANK = 2_000  # dimensions
-PILOT_DRAWS = 60
+PILOTS, PILOT_DRAWS = 4, 60
 PAIRS = 4  # of mirrored draws in each step
 FIRST_RATE, FIRST_ROUND = 0.1, 50
 FIRST_SPREAD = 0.5  # of the fit, against the pilot's
@@ -129,13 +129,19 @@ class Optimiser:
         self.plan = (self.pilot.plan[0]._replace(method="advi", reason=f"a {family} normal fit"),)
 
     def init(self, rng: np.random.Generator) -> Fit:
-        """A narrow fit at the centre of a pilot run."""
-        chain = self.pilot.init(rng, PILOT_DRAWS)
-        while chain.done < chain.warmup:
-            centre = self.pilot.warm(chain, PILOT_DRAWS).positions.mean(axis=0)
+        """A narrow fit at the centre of the pilot run that finds the most mass."""
+        _, chain, centre = max((self.scout(rng) for _ in range(PILOTS)), key=lambda run: run[0])
         family = FAMILIES[self.family](chain)
         start = np.concatenate([np.zeros(len(centre)), family.start])
         return Fit(rng, chain, centre, family, start, start.copy(), np.zeros((3, len(start))))
+
+    def scout(self, rng: np.random.Generator) -> tuple[float, Chain, Vector]:
+        """A pilot run: roughly the log mass of the mode that it finds, its chain and its centre."""
+        chain = self.pilot.init(rng, PILOT_DRAWS)
+        while chain.done < chain.warmup:
+            draws = self.pilot.warm(chain, PILOT_DRAWS)
+        mass = float(draws.stats[0].mean()) + log_volume(chain.metric)
+        return mass, chain, draws.positions.mean(axis=0)
 
     def look(
         self, fit: Fit, parameters: Vector, noise: Matrix
