@@ -99,6 +99,11 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     ppl.Normal(mean, 1).condition([0.5, 1.0])
     count = ppl.Poisson(3)
     ppl.Normal(count + ppl.Normal(0, 1), 1).condition(2.5)
+    price = ppl.Uniform(0, 1)
+    price.constrain(lambda value: 2 - value)
+    ring = [ppl.DiscreteUniform(1, 4) for _ in range(5)]
+    for i in range(len(ring)):
+        (ring[i] != ring[i - 1]).condition(True)
 
     def by(method: str, *models: object) -> Callable[[], object]:
         return lambda: ppl.sample(*models, method=method, draws=20, seed=0, progress=False)
@@ -107,12 +112,14 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "exact answers", lambda: ppl.exact(coin).prob(coin)
     yield "exact draws", by("auto", coin)
     yield "Gibbs", by("gibbs", coin)
+    yield "hard ties", by("gibbs", ring)
     yield "NUTS", by("nuts", mean)
     yield "HMC", by("hmc", mean)
     yield "Metropolis", by("metropolis", mean)
     yield "mixed models", by("auto", count, ppl.If(coin, mean[0], mean[1]))
+    yield "mild evidence", by("auto", price)
     yield "ADVI", lambda: ppl.advi(mean, seed=0)
-    yield "particles", lambda: ppl.smc(mean, coin, particles=100, seed=0)
+    yield "particles", lambda: ppl.smc(mean, coin, ring, particles=100, seed=0)
 
 
 def _stamp() -> Path:

@@ -1,8 +1,11 @@
+import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
 import urllib.request
 
 import pytest
@@ -44,8 +47,20 @@ def test_a_folder_that_cannot_be_made_is_said(tmp_path):
         cli.main(["lab", "--folder", str(tmp_path / "file" / "copy")])
 
 
+def fetch(url):
+    """JupyterLab prints its address a moment before it listens there."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(100):
+        with contextlib.suppress(urllib.error.URLError), direct.open(url) as response:
+            return json.load(response)
+        time.sleep(0.2)
+    pytest.fail("JupyterLab did not answer")
+
+
 def test_lab_serves_a_copy_and_points_at_the_tour(tmp_path):
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
     private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")}
     with subprocess.Popen(
         [sys.executable, "-m", "ppl", "lab", *options],
@@ -58,8 +73,7 @@ def test_lab_serves_a_copy_and_points_at_the_tour(tmp_path):
         try:
             links = (re.search(r"(http://127\S+?)/(\S*)\?(token=\w+)", x) for x in server.stdout)
             base, page, token = next(filter(None, links)).groups()
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            tour = json.load(direct.open(f"{base}/api/contents/{cli.TOUR}?{token}"))
+            tour = fetch(f"{base}/api/contents/{cli.TOUR}?{token}")
         finally:
             server.kill()
     assert page == f"lab/tree/{cli.TOUR}"

@@ -94,7 +94,7 @@ class Posterior:
         """The probability of a value, a predicate or a `Condition`; by entry, for an array.
 
         >>> die = ppl.DiscreteUniform(1, 4)
-        >>> ppl.exact(die).prob(die, lambda face: face > 1)
+        >>> round(ppl.exact(die).prob(die, lambda face: face > 1), 6)
         0.75
         """
         model = self.find(model)
@@ -104,7 +104,7 @@ class Posterior:
         """The mean: a number, or an array of the model's shape.
 
         >>> die = ppl.DiscreteUniform(1, 4)
-        >>> ppl.exact(die).mean(die)
+        >>> round(ppl.exact(die).mean(die), 6)
         2.5
         """
         return plain(self._numbers(model).mean())
@@ -113,7 +113,7 @@ class Posterior:
         """The standard deviation.
 
         >>> coin = ppl.Flip(0.5)
-        >>> ppl.exact(coin).std(coin)
+        >>> round(ppl.exact(coin).std(coin), 6)
         0.5
         """
         return plain(self._numbers(model).std())
@@ -131,7 +131,7 @@ class Posterior:
         """Each value's probability. Lists and arrays are keyed as tuples.
 
         >>> mission = ppl.Dist((1, "attack"), (3, "defend"))
-        >>> ppl.exact(mission).frequencies(mission)
+        >>> {value: round(p, 6) for value, p in ppl.exact(mission).frequencies(mission).items()}
         {'attack': 0.25, 'defend': 0.75}
         """
         merged = self.outcomes(self.find(model)).possible().merged()
@@ -207,8 +207,10 @@ class Posterior:
         """A table with a row for each number, and for each outcome of what is not a number.
 
         >>> coin = ppl.Flip(0.25, name="coin")
-        >>> float(ppl.exact(coin).summary().loc["coin = True", "mean"])
-        0.25
+        >>> ppl.exact(coin).summary()
+                      mean    sd note
+        coin = False  0.75 0.433
+        coin = True   0.25 0.433
         """
         from ppl.inference.summary import summarise
 

@@ -134,7 +134,8 @@ def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> 
     if (first.chains, first.draws) != (second.chains, second.draws):
         return False
     pairs = ((first.values(model), second.values(model)) for model in models)
-    return all(_agree(*pair) for pair in pairs) and _agree(first.stat("lp"), second.stat("lp"))
+    same_density = "lp" not in first.stat_names or _agree(first.stat("lp"), second.stat("lp"))
+    return same_density and all(_agree(*pair) for pair in pairs)
 
 
 def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -210,3 +212,27 @@ def test_an_unrecorded_model_comes_from_replaying_the_run(monkeypatch):
 def test_as_array_keeps_what_is_not_a_plain_number():
     assert as_array([(1, 2), (3, 4)]).tolist() == [(1, 2), (3, 4)]
     assert as_array([np.zeros(2), np.zeros(3)]).shape == (2,)
+
+
+@pytest.mark.parametrize("infer", ["forward", "importance", "smc", "advi", "most_probable"])
+def test_every_method_shows_itself_and_predicts(infer):
+    mean = ppl.Normal(0, 1, name="mean")
+    y = ppl.Normal(mean, 1, name="y")
+    y.condition([1.0, 2.0])
+    post = getattr(ppl, infer)(mean)
+    assert "mean" in repr(post)
+    assert "nan" not in repr(post).lower()
+    assert "<table" in post._repr_html_()
+    assert post.predict(y).shape == (*post.draws(mean).shape, 2)
+
+
+def test_results_that_are_dropped_leave_nothing_behind():
+    mean = ppl.Normal(0, 1)
+    ppl.Normal(mean, 1).condition([1.0, 2.0])
+    blocks = []
+    for _ in range(5):
+        post = ppl.sample(mean, method="nuts", draws=3000)
+        blocks.append(weakref.ref(post.trace.batches[0].blocks[0]))
+    del post
+    gc.collect()
+    assert [block() for block in blocks] == [None] * 5
