@@ -138,6 +138,3 @@ def _label(problem: Problem, model: Model[Any]) -> str:
     """A name, or else the model as written: the fact's own line is shown beside it."""
     label = problem.label(model)
     return label if model.name or label != model.label else repr(model)
-
-
-_is_impossible = is_impossible
