@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 # These load at their first use, so that importing one algorithm compiles no other's kernels.
 _BLOCKS = {
+    "Cycle": "composed",
+    "Kernel": "composed",
+    "MH": "composed",
+    "Mix": "composed",
+    "ParticleMH": "pmcmc",
     "Population": "particles.population",
     "Sampler": "sampler",
+    "pimh": "pmcmc",
+    "pmmh": "pmcmc",
     "sequential": "smc",
 }
 __all__ = list(_BLOCKS)

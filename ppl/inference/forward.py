@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import Restart
+from ppl.inference.asking import count, restarting
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.limits import batch_sizes, check_size, count, restarting
+from ppl.inference.particles.limits import batch_sizes, check_size
 from ppl.inference.particles.script import NeedsObjects, Script
 from ppl.inference.particles.values import Values, collect, item, spread
 from ppl.inference.particles.walk import values_of
@@ -45,8 +46,8 @@ def prior(problem: Problem, draws: int = DRAWS, seed: Seed = None) -> Posterior:
     def run(problem: Problem) -> Posterior:
         script, layout = Script.of(problem), Layout(problem.graph, problem.report)
         check_size(draws, sum(layout.widths), "draws")
-        rng, batches, engine = chain_generators(root, 1)[0], [], "compiled"
-        for size in batch_sizes(draws, script.cells + script.widest):
+        sizes, batches, engine = batch_sizes(draws, script.cells + script.widest), [], "compiled"
+        for size, rng in zip(sizes, chain_generators(root, len(sizes)), strict=True):
             found, engine = draw_all(script, problem.report, size, rng)
             batches.append(Batch(layout.blocks(found, size), {}))
         plan = PlanStep("forward", engine, "the whole model", "the prior, with evidence ignored")

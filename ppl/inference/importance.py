@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from typing import Any
 
-from ppl.inference.particles.limits import count
+from ppl.inference.asking import count
 from ppl.inference.particles.population import Population
 from ppl.inference.particles.runs import Runs
 from ppl.inference.posterior import Posterior

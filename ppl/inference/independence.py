@@ -2,30 +2,38 @@
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppl.errors import ModelError, SearchExhausted
 from ppl.inference.forward import draw_all
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.limits import BATCH_CELLS
 from ppl.inference.particles.noise import FastGenerator
-from ppl.inference.particles.population import Population, Setup
-from ppl.inference.particles.script import Script
+from ppl.inference.particles.population import Population
+from ppl.inference.particles.script import Script, is_observation
+from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.inference.trace import cut, join, length
 from ppl.kernels.particles.chain import accept_in_turn
+from ppl.model.compose import Apply
+from ppl.model.evidence import CONDITION
 from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
 FIRST_BLOCK, LARGEST_BLOCK = 4096, 65_536  # draws that are made at a time
 MAX_BLOCKS = 20  # in which a chain looks for its start
-PILOT = 2048
+PILOT, LONG_PILOT = 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
-LEAST_SHARE = 0.25  # of the pilot's draws that are effective
-LARGEST_WEIGHT = 8.0  # over the mean weight; a chain sticks about this long at the worst place
+LEVEL = 20  # the largest weights, this many of them, must be nearly equal
+# The largest weight over the mean is about how many proposals make an independent draw. It may be
+# higher in a small model that a gradient sampler would find hard.
+SMOOTH_PEAK, ROUGH_PEAK, ROUGH_CELLS = 8, 500, 400
+PEAK_PER_DRAW = 3
+
+_peaks: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
 
 
 class Stock:
@@ -42,6 +50,7 @@ class _InBlocks(Sampler[Stock]):
 
     releases_gil = False
     script: Script
+    stride = 1  # proposals for each draw
 
     def advance(self, state: Stock, n: int) -> Batch:
         parts = [state.ahead or self._next(state)]
@@ -53,11 +62,12 @@ class _InBlocks(Sampler[Stock]):
 
     def _next(self, state: Stock) -> Batch:
         fits = max(64, BATCH_CELLS // (self.script.cells + self.script.widest))
-        size = min(FIRST_BLOCK << min(state.blocks, 8), LARGEST_BLOCK, fits)
+        size = min(self.stride * FIRST_BLOCK << min(state.blocks, 8), LARGEST_BLOCK, fits)
+        size = max(size, self.stride)
         state.blocks += 1
-        return self._block(state, size)
+        return self._block(state, size, np.random.default_rng(state.rng.integers(2**63)))
 
-    def _block(self, state: Stock, size: int) -> Batch:
+    def _block(self, state: Stock, size: int, rng: np.random.Generator) -> Batch:
         raise NotImplementedError
 
 
@@ -76,8 +86,8 @@ class ForwardSampler(_InBlocks):
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Stock:
         return Stock(rng)
 
-    def _block(self, state: Stock, size: int) -> Batch:
-        values, _ = draw_all(self.script, self.report, size, state.rng)
+    def _block(self, state: Stock, size: int, rng: np.random.Generator) -> Batch:
+        values, _ = draw_all(self.script, self.report, size, rng)
         return Batch(self.layout.blocks(values, size), {"lp": np.zeros(size)})
 
 
@@ -89,15 +99,18 @@ class IndependenceSampler(_InBlocks):
     def __init__(self, problem: Problem) -> None:
         self.setup = Setup(problem, engine="compiled")
         self.script, self.columns = self.setup.script, self.setup.layout.columns
+        peak = _peaks.get(problem) or _peak(self.setup)
+        self.stride = self.updates_per_draw = math.ceil(min(peak, ROUGH_PEAK) / PEAK_PER_DRAW)
         reason = "the evidence is mild, so whole draws from the prior are often accepted"
         self.plan = (PlanStep("independence", "compiled", "the whole model", reason),)
 
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Stock:
         return Stock(rng)
 
-    def _block(self, state: Stock, size: int) -> Batch:
+    def _block(self, state: Stock, size: int, rng: np.random.Generator) -> Batch:
+        darts = rng.random(size)
         for _ in range(MAX_BLOCKS):
-            swarm = _weighted(self.setup, size, state.rng)
+            swarm = _weighted(self.setup, size, rng)
             if state.current or len(swarm.log_weights):
                 break
         else:
@@ -107,7 +120,8 @@ class IndependenceSampler(_InBlocks):
         offers = np.full(size, -1)
         offers[swarm.founders] = np.arange(1, len(swarm.founders) + 1)
         picks, rates = np.empty(size, np.intp), np.empty(size)
-        accept_in_turn(pool.stats["lp"], offers, state.rng.random(size), picks, rates)
+        accept_in_turn(pool.stats["lp"], offers, darts, picks, rates)
+        picks, rates = picks[self.stride - 1 :: self.stride], rates[self.stride - 1 :: self.stride]
         stats = {"lp": pool.stats["lp"][picks], "acceptance_rate": rates}
         state.current = cut(pool, slice(picks[-1], picks[-1] + 1))
         return Batch(tuple(block.take(picks, axis=0) for block in pool.blocks), stats)
@@ -120,7 +134,7 @@ def _weighted(setup: Setup, size: int, rng: np.random.Generator) -> Swarm:
 def worthwhile(problem: Problem) -> bool:
     """Whether `IndependenceSampler` suits a problem, by a pilot run that is the same each time.
 
-    The weights must be even, and must level off at their top: where they keep rising, the
+    The weights must be even enough, and must level off at their top: where they keep rising, the
     posterior may lie in a tail that the pilot did not reach.
     """
     graph, models = problem.graph, problem.models
@@ -133,16 +147,31 @@ def worthwhile(problem: Problem) -> bool:
         setup = Setup(problem, engine="compiled")
         if any(setup.script.has_atoms(model) for model in setup.script.observed):
             return False
-        swarm = _weighted(setup, PILOT, np.random.default_rng(0))
+        is_rough = cells <= ROUGH_CELLS and _is_rough(problem)
+        peak = _peaks[problem] = _peak(setup, is_rough)
     except ModelError:  # the other engines decide whether this is a fault
         return False
-    return not swarm.counts["lost"] and _is_even(swarm.log_weights)
+    return peak <= (ROUGH_PEAK if is_rough else SMOOTH_PEAK)
 
 
-def _is_even(log_weights: NDArray[np.float64]) -> bool:
-    if not len(log_weights):
-        return False
-    weights = np.sort(np.exp(log_weights - log_weights.max()))
-    share = weights.sum() ** 2 / np.square(weights).sum() / PILOT
-    levels_off = weights[-min(len(weights), PILOT // 100)] > 0.8
-    return bool(share >= LEAST_SHARE and weights.sum() * LARGEST_WEIGHT >= PILOT and levels_off)
+def _is_rough(problem: Problem) -> bool:
+    """Whether the density has walls or jumps: a hard condition, or a choice between numbers."""
+    domains = problem.graph.domains
+    if any(f.kind == CONDITION and not is_observation(f) for f in problem.evidence):
+        return True
+    tests = (m for m in problem.models if isinstance(m, Apply) and domains[m] is not None)
+    chooses = any(m in problem.graph.results and domains[m] is None for m in problem.models)
+    return chooses or any(domains[arg] is None for test in tests for arg in test.args)
+
+
+def _peak(setup: Setup, persist: bool = True) -> float:
+    """The largest weight over the mean, or infinity if the weights do not level off."""
+    for size in (PILOT, LONG_PILOT)[: 1 + persist]:
+        swarm = _weighted(setup, size, np.random.default_rng(0))
+        if swarm.counts["lost"]:
+            break
+        if len(swarm.log_weights) >= LEVEL:
+            weights = np.exp(swarm.log_weights - swarm.log_weights.max())
+            if np.count_nonzero(weights > 0.8) >= LEVEL:
+                return float(size / weights.sum())
+    return math.inf

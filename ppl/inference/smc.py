@@ -4,12 +4,14 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
-from ppl.inference.particles.limits import count
+from ppl.inference.asking import count
 from ppl.inference.particles.population import Population
 from ppl.inference.particles.runs import Runs
 from ppl.inference.posterior import Posterior
 from ppl.inference.seeds import Seed, seed_sequence
 from ppl.structure.problem import Problem
+
+MAX_RUNS = 4096
 
 
 def sequential(population: Population, moves: int | None = None) -> Population:
@@ -63,7 +65,7 @@ def smc(
     rounds = None if moves is None else count("moves", moves, 0)
     options: dict[str, Any] = {"guide": guide, "engine": engine, "executor": executor}
     problem = Problem.of(models, named, evidence)
-    return run_smc(problem, size, seed, rounds, count("runs", runs), **options)
+    return run_smc(problem, size, seed, rounds, count("runs", runs, 1, MAX_RUNS), **options)
 
 
 def run_smc(

@@ -135,6 +135,10 @@ def _index(_: Any, size: int, whole: Any, key: Any) -> Any:
             return whole.array[:, keys[0]]
         cells = np.arange(whole.array[0].size).reshape(shape_of(whole))[key]
         return whole.array.reshape(size, -1)[:, cells]
+    first = next(at for at, k in enumerate(keys) if type(k) is not slice)
+    if first and not shape_of(keys[first]) and all(type(k) is slice for k in keys[first + 1 :]):
+        whole = Many(np.moveaxis(_full(whole, size), first + 1, 1))
+        keys = (keys[first], *keys[:first], *keys[first + 1 :])
     count = next((i for i, k in enumerate(keys) if type(k) is slice), len(keys))
     leading, rest = aligned([Many(np.arange(size)), *keys[:count]]), keys[count:]
     if any(type(k) is not slice for k in rest) or any(kind_of(k) != "int" for k in leading):

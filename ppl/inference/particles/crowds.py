@@ -14,10 +14,11 @@ from ppl.inference.particles.values import Rows, Values, collect
 from ppl.inference.particles.walk import advance, values_of
 from ppl.inference.particles.world import Floats, World
 from ppl.model.core import Model
-from ppl.structure.problem import Problem
+from ppl.model.universe import entered, scope
 
 LINGERING = 3  # resamplings, after which a value that is still read is taken for a parameter
-OBJECT_SWEEPS = 5  # MH steps in a round, for each model
+OBJECT_ROUNDS = 3  # on the object engine, a round is a step for each random value
+MOST_STEPS, TUNING_STEPS = 20, 200
 
 Chosen = Collection[Model[Any]] | None
 
@@ -26,8 +27,14 @@ class Crowd(Protocol):
     """Particles without their weights."""
 
     engine: str
-    likelihood: Floats  # each particle's log weight from the latest stage
-    lost: int  # particles lost to overflow
+
+    @property
+    def likelihood(self) -> Floats:
+        """The part of each particle's latest gain that tempering applies to."""
+
+    @property
+    def lost(self) -> int:
+        """How many particles overflowed."""
 
     @property
     def has_more(self) -> bool:
@@ -41,8 +48,8 @@ class Crowd(Protocol):
     def densities(self) -> NDArray[np.int64] | None:
         """How many observations each particle met by a density, if that differs."""
 
-    def advance(self) -> None:
-        """Run each particle through its next piece of evidence."""
+    def advance(self) -> Floats:
+        """Run each particle through its next piece of evidence. Returns the log weight gained."""
 
     def resample(self, parents: Rows) -> None:
         """Make particle i a copy of particle `parents[i]`."""
@@ -91,8 +98,9 @@ class Vectorised:
     def lost(self) -> int:
         return self.world.lost
 
-    def advance(self) -> None:
+    def advance(self) -> Floats:
         self.likelihood, self._mover = advance(self.world), None
+        return self.likelihood
 
     def resample(self, parents: Rows) -> None:
         self.world.resample(parents)
@@ -134,15 +142,25 @@ class OneByOne:
         size: int,
         rng: np.random.Generator,
         guides: Mapping[Model[Any], Guide],
+        pinned: Mapping[Model[Any], Any],
     ) -> None:
         from ppl.objects.forward import Forward
 
-        assert isinstance(script.problem, Problem)
-        self.forward = Forward(script.problem, rng, {m: g.model for m, g in guides.items()} or None)
+        problem = script.problem
+        assert problem
+        if pinned:
+            with entered(scope.get()._replace(branch=[])):  # so that these join no universe
+                held = [model.condition(value).fact for model, value in pinned.items()]
+            problem = problem.having([*held, *problem.evidence])
+        self.forward = Forward(problem, rng, {m: guide.model for m, guide in guides.items()})
         self.particles = [self.forward.start() for _ in range(size)]
-        self.likelihood, self.alive = np.zeros(size), np.ones(size, bool)
-        self.stages, self.lingers = 0, script.has_parameters
+        self.alive, self.stages, self.lingers = np.ones(size, bool), 0, script.has_parameters
         self._values: list[Any] = []
+
+    @property
+    def likelihood(self) -> Floats:
+        living = zip(self.particles, self.alive, strict=True)
+        return np.array([self.forward.likelihood(p) if on else -math.inf for p, on in living])
 
     @property
     def has_more(self) -> bool:
@@ -152,12 +170,10 @@ class OneByOne:
     def densities(self) -> NDArray[np.int64] | None:
         return np.array([particle.order for particle in self.particles])
 
-    def advance(self) -> None:
-        self.likelihood = np.full(len(self.particles), -math.inf)
-        for at in np.flatnonzero(self.alive):
-            self.likelihood[at] = self.forward.advance(self.particles[at])
-        self.alive = self.likelihood > -math.inf
-        self.stages += 1
+    def advance(self) -> Floats:
+        gain = np.array([self.forward.advance(particle) for particle in self.particles])
+        self.alive, self.stages = gain > -math.inf, self.stages + 1
+        return gain
 
     def resample(self, parents: Rows) -> None:
         repeats = np.diff(parents, prepend=-1) == 0
@@ -166,10 +182,12 @@ class OneByOne:
         self.alive[:] = True
 
     def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
-        steps = OBJECT_SWEEPS * (rounds or 2)
-        accepted = sum(self.forward.move(p, steps, heat, on) for p in self.particles)
-        self.likelihood = np.array([self.forward.likelihood(p) for p in self.particles])
-        return float(accepted / (steps * len(self.particles)))
+        sites = max(len(particle.world.sites) for particle in self.particles)
+        steps = (rounds or OBJECT_ROUNDS) * min(max(sites, 2), MOST_STEPS)
+        chosen, accepted = None if on is None else list(on), 0
+        for at, particle in enumerate(self.particles):  # the first few tune the step sizes
+            accepted += self.forward.move(particle, steps, heat, chosen, at * steps < TUNING_STEPS)
+        return accepted / (steps * len(self.particles))
 
     def finish(self) -> Floats | None:
         gain = np.full(len(self.particles), -math.inf)

@@ -18,6 +18,7 @@ from ppl.model.supports import Integers, Interval, OrderedVector, RealVector
 from ppl.model.values import show
 from ppl.structure.graph import Graph
 
+MAX_TRIED = 256  # values of a finite model, each of which the guide is asked for
 _OPEN = (Interval, RealVector, OrderedVector)
 _KINDS = {"bool": "Booleans", "int": "whole numbers", "real": "real numbers", None: "other values"}
 
@@ -35,9 +36,8 @@ class Guide:
         def with_prior(prior: sites.Site, members: Rows) -> Some:
             def with_guide(guide: sites.Site, fewer: Rows) -> Some:
                 if len(fewer) < len(members):  # start again, with the particles that are valid
-                    return self.draw(
-                        world, fewer, [take(v, rows.searchsorted(fewer)) for v in args]
-                    )
+                    at = rows.searchsorted(fewer)
+                    return self.draw(world, fewer, [take(values, at) for values in args])
                 _check_site(self.target, prior, guide)
                 return sites.draw_guided(world, prior, guide, members)
 
@@ -149,6 +149,14 @@ def _check_site(target: Distribution[Any], prior: sites.Site, guide: sites.Site)
     """The checks that had to wait for the arguments' values."""
     _check_shapes(target, prior.shape, guide.shape)
     _check_support(target, target.support(*prior.params), guide.model.support(*guide.params))
+    support = target.support(*prior.params)
+    if isinstance(support, Integers) and np.max(support.high) - np.min(support.low) < MAX_TRIED:
+        for value in range(int(np.min(support.low)), int(np.max(support.high)) + 1):
+            if np.any(np.isfinite(prior.log_density(value)) & np.isinf(guide.log_density(value))):
+                raise BadValue(
+                    f"{target.label} can be {bool(value) if target.kind == 'bool' else value}, "
+                    "which its guide never draws. Give that value some weight."
+                )
 
 
 def _check_inputs(script: Script, guides: Mapping[Model[Any], Guide]) -> None:

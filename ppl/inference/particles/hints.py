@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.values import Rows, Some, codes_in, groups
+from ppl.model.chain import Chain, Scoped
 from ppl.model.conditions import Between, Condition, OneOf
 from ppl.model.core import Constant, Model
 from ppl.model.operators import Ufunc
@@ -44,7 +45,7 @@ def feasible(script: Script, hint: Condition, model: Model[Any]) -> NDArray[np.b
     graph = script.graph
     if model not in graph.tables and model not in graph.results:
         return None
-    key = id(hint), model
+    key = id(hint), model, hint in script.atoms
     if key not in script.memo:
         script.memo[key] = _feasible(script, hint, model), hint
     return script.memo[key][0]  # type: ignore[no-any-return]
@@ -60,8 +61,27 @@ def _feasible(script: Script, hint: Condition, model: Model[Any]) -> NDArray[np.
         results = graph.results[model]
         found = [allowed(script, hint, r) if isinstance(r, Model) else None for r in results]
         cells = np.array([passes is None or passes.any() for passes in found])
+        if hint in script.atoms:
+            cells &= [not isinstance(r, Model) or may_be_atom(script, hint, r) for r in results]
         cells = cells.reshape([len(graph.domains[arg] or ()) for arg in model.args])
     return None if cells.all() or cells.size > MAX_HINTED else cells
+
+
+def may_be_atom(script: Script, hint: Condition, root: Model[Any]) -> bool:
+    """Whether a model may take an observed value with positive probability."""
+    pending, seen = [root], {root}
+    while pending:
+        model = pending.pop()
+        parts = script.parts(model)
+        if parts and (isinstance(model, Chain | Scoped) or model in script.graph.stand_ins):
+            pending += [part for part in parts if part not in seen]
+            seen.update(parts)
+        elif script.is_diffuse(model):
+            if script.has_atoms(model):
+                return True
+        elif (passes := allowed(script, hint, model)) is None or passes.any():
+            return True
+    return False
 
 
 def for_argument(
@@ -71,7 +91,7 @@ def for_argument(
     graph, at = script.graph, len(earlier)
     domains = [graph.domains[arg] or () for arg in model.args[: at + 1]]
     options = cells.any(axis=tuple(range(at + 1, cells.ndim))).reshape(-1, len(domains[at]))
-    if options.all():
+    if options.all() or not len(rows):
         yield rows, None
         return
     prefix: Any = 0

@@ -157,7 +157,7 @@ class Mover:
     # Acceptance
 
     def _run(self, proposal: Proposal) -> tuple[World, Floats, Floats]:
-        """The world that a proposal leads to, and its log weights before and at the latest stage."""
+        """The world that a proposal leads to, and its log weights before and in the last stage."""
         other = self.world.blank()
         other.proposal = proposal
         earlier = np.zeros(other.size)

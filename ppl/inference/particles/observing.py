@@ -87,7 +87,9 @@ def count_densities(world: World, fact: Fact, rows: Rows) -> None:
         world.unmatched[model.origin] = None  # a point mass met it, so no density counts
     elif suspect is not None:
         world.unmatched.setdefault(model.origin, no_density(suspect))
-    if has_atoms and len(dense.rows):
+    if fact.payload in world.script.atoms:
+        world.kill(dense.rows)
+    elif has_atoms and len(dense.rows):
         world.densities = np.zeros(world.size, int) if world.densities is None else world.densities
         world.densities[dense.rows] += spread(dense.values, len(dense.rows))
 
@@ -114,7 +116,8 @@ def _to_parts(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
     counts = np.zeros(len(some.rows), int)
     for part in dict.fromkeys(model.args):
         dense = world.store.get((DENSE, part), some.rows)
-        counts[some.rows.searchsorted(dense.rows)] += spread(dense.values, len(dense.rows))
+        if len(dense.rows):
+            counts[some.rows.searchsorted(dense.rows)] += spread(dense.values, len(dense.rows))
     world.store.put((DENSE, model), Some(some.rows, counts).where(counts > 0))
     return some
 

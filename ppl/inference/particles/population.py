@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, Unsupported
+from ppl.inference.asking import count
 from ppl.inference.particles.crowds import Crowd, OneByOne, Vectorised
-from ppl.inference.particles.guides import checked
-from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.limits import check_size, count
+from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
-from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm, families, pooled
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
@@ -25,40 +23,9 @@ from ppl.kernels.particles.weights import exponentiate, systematic
 from ppl.model.core import Model
 from ppl.structure.problem import Problem
 
-ENGINES = ("auto", "compiled", "objects")
 MAX_TEMPERATURES = 500  # for one piece of evidence
 SHARP, VERY_SHARP = 0.1, 0.01  # the share of the particles that such evidence leaves effective
 CHEAP_STAGES = 8  # up to here a move is cheap, as it runs few stages again
-
-
-class Setup:
-    """All that populations of one problem share: its script, a checked guide, and the engine."""
-
-    def __init__(self, problem: Problem, guide: Any = None, engine: str = "auto") -> None:
-        if engine not in ENGINES:
-            raise BadValue(f"engine must be one of {', '.join(ENGINES)}, but it is {engine!r}.")
-        self.problem, self.script = problem, Script.of(problem)
-        self.layout = Layout(problem.graph, problem.report)
-        self.guides = checked(self.script, guide)
-        self.engine, self.reason = "compiled", "all the particles run together"
-        opaque = [m for m in problem.models if m in problem.graph.opaque]
-        self.is_slow = False  # some function is called for one particle at a time
-        if engine == "objects":
-            self.engine, self.reason = engine, "as asked"
-        elif custom := [m for m in opaque if is_custom(type(m))]:
-            self.use_objects(
-                f"{problem.label(custom[0])} {problem.graph.opaque[custom[0]]}", engine
-            )
-        elif slow := [m for m in opaque if "proposal" not in problem.graph.opaque[m]]:
-            self.is_slow = True
-            why = f"{problem.label(slow[0])} {problem.graph.opaque[slow[0]]}"
-            self.reason += f", but {why}, and so is run for each value in turn"
-
-    def use_objects(self, reason: str, asked: str = "auto") -> None:
-        """Move to the object engine."""
-        if asked == "compiled":
-            raise Unsupported(f'{reason}. Use engine="auto".')
-        self.engine, self.reason = "objects", reason
 
 
 class Population:
@@ -89,16 +56,13 @@ class Population:
     ) -> None:
         check_size(size, setup.script.cells, "particles")
         self.setup, self.size, self.rng = setup, size, rng
-        self.crowd: Crowd
-        if setup.engine == "objects":
-            self.crowd = OneByOne(setup.script, size, rng, setup.guides)
-        else:
-            self.crowd = Vectorised(setup.script, size, rng, setup.guides, pinned or {})
+        crowd = OneByOne if setup.engine == "objects" else Vectorised
+        self.crowd: Crowd = crowd(setup.script, size, rng, setup.guides, pinned or {})
         self.heat = 1.0  # the power to which the latest piece of evidence counts
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
         self._log_weights: Floats | None = None  # None while they are equal
-        self._before: Floats | None = None  # without the latest piece, until the next resampling
+        self._can_cool = False  # nothing has happened since the latest evidence
         self._log_scale = 0.0  # the log evidence at the last resampling
         self._parents: list[Rows] = []
         self._variance = 0.0
@@ -160,20 +124,15 @@ class Population:
     def advance(self) -> None:
         """Run each particle through its next piece of evidence, and weigh it by that."""
         if not self.finished:
-            self.crowd.advance()
-            self._before = self._log_weights
-            self._set(self._with(self.crowd.likelihood))
+            self._set(self._with(self.crowd.advance()))
             self._can_cool = True
             self.stage_ess.append(self.ess)
-
-    _can_cool = False
 
     def complete(self) -> Population:
         """Run through all the evidence that remains, without stopping."""
         log_weights = self._with(np.zeros(self.size))
         while self.ess and self.crowd.has_more:
-            self.crowd.advance()
-            log_weights += self.crowd.likelihood
+            log_weights += self.crowd.advance()
         self._set(log_weights)
         return self
 
@@ -211,7 +170,8 @@ class Population:
         """Take back the latest evidence, and bring it in by degrees, moving at each."""
         if not self._can_cool or not self.ess:
             return
-        self._set(self._before)
+        likelihood = self.crowd.likelihood
+        self._set(self._with(np.where(likelihood > -math.inf, -likelihood, 0.0)))
         self.heat, self.tempered = 0.0, self.tempered + 1
         for left in reversed(range(MAX_TEMPERATURES)):
             step = _step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1

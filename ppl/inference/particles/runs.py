@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import SearchExhausted
+from ppl.inference.asking import restarting
 from ppl.inference.executors import run_all
-from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size, restarting
+from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size
 from ppl.inference.particles.noise import FastGenerator
-from ppl.inference.particles.population import Population, Setup
+from ppl.inference.particles.population import Population
 from ppl.inference.particles.script import NeedsObjects
+from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm, pooled
 from ppl.inference.posterior import Posterior
 from ppl.inference.recall import with_latents
@@ -20,6 +22,7 @@ from ppl.inference.seeds import chain_generators
 from ppl.inference.verdict import MIN_ESS
 from ppl.structure.problem import Problem
 
+FEW_MODELS = 64
 FIRST_SIZE = 4_000
 LARGEST_SIZE = 1_000_000
 # A run grows only while its particles times the values that each makes stay below this.
@@ -47,7 +50,8 @@ class Runs:
 
     def on(self, problem: Problem) -> Posterior:
         """The posterior for a problem."""
-        return restarting(self._on_either_engine, with_latents(problem))
+        is_small = len(problem.models) <= FEW_MODELS  # else `predict` runs again for what it needs
+        return restarting(self._on_either_engine, with_latents(problem) if is_small else problem)
 
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
@@ -76,18 +80,16 @@ class Runs:
 
     def _largest(self, setup: Setup, swarm: Swarm) -> int:
         script = setup.script
-        in_turn = setup.engine == "objects" or setup.is_slow
-        cells = (
-            len(script.models) if setup.engine == "objects" else script.cells + 3 * script.widest
-        )
+        in_turn = setup.is_slow
+        cells = 4 * len(script.models) if in_turn else script.cells + 3 * script.widest
         work = cells * (1 + MOVE_COST * swarm.counts["moved"])
         held = script.cells if self.runs else sum(setup.layout.widths)
         affordable = WORK["in turn" if in_turn else "together"] // (work * (self.runs or 1))
         return min(LARGEST_SIZE, affordable, MAX_CELLS // (4 * held))
 
     def _swarms(self, setup: Setup, size: int, executor: Executor | None) -> list[Swarm]:
+        check_size(size * (self.runs or 1), sum(setup.layout.widths), "draws")
         sizes = [size] * self.runs if self.runs else batch_sizes(size, setup.script.cells)
-        check_size(sum(sizes), sum(setup.layout.widths), "draws")
         generators = chain_generators(self.seed, len(sizes))
         jobs = [(self.algorithm, setup, n, rng) for n, rng in zip(sizes, generators, strict=True)]
         return run_all(executor, _run, jobs)

@@ -19,7 +19,8 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.functions import stack
 from ppl.model.operators import Op, Ufunc
-from ppl.structure.graph import _PROTOCOL, Graph, _overrides
+from ppl.model.syntax import index
+from ppl.structure.graph import Graph, has_own_values
 from ppl.structure.problem import Problem
 from ppl.structure.tracing import is_container
 
@@ -40,6 +41,7 @@ class Script:
         self.models = problem.models if problem else list(graph.domains)
         self.memo: dict[Any, Any] = {}  # for the graph's own models only, so that it stays bounded
         self.confirmed: Counter[Any] = Counter()
+        self.atoms: set[Equals] = set()  # observations that only a point mass may meet
         self._diffuse: dict[Model[Any], bool] = {}
         self._tests: dict[Fact, Model[Any]] = {}
         sizes = {m: math.prod(m.shape) for m in self.models if m.shape and not m.fixed}
@@ -50,6 +52,7 @@ class Script:
         self.cells = len(self.models) + sum(sizes.values()) - sum(map(sizes.__getitem__, self.wide))
         evidence = problem.evidence if problem else ()
         self.observed = {f.model: f for f in evidence if is_observation(f)}
+        self._join_entries()
         if self.wide:
             self.wide -= {m for seen in self.observed for m in self._targets(seen)}
         self.cells -= sum(sizes.get(m, 0) for m in self.observed if isinstance(m, Distribution))
@@ -80,6 +83,26 @@ class Script:
             test = self.graph.applied(f, fact.model)
             if test in self.graph.stand_ins:
                 self._tests[fact] = test
+
+    def _join_entries(self) -> None:
+        """Observations of single entries of a continuous array make one of the whole, with gaps."""
+        wholes: dict[Model[Any], Fact] = {}
+        for entry, fact in self.observed.items():
+            if not isinstance(entry, Op) or getattr(entry.f, "function", None) is not index:
+                continue
+            whole, *key = entry.args
+            is_plain = whole.shape and all(isinstance(k, Constant) for k in key)
+            if is_plain and whole not in self.observed and self.is_diffuse(whole):
+                shape, seen = whole.shape or (), fact.payload
+                if whole not in wholes:
+                    blank = Equals(np.zeros(shape), np.ones(shape, bool))
+                    wholes[whole] = fact._replace(model=whole, payload=blank)
+                places = np.arange(math.prod(shape)).reshape(shape)
+                at = np.asarray(entry.f(places, *[k.compute_value(None) for k in key]))
+                known: Any = ... if seen.missing is None else ~seen.missing
+                np.put(wholes[whole].payload.value, at[known], np.asarray(seen.value)[known])
+                np.put(wholes[whole].payload.missing, at[known], False)
+        self.observed |= wholes
 
     def _in_order(self, evidence: Sequence[Fact]) -> list[Fact]:
         """The order attached, except that an observation comes before what uses its value."""
@@ -228,7 +251,7 @@ def gathers(model: Model[Any]) -> bool:
 def is_custom(cls: type) -> bool:
     """Whether a class's values come only from the extension protocol."""
     known = issubclass(cls, Distribution | Chain | Apply | Scoped | Constant)
-    return not known or _overrides(cls, _PROTOCOL)
+    return not known or has_own_values(cls)
 
 
 def is_positive(model: Model[Any]) -> bool:

@@ -25,7 +25,7 @@ from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
 if TYPE_CHECKING:
-    from ppl.inference.particles.population import Setup
+    from ppl.inference.particles.setup import Setup
 
 LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
 ROUGH_EVIDENCE = 0.5  # an error in the log evidence past this is itself unreliable
@@ -116,16 +116,14 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
 
 
 def _story(reason: str, counts: Counter[str]) -> str:
-    done = [
-        f"{word} {counts[word]:,}×" for word in ("resampled", "moved", "tempered") if counts[word]
-    ]
-    return "; ".join([reason, *done])
+    words = filter(counts.get, ("resampled", "moved", "tempered"))
+    return "; ".join([reason, *(f"{word} {counts[word]:,}×" for word in words)])
 
 
 def _remarks(lost: int, error: float) -> list[str]:
-    remarks = [f"{lost:,} particles overflowed or failed to factorise, and were dropped."] * bool(
-        lost
-    )
+    remarks = []
+    if lost:
+        remarks.append(f"{lost:,} particles overflowed or failed to factorise, and were dropped.")
     if error > ROUGH_EVIDENCE:
         remarks.append("The log evidence rests on few particles, and may be far too low.")
     return remarks
@@ -159,10 +157,10 @@ def _judged(problem: Problem, trace: Trace, weights: Floats, kin: Rows) -> Verdi
 
 def extinction(problem: Problem, size: int) -> ModelError:
     """The error for a run that no particle survived: impossible evidence, if that can be proved."""
-    from ppl.inference.conflict import _is_impossible, explained
+    from ppl.inference.conflict import ZERO, explained, is_impossible
 
-    if _is_impossible(problem):
-        return explained(problem, ImpossibleEvidence("The evidence has probability zero."))
+    if is_impossible(problem):
+        return explained(problem, ImpossibleEvidence(ZERO))
     shown = ", ".join(fact.describe(problem.label(fact.model)) for fact in problem.evidence[:4])
     return SearchExhausted(
         f"None of {size:,} particles met all the evidence ({shown or 'inside Chains and programs'}"

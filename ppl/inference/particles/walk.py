@@ -58,6 +58,8 @@ def advance(world: World) -> Floats:
     world.gain, world.paused = None, False
     world.asleep = None if world.dead is None else world.dead.copy()
     with np.errstate(all="ignore"):
+        for model in () if world.stages else world.pinned:
+            _in_chunks(world, everyone, model)
         for at in range(world.first_fact, len(script.facts)):
             fact = script.facts[at]
             rows = world.awake(everyone)

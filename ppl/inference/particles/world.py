@@ -75,6 +75,7 @@ class World:
         """Whether some particle may have evidence still to meet."""
         script = self.script
         unsure = bool(script.nested or script.hidden)
+        unsure = unsure or bool(self.pinned and not self.stages)
         return not self.finished and (unsure or self.first_fact < len(script.facts))
 
     def awake(self, rows: Rows) -> Rows:

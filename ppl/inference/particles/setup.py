@@ -1,0 +1,62 @@
+"""What all the populations of one problem share."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import BadValue, Unsupported
+from ppl.inference.particles.guides import checked
+from ppl.inference.particles.hints import may_be_atom
+from ppl.inference.particles.layout import Layout
+from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.walk import advance
+from ppl.inference.particles.world import World
+from ppl.structure.problem import Problem
+
+ENGINES = ("auto", "compiled", "objects")
+ATOM_PILOT = 1_000  # particles that look for a way to meet observations by point masses
+
+
+class Setup:
+    """A problem's script, a checked guide, and the engine with the reason for it."""
+
+    def __init__(self, problem: Problem, guide: Any = None, engine: str = "auto") -> None:
+        if not isinstance(engine, str) or engine not in ENGINES:
+            raise BadValue(f"engine must be one of {', '.join(ENGINES)}, but it is {engine!r}.")
+        self.problem, self.script = problem, Script.of(problem)
+        self.layout = Layout(problem.graph, problem.report)
+        self.guides = checked(self.script, guide)
+        self.engine, self.reason = "compiled", "all the particles run together"
+        self.is_slow = False  # some function is called for one particle at a time
+        opaque = problem.graph.opaque
+        found = [m for m in problem.models if m in opaque] if opaque else []
+        if engine == "objects":
+            self.use_objects("as asked")
+        elif custom := [m for m in found if is_custom(type(m))]:
+            self.use_objects(f"{problem.label(custom[0])} {opaque[custom[0]]}", engine)
+        else:
+            if slow := [m for m in found if "proposal" not in opaque[m]]:
+                self.is_slow = True
+                self.reason += f", but {problem.label(slow[0])} {opaque[slow[0]]}"
+            self._seek_atoms()
+
+    def use_objects(self, reason: str, asked: str = "auto") -> None:
+        """Move to the object engine."""
+        if asked == "compiled":
+            raise Unsupported(f'{reason}. Use engine="auto".')
+        self.engine, self.reason, self.is_slow = "objects", reason, True
+
+    def _seek_atoms(self) -> None:
+        """A point mass outweighs a density however rare it is, so aim for it if it can be met."""
+        script = self.script
+        mixed = [f for f in script.observed.values() if script.has_atoms(f.model)]
+        script.atoms = {f.payload for f in mixed if may_be_atom(script, f.payload, f.model)}
+        if script.atoms and (script.hidden or not self._survives()):
+            script.atoms = set()
+
+    def _survives(self) -> bool:
+        world = World(self.script, ATOM_PILOT, np.random.default_rng(0))
+        world.guide = self.guides
+        while world.has_more:
+            advance(world)
+        return world.dead is None or not world.dead.all()

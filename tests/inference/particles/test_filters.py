@@ -1,0 +1,215 @@
+"""SMC and particle MCMC on models with exact answers."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ppl
+from ppl import Chain, Flip, If, Normal, Select
+from ppl.inference import Population, sequential
+from ppl.inference.particles import store
+from ppl.inference.particles.population import Setup
+from ppl.structure.problem import Problem
+from tests.cases import Expect, check, square_about
+from tests.inference.particles.test_weighing import close, has_evidence
+
+
+class Enumerator:
+    """A generator that takes one way through a run's randomness, and knows its probability."""
+
+    def __init__(self, path):
+        self.path, self.options, self.chance = path, [], 1.0
+
+    def _between(self, edges):
+        at = len(self.options)
+        choice = self.path[at] if at < len(self.path) else 0
+        self.options.append(len(edges) - 1)
+        self.chance *= edges[choice + 1] - edges[choice]
+        return (edges[choice] + edges[choice + 1]) / 2
+
+    def random(self, size=None):
+        if size is not None:  # coins, whose chances are all 1/4 or 3/4
+            return np.array([self._between([0, 0.25, 0.75, 1]) for _ in range(size[0])])
+        jumps = np.cumsum(self.population.weights) * self.population.size % 1
+        return self._between(np.unique([0, *jumps, 1]))
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_the_evidence_is_unbiased_over_all_of_the_filters_randomness(broken):
+    first = Flip(0.25)
+    If(first, Flip(0.9), Flip(0.1)).condition(True)
+    second = If(first, Flip(0.75), Flip(0.25))
+    If(second, Flip(0.2), Flip(0.7)).condition(True)
+    truth = 0.25 * 0.9 * (0.75 * 0.2 + 0.25 * 0.7) + 0.75 * 0.1 * (0.25 * 0.2 + 0.75 * 0.7)
+    setup, paths, total, mean = Setup(Problem.of([second])), [[]], 0.0, 0.0
+    while paths:
+        rng = Enumerator(path := paths.pop())
+        population = rng.population = Population(setup, 3, rng)
+        population.advance()
+        if broken:  # resampling with a fixed offset
+            population.rng = type("Fixed", (), {"random": lambda self: 0.1})()
+        population.resample()
+        population.advance()
+        total += rng.chance
+        mean += rng.chance * math.exp(population.log_evidence)
+        taken = path + [0] * (len(rng.options) - len(path))
+        for at in range(len(path), len(taken)):
+            paths += [[*taken[:at], choice] for choice in range(1, rng.options[at])]
+    assert total == pytest.approx(1, abs=1e-12)
+    assert (mean == pytest.approx(truth, abs=1e-12)) != broken
+
+
+def test_a_robot_is_localised_as_by_the_forward_algorithm():
+    cells, doors = 12, [1, 3, 8]
+    move = sum(p * np.roll(np.eye(cells), step, 1) for step, p in enumerate([0.15, 0.75, 0.1]))
+    sees_door = np.where(np.isin(np.arange(cells), doors), 0.9, 0.1)
+    place, belief = Select([1] * cells), np.full(cells, 1 / cells)
+    for step in range(30):
+        place = Chain(place, lambda cell: Select(move[cell]))
+        Chain(place, lambda cell: Flip(sees_door[cell])).condition(seen := step % cells in doors)
+        belief = belief @ move * (sees_door if seen else 1 - sees_door)
+    post = ppl.smc(place, particles=10_000, seed=1)
+    for cell, p in enumerate(belief / belief.sum()):
+        error = math.sqrt(p * (1 - p) / post.effective_draws)
+        assert post.prob(place, cell) == pytest.approx(p, abs=4.5 * error + 1e-3)
+    has_evidence(post, math.log(belief.sum()))
+    assert post.converged and len(post.stage_ess) == 30
+
+
+def random_walk(steps, drift=None):
+    """States, and the joint normal of (drift, states, data) that they follow."""
+    data = np.random.default_rng(0).normal(np.arange(steps) * 0.5, 1)
+    states = []
+    for y in data:
+        states.append(Normal((states[-1] if states else 0) + (0 if drift is None else drift), 1))
+        Normal(states[-1], 1).condition(y)
+    t = np.arange(1.0, steps + 1)
+    prior = np.minimum.outer(t, t) + (drift is not None) * np.outer(t, t)
+    noisy = prior + np.eye(steps)
+    gain = np.linalg.solve(noisy, data)
+    evidence = stats.multivariate_normal(np.zeros(steps), noisy).logpdf(data)
+    return states, prior @ gain, evidence, (t @ gain, 1 - t @ np.linalg.solve(noisy, t))
+
+
+def test_a_filter_matches_kalmans_and_copies_no_history(monkeypatch):
+    states, means, evidence, _ = random_walk(100)
+    copies = []
+    take = store.take
+    monkeypatch.setattr(store, "take", lambda *args: copies.append(1) or take(*args))
+    post = ppl.smc(states[-1], particles=10_000, seed=1)
+    close(post, states[-1], means[-1])
+    has_evidence(post, evidence)
+    assert len(copies) <= 100 and "moved" not in post.plan[0].reason
+
+
+def test_a_collapsed_past_is_not_trusted():
+    states, *_ = random_walk(200)
+    post = ppl.smc(first=states[0], last=states[-1], particles=3000, seed=1)
+    assert not post.converged and post.verdict.worst == "first"
+    assert post.effective_draws < 200
+
+
+def test_the_errors_that_a_filter_states_are_its_real_ones():
+    states, means, evidence, _ = random_walk(20)
+    posts = [ppl.smc(states[10], particles=2000, seed=seed) for seed in range(60)]
+    of_evidence = [(p.log_evidence - evidence) / p.log_evidence_error for p in posts]
+    of_mean = [
+        (p.mean(states[10]) - means[10]) / p.std(states[10]) * p.effective_draws**0.5 for p in posts
+    ]
+    for scores in (of_evidence, of_mean):
+        assert 0.55 < np.sqrt(np.mean(np.square(scores))) < 1.4
+
+
+def test_a_parameter_is_kept_alive_by_moves():
+    drift = Normal(0, 1)
+    _, _, evidence, (mean, _) = random_walk(15, drift)
+    post = ppl.smc(drift, seed=1)
+    close(post, drift, mean)
+    has_evidence(post, evidence)
+
+
+def test_a_regression_is_tempered():
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(200), rng.normal(50, 10, 200), rng.normal(size=200)]
+    y = x @ [3, 0.5, -2] + rng.normal(size=200)
+    beta = Normal(0, 100, shape=3)
+    Normal(x @ beta, 1).condition(y)
+    post = ppl.smc(beta, particles=2000, seed=1)
+    close(post, beta, np.linalg.solve(x.T @ x + np.eye(3) / 1e4, x.T @ y))
+    cov = 1e4 * x @ x.T + np.eye(200)
+    has_evidence(post, -(y @ np.linalg.solve(cov, y) + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
+    assert not ppl.smc(beta, particles=2000, moves=0, seed=1).converged
+
+
+def test_moves_keep_to_supports():
+    shares, rate = ppl.Dirichlet([1, 1, 1]), ppl.Gamma(1, 0.1)
+    ppl.Multinomial(600, shares).condition([500, 99, 1])
+    ppl.Poisson(rate).condition([0] * 49 + [1])
+    post = ppl.smc(shares, rate, seed=1)
+    close(post, shares, np.array([501, 100, 2]) / 603)
+    close(post, rate, 2 / 50.1)
+
+
+def test_a_program_is_suspended_at_each_piece_of_evidence():
+    @ppl.program
+    def heads(left):
+        coin = yield Flip(0.5)
+        yield ppl.require(coin)
+        return (yield heads(left - 1)) + 1 if left else 1
+
+    run = heads(24)
+    post = ppl.smc(run, particles=2000, moves=0, seed=1)
+    assert post.mean(run) == pytest.approx(25) and len(post.stage_ess) >= 25
+    has_evidence(post, 25 * math.log(0.5))
+
+
+def test_a_program_with_continuous_draws_is_filtered():
+    @ppl.program
+    def walk(data):
+        x = 0.0
+        for y in data:
+            x = yield Normal(x, 1)
+            yield Normal(float(repr(x)), 1).condition(y)  # no trace gets through this
+        return x
+
+    last = walk([1.0, 3.0])
+    post = ppl.smc(last, particles=600, moves=0, seed=1)
+    check(post, [Expect(last, 2.0)], ess=post.effective_draws, least_ess=80)
+    has_evidence(post, stats.multivariate_normal([0, 0], [[2, 1], [1, 3]]).logpdf([1, 3]))
+
+
+def test_blocks_compose_into_a_new_algorithm():
+    a, b = Normal(0, 1), Normal(0, 1)
+    Normal(a + b, 0.5).condition(2.25)
+    population = sequential(Population.of(a, b, seed=1), moves=0)
+    population.move(20, on=[a])
+    post = population.posterior()
+    assert len(np.unique(post.draws(a))) > 3500 > len(np.unique(post.draws(b)))
+    check(post, [Expect(a, 1.0), Expect(b, 1.0)], ess=post.effective_draws)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_particle_independent_mh_is_exact_with_few_particles(engine):
+    states, means, *_ = random_walk(3)
+    post = ppl.inference.pimh(*states, particles=4, engine=engine, draws=400, seed=1)
+    check(post, [Expect(state, mean) for state, mean in zip(states, means, strict=True)])
+
+
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_particle_marginal_mh_is_exact_with_few_particles(engine):
+    drift = Normal(0, 1)
+    states, means, _, (mean, variance) = random_walk(2, drift)
+    options = {"particles": 10, "engine": engine, "draws": 600, "warmup": 100, "seed": 1}
+    post = ppl.inference.pmmh(drift, states[-1], parameters=[drift], **options)
+    expectations = [Expect(drift, mean), Expect(drift, variance, square_about(mean))]
+    check(post, [*expectations, Expect(states[-1], means[-1])])
+
+
+def test_parameters_may_be_positive_or_discrete():
+    rate, busy = ppl.Gamma(2, 1), Flip(0.5)
+    ppl.Poisson(rate).condition(5), If(busy, Flip(0.9), Flip(0.3)).condition(True)
+    options = {"particles": 1, "draws": 900, "warmup": 100, "seed": 1}
+    post = ppl.inference.pmmh(rate, busy, parameters=[rate, busy], **options)
+    check(post, [Expect(rate, 3.5), Expect(busy, 0.75)])

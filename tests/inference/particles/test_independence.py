@@ -1,0 +1,58 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import ppl
+from ppl import Normal
+from ppl.inference.independence import ForwardSampler, IndependenceSampler, worthwhile
+from ppl.inference.trace import join
+from ppl.structure.problem import Problem
+from tests.cases import CASES, Expect, auction, check, models_of
+
+
+class Independently:
+    sampler = IndependenceSampler
+
+
+@pytest.mark.parametrize(
+    "name", ["firms", "smokers", "sprinkler_program", "normal_seen", "open_universe"]
+)
+def test_independence_mh(name):
+    expectations = next(case for case in CASES if case.name == name).build()
+    check(ppl.sample(*models_of(expectations), method=Independently, seed=1), expectations)
+
+
+@pytest.mark.parametrize("make", [ForwardSampler, IndependenceSampler])
+def test_draws_do_not_depend_on_how_they_are_asked_for(make):
+    sampler = make(Problem.of([auction()[2]], evidence="none" if make is ForwardSampler else None))
+    whole = sampler.advance(sampler.init(np.random.default_rng(1), 0), 9000)
+    state = pickle.loads(pickle.dumps(sampler.init(np.random.default_rng(1), 0)))
+    parts = join([sampler.advance(state, n) for n in (1, 4095, 0, 4904)])
+    assert all((a == b).all() for a, b in zip(whole.blocks, parts.blocks, strict=True))
+
+
+def test_the_pilot_accepts_mild_evidence():
+    assert worthwhile(Problem.of([auction()[2]]))
+
+
+def test_a_narrow_interval_takes_several_proposals_for_a_draw():
+    _, _, bid = auction()
+    bid.condition(ppl.Between(6, 6.2))
+    post = ppl.sample(bid, seed=1)
+    assert post.plan[0].method == "independence" and post.converged
+    check(post, [Expect(bid, 6.1 - 0.2**2 / 12 / 13.9)])
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda x: Normal(x, 0.01).condition(0.5),
+        lambda x: Normal(x, 30).condition(300),  # the weights are even, but keep rising
+        lambda x: Normal(x + ppl.Flat(), 1).condition(0),
+        lambda x: Normal(0, x).condition(0.5),
+    ],
+)
+def test_the_pilot_leaves_other_problems_alone(attach):
+    attach(x := Normal(0, 1))
+    assert not worthwhile(Problem.of([x]))
