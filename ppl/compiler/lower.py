@@ -14,13 +14,11 @@ from ppl.compiler.flatten import Layout, lay_out
 from ppl.compiler.nodes import INTEGERS, POSITIONS
 from ppl.compiler.program import NO_INTEGERS, Program
 from ppl.compiler.report import Report, entries_of, failures_of, lookup_of, reported
-from ppl.compiler.traces import Traces
+from ppl.compiler.traces import Traces, as_written
 from ppl.compiler.values import Form, scope_of
 from ppl.compiler.walk import Walk
 from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
-from ppl.model.core import Model
 from ppl.structure.collector import paused_collector
-from ppl.structure.graph import Graph
 from ppl.structure.problem import Problem
 
 
@@ -190,17 +188,4 @@ def _rough(context: Context, roots: list[int]) -> Any:
     jumps = context.operations.jumps
     found = (jumps[i] for i in (needed(context.nodes, roots) if jumps else ()) if i in jumps)
     model = next(found, context.densities.wall())
-    return None if model is None else _as_written(context.graph, model)
-
-
-def _as_written(graph: Graph, model: Model[Any]) -> Model[Any]:
-    """The traced model whose stand-in a model is part of, or else the model itself."""
-    for traced, stand_in in reversed(graph.stand_ins.items()):
-        pending, seen = [stand_in], set(traced.args)
-        while pending:
-            if (part := pending.pop()) not in seen and part.serial > traced.serial:
-                if part is model:
-                    return traced
-                seen.add(part)
-                pending += graph.uses(part)
-    return model
+    return None if model is None else as_written(context.graph, model)

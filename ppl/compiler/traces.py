@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.reading import Reader, typed
+from ppl.compiler.reading import Array, Reader, typed
 from ppl.compiler.report import Report
 from ppl.compiler.values import Failed
 from ppl.errors import Restart
@@ -16,35 +16,78 @@ from ppl.model.core import Model
 from ppl.structure.graph import Graph
 
 CHECKED_MODELS = 8  # of those that share a function's code
-CHECKED_DRAWS = 3  # of each batch
+SMALL_TRACES = 200  # models in all the checked traces, up to which every batch is checked
+SEARCHED_CELLS = 50_000  # of a batch's arguments, among which the extremes are looked for
+RARER = 4  # larger traces are checked each time the number of draws has grown by this factor
 
 
 @dataclass(eq=False)
 class Check:
-    """Raises `Restart` on a mismatch. Each case is a model, and the steps that read whether it is
-    active and its arguments.
+    """Raises `Restart` on a mismatch.
+
+    Each case is a model, and the steps that read whether it is active and its arguments. `small`
+    traces are checked in every batch, where their arguments are least and greatest: that is where
+    a function most likely takes a way that its trace did not.
     """
 
     graph: Graph
     reader: Reader
     cases: list[tuple[Model[Any], int, list[int]]]
+    small: bool
+    draws: int = 0
+    due: int = 1
 
     def __call__(self, positions: Any, states: Any) -> None:
         count = len(states if positions is None else positions)
-        rows = np.linspace(count - 1, 0, min(count, CHECKED_DRAWS)).astype(int)
+        self.draws += count
+        if not count or not (self.small or self.draws >= self.due):
+            return
+        self.due = RARER * self.draws
+        width = len(self.reader.steps) + (self.reader.tape.output_size if self.reader.tape else 0)
+        rows = slice(-max(1, self.small * SEARCHED_CELLS // width), None)
         results = self.reader.run(
             *[a if a is None else a[rows] for a in (positions, states)]
         ).results
         for model, active, steps in self.cases:
+            counting = np.flatnonzero(results[active])
+            chosen = counting[_extremes([results[i][counting] for i in steps], len(counting))]
             kinds = [self.graph.source(arg).kind for arg in model.args]
-            columns = [typed(results[i], kind) for i, kind in zip(steps, kinds, strict=True)]
-            for counts, *args in zip(results[active], *columns, strict=True):
-                if counts and all(map(_is_sound, args)) and not self.graph.confirms(model, args):
+            columns = [typed(results[i][chosen], k) for i, k in zip(steps, kinds, strict=True)]
+            for args in zip(*columns, strict=True):
+                if all(map(_is_sound, args)) and not self.graph.confirms(model, args):
                     raise Restart(tracing=False)
+
+
+def _extremes(arguments: list[Array], count: int) -> list[int]:
+    """The last of `count` draws, and those at which the first few arguments are extreme."""
+    rows = {count - 1} if count else set()
+    for argument in arguments[:4] if count > 1 else ():
+        if argument.dtype.kind in "if" and argument.size:
+            width = argument[0].size
+            rows |= {int(argument.argmin()) // width, int(argument.argmax()) // width}
+    return sorted(rows)
 
 
 def _is_sound(value: Any) -> bool:
     return type(value) is not Failed and not (type(value) is float and value != value)
+
+
+def made_by(graph: Graph, traced: Model[Any]) -> set[Model[Any]]:
+    """The models of a trace, down to the arguments of its function."""
+    pending, found, args = [graph.stand_ins[traced]], set(), set(traced.args)
+    args.update(map(graph.source, traced.args))
+    while pending:
+        part = pending.pop()
+        if part not in found and part not in args and part.serial > traced.serial:
+            found.add(part)
+            pending += graph.uses(part)
+    return found
+
+
+def as_written(graph: Graph, model: Model[Any]) -> Model[Any]:
+    """The traced model whose stand-in a model is part of, or else the model itself."""
+    older = (m for m in reversed(graph.stand_ins) if m.serial < model.serial)
+    return next((traced for traced in older if model in made_by(graph, traced)), model)
 
 
 class Traces:
@@ -68,5 +111,6 @@ class Traces:
         own = report.beside()
         steps = {model: list(map(own.step, values)) for model, values in self.cases.items()}
         cases = [(model, active, args) for model, (active, *args) in steps.items()]
-        report.reader.check = Check(self.graph, own.reader, cases)
+        size = len(own.reader.steps) + sum(len(made_by(self.graph, m)) for m in self.cases)
+        report.reader.check = Check(self.graph, own.reader, cases, size <= SMALL_TRACES)
         return own

@@ -339,7 +339,17 @@ def test_a_trace_is_checked_where_it_is_read():
     program = lowered(y)
     assert values(program, y, [[1.0]]) == [1.0]
     with pytest.raises(ppl.errors.Restart):
-        values(program, y, [[60.0]])
+        values(program, y, [[1.0], [60.0], [2.0], [0.0]])
+
+
+def test_a_large_trace_is_checked_ever_more_rarely():
+    xs, calls = [Normal(0, 1) for _ in range(300)], []
+    total = Apply(*xs, lambda *v: calls.append(1) or sum(v))
+    program = lowered(total)
+    calls.clear()
+    for _ in range(100):
+        values(program, total, np.zeros((1, 300)))
+    assert 2 <= len(calls) <= 5
 
 
 @pytest.fixture
