@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -79,3 +80,19 @@ def test_lab_serves_a_copy_and_points_at_the_tour(tmp_path):
     assert page == f"lab/tree/{cli.TOUR}"
     assert tour["type"] == "notebook"
     assert (tmp_path / "ppl-notebooks" / cli.TOUR).exists()
+
+
+def test_binder_compiles_for_any_processor_and_opens_the_tour(tmp_path, missing):
+    if not shutil.which("bash"):
+        missing("bash is not installed")
+    (tmp_path / "ppl").write_text('#!/bin/sh\necho "$@ for $NUMBA_CPU_NAME"\n')
+    (tmp_path / "ppl").chmod(0o755)
+    environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(*script):
+        root = cli.PACKAGE.parent
+        return subprocess.check_output(["bash", *script], cwd=root, env=environment, text=True)
+
+    assert run("binder/postBuild") == "compile for generic\n"
+    assert run("binder/start", "ppl", "run") == "run for generic\n"
+    assert cli.TOUR in (tmp_path / ".jupyter/jupyter_lab_config.py").read_text()

@@ -188,14 +188,14 @@ class Recall:
         old = [m for m in models if m.serial < self._made and m not in self._cleared]
 
         def left_out(facts: Iterable[Fact]) -> list[Fact]:
-            return [
-                f for f in facts if f.handle.serial < self._made and f.handle not in self._handles
-            ]
+            existed = (fact for fact in facts if fact.handle.serial < self._made)
+            return [fact for fact in existed if fact.handle not in self._handles]
 
         universes = set(map(universe_of, old))
         forced = [h.fact for u in universes for h in u.interventions()]
         if old and left_out([*candidates(old, universes), *forced]):
-            for fact in left_out(facts_of(Problem.of(old))):
+            asked = "none" if self.problem._which == "none" else None  # a prior ignores evidence
+            for fact in left_out(facts_of(Problem.of(old, evidence=asked))):
                 raise Unsupported(
                     f"`{fact}` ({fact.handle.origin}) bears on {old[0].label}, but not on what "
                     "this run reported, so the run left it out. Run again, and report that model."

@@ -141,7 +141,7 @@ def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> 
 def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
     if first.shape != second.shape:
         return False
-    if object not in (first.dtype, second.dtype):
+    if {first.dtype.kind, second.dtype.kind} <= set("biuf"):
         return np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
     pairs = zip(first.flat, second.flat, strict=True)
     return all(a == b or a != a for a, b in pairs if isinstance(a, (str, *NUMBERS)))

@@ -20,6 +20,7 @@ MIN_ESS = 1000
 GROUP_SIZE = 2**18  # values measured at a time, so that they stay in the processor's cache
 QUICK_GROUPS = 3  # a quick check that has failed stops after this many groups
 WATCHED_CATEGORIES = 8  # of a value that is no number, the commonest outcomes are measured
+RARE = 100  # of those, one rarer than one in this many is left out
 LP_DIGITS = 7  # rounding drift in an incrementally updated log density is not movement
 LOG_DENSITY = "the log density"
 
@@ -183,5 +184,6 @@ def numeric_cells(values: NDArray[Any]) -> NDArray[Any]:
     if numbers is None or numbers.size == 0:
         codes = categories(values.reshape(chains * draws, *values.shape[2:]))[1]
         commonest = Counter(codes.tolist()).most_common(WATCHED_CATEGORIES)
-        numbers = codes[:, None] == [code for code, _ in commonest]
+        least = min(len(codes) / RARE, commonest[0][1])
+        numbers = codes[:, None] == [code for code, count in commonest if count >= least]
     return np.ascontiguousarray(np.moveaxis(numbers.reshape(chains, draws, -1), 2, 0))

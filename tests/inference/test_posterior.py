@@ -1,5 +1,6 @@
 import gc
 import pickle
+import threading
 import weakref
 from dataclasses import dataclass
 
@@ -232,7 +233,10 @@ def test_results_that_are_dropped_leave_nothing_behind():
     blocks = []
     for _ in range(5):
         post = ppl.sample(mean, method="nuts", draws=3000)
-        blocks.append(weakref.ref(post.trace.batches[0].blocks[0]))
+        blocks.append(weakref.ref(post.trace.batches[0].stats["lp"]))
     del post
+    for thread in threading.enumerate():
+        if thread.name.startswith("ppl-chain"):
+            thread.join()
     gc.collect()
-    assert [block() for block in blocks] == [None] * 5
+    assert [block() is None for block in blocks] == [True] * 5

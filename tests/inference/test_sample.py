@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 
+import jupyter_client.manager
 import numpy as np
 import pytest
 
@@ -198,3 +199,30 @@ def test_a_new_process_repeats_the_draws_and_imports_nothing_heavy():
     first = run("1")
     assert first == run("2")
     assert first.endswith("[]\n")
+
+
+@pytest.mark.parametrize("method", ["nuts", "mh"])
+def test_a_notebooks_interrupt_keeps_the_draws_and_the_model(method, kernel):
+    client, interrupt = kernel
+    started = client.execute(f"post = ppl.sample(x, method={method!r}, **endless)")
+    while client.get_iopub_msg(timeout=120)["msg_type"] != "display_data":  # the progress bar
+        pass
+    interrupt()
+    reply = client.get_shell_msg(timeout=60)
+    assert (reply["parent_header"]["msg_id"], reply["content"]["status"]) == (started, "ok")
+    after = "assert post.partial and post.draws(x).size and ppl.sample(x, seed=1).converged"
+    assert client.execute_interactive(after, timeout=120)["content"]["status"] == "ok"
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    manager, client = jupyter_client.manager.start_new_kernel()
+    client.execute_interactive(
+        "import ppl\n"
+        "x = ppl.Normal(0, 1)\n"
+        "ppl.Normal(x, 1).condition(2.0)\n"
+        "endless = dict(draws=10**7, warmup=0, progress=True)"
+    )
+    yield client, manager.interrupt_kernel
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
