@@ -99,7 +99,7 @@ def _data(fact: Fact) -> NDArray[Any]:
     if seen.missing is None:
         return as_row(seen.value)[0, ...]
     gap: Any = None if seen.value.dtype == object else np.nan
-    return np.where(seen.missing, gap, seen.value)
+    return np.asarray(np.where(seen.missing, gap, seen.value))
 
 
 def _likelihoods(

@@ -46,7 +46,7 @@ class Outcomes(NamedTuple):
     def merged(self) -> "Outcomes":
         """Each distinct value once, in increasing order if there is one. Marginals are pooled."""
         if self.by_entry:
-            return Outcomes(self.values.ravel(), np.ravel(self.weights)).merged()
+            return Outcomes(self.values.ravel(), np.asarray(self.weights).ravel()).merged()
         if self.values.ndim == 1 and self.values.dtype.kind in "biuf":
             distinct, codes = np.unique(self.values, return_inverse=True)
         else:

@@ -101,7 +101,7 @@ def _covariance(series: Floats, known: Floats, lag: int) -> float:
         early, late = series[half], series[half, lag:]
         for i in range(len(late)):
             total += early[i] * late[i]
-    return total / series.size
+    return float(total / series.size)
 
 
 @kernel(_nrt=False)
