@@ -1,0 +1,1 @@
+"""Finds models made of choices whose chances have Dirichlet or Beta priors."""

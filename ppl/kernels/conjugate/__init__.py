@@ -1,0 +1,1 @@
+"""Collapsed Gibbs sampling of choices whose chances have Dirichlet priors."""
