@@ -80,6 +80,7 @@ class Densities:
     def __init__(self, algebra: Algebra) -> None:
         self.nodes = algebra.nodes
         self.functions: dict[Hashable, Density] = {}
+        self.simplexes: set[int] = set()  # nodes whose rows sum to one
         self._supports: dict[Hashable, tuple[Support, Any]] = {}
         self._bounds: dict[Hashable, _Bound] = {}
         self._checked: dict[Hashable, tuple[Any, Any]] = {}
@@ -149,7 +150,9 @@ class Densities:
             x = x if type(x) is int else np.asarray(x, np.int64)
         if weights.index in nodes.taken and len(nodes.taken[weights.index][0].shape) == 2:
             weights, rows = nodes.taken[weights.index]
-        logs = nodes.call(_log_shares, [weights], Rule.LEADING, weights.shape)
+        base = nodes.views.get(weights.index, (weights.index,))[0]
+        shares = base in self.simplexes and nodes.shapes[base][-1] == size
+        logs = nodes.call(np.log if shares else _log_shares, [weights], Rule.LEADING, weights.shape)
         if rows is None and len(weights.shape) == 1:
             return nodes.view(logs, x, ()) if type(x) is int else nodes.take(logs, x)
         flat = nodes.view(logs, 0, (math.prod(logs.shape),))

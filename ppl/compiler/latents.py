@@ -95,6 +95,7 @@ class Latent:
                 transforms.SIMPLEX, self.free_numbers((*shape[:-1], shape[-1] - 1))
             )
             x.span = UNIT
+            self.context.densities.simplexes.add(x.index)
             return x, jacobian
         if self.seen is None and isinstance(support, CorrelationCholesky):
             free = self.free_numbers((*shape[:-2], math.comb(shape[-1], 2)))

@@ -16,7 +16,7 @@ from ppl.compiler.forms import Guarded
 from ppl.compiler.funnels import is_funnel, uncentred
 from ppl.compiler.latents import Latent
 from ppl.compiler.nodes import NOT_NEGATIVE, Node, Rule, Shape
-from ppl.compiler.values import FINITE, POSTPONED, Failed, Form
+from ppl.compiler.values import FINITE, POSTPONED, Failed, Form, Table, argument_key
 from ppl.compiler.weights import Instead, has_failed, required
 from ppl.model.core import Constant, Model
 from ppl.model.discrete import Flip, Select
@@ -43,6 +43,7 @@ class Sources:
         self.bounds: dict[Model[Any], list[list[Model[Any]]]] = {}  # lower and upper, by evidence
         self.absorbing = Absorbing(context, choices)
         self._forms: dict[int, tuple[Form, Domain]] = {}
+        self._tables: dict[Hashable, Form] = {}
         self._risky: list[tuple[Model[Any], Any, Any]] = []
 
     # Densities
@@ -79,13 +80,37 @@ class Sources:
             return self.algebra.apply(
                 ("point", domain is None), partial(self._point, domain is None), [x, point]
             )
-        parts = [self.density(option, x, domain) for option in self.choices.options(model)]
         if model not in self.absorbing.mixtures:
-            return self.choices.pick(self.choices.choice(model), parts, MERGED_DENSITY)
+            return self._picked_density(model, x, domain)
+        parts = [self.density(option, x, domain) for option in self.choices.options(model)]
         [parent], by_option = model.args, dict(zip(self.choices.options(model), parts, strict=True))
         chances = [self.density(parent, value) for value in self.graph.domains[parent] or ()]
         parts = [by_option[result] for result in self.graph.results[model]]  # type: ignore[index]
         return self.algebra.apply("mix", self._mix, chances + parts, DENSITY_CELLS)
+
+    def _picked_density(self, chain: Model[Any], x: Any, domain: Domain | None) -> Any:
+        """The density of a Chain's active result. Like tables of constants are worked out once."""
+        choice, options, key = self.choices.choice(chain), self.choices.options(chain), None
+        if domain is not None and type(x) is Table and type(choice) is Table:
+            key = (x.form, id(domain), choice.form, *map(self._constant_key, options))
+            if key in self._tables:
+                return Table(choice.scope + x.scope, self._tables[key])
+        parts = [self.density(option, x, domain) for option in options]
+        weight = self.choices.pick(choice, parts, MERGED_DENSITY)
+        if (
+            key
+            and None not in key
+            and type(weight) is Table
+            and weight.scope == choice.scope + x.scope
+        ):
+            self._tables[key] = weight.form
+        return weight
+
+    def _constant_key(self, model: Model[Any]) -> Hashable:
+        """A key for a distribution whose parameters are constants. None for any other model."""
+        if not isinstance(model, Distribution) or {*map(type, model.args)} != {Constant}:
+            return None
+        return model.family, *[argument_key(self.context.values[arg]) for arg in model.args]
 
     def _mix(self, *cells: Any) -> Any:
         """The log of a weighted sum, from the logs of the weights and then those of the terms."""

@@ -105,6 +105,14 @@ def test_a_topic_model_never_makes_a_row_for_each_token():
     assert max(map(math.prod, program.explain.nodes.shapes[2:])) <= 500 * 3
 
 
+def test_a_share_that_underflows_keeps_its_log():
+    shares = Dirichlet([0.01, 0.01])
+    Select(shares).condition(0)
+    for far in (-1000.0, 1000.0):
+        lp, slope = density(lowered(shares), [far])
+        assert np.isfinite(lp) and slope[0] * far < 0
+
+
 def test_spike_and_slab_has_integer_inputs():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(6, 12)), rng.normal(size=6)
