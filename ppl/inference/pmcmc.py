@@ -59,6 +59,7 @@ class ParticleSampler(Sampler[State]):
         self.pilot = Setup(
             problem.part(self.parameters, problem.evidence), method.guide, method.engine
         )
+        self.setup.forget_past()
         self.columns, self.particles = self.setup.layout.columns, method.particles
         self.warmup = 300 if self.parameters else 10
         self.updates_per_draw = self.particles * len(problem.models)
@@ -138,7 +139,9 @@ class ParticleMH:
         return ParticleSampler(problem, self)
 
 
-def pimh(*models: Any, particles: int = 200, **options: Any) -> Posterior:
+def pimh(
+    *models: Any, particles: int = 200, guide: Any = None, engine: str = "auto", **options: Any
+) -> Posterior:
     """Particle independent Metropolis-Hastings. The other arguments are as for `ppl.sample`.
 
     >>> x = ppl.Normal(0, 1)
@@ -146,11 +149,16 @@ def pimh(*models: Any, particles: int = 200, **options: Any) -> Posterior:
     >>> round(ppl.inference.pimh(x, particles=20, draws=50, seed=1).mean(x))
     1
     """
-    return sample(*models, method=ParticleMH((), particles), **options)
+    return sample(*models, method=ParticleMH((), particles, guide, engine), **options)
 
 
 def pmmh(
-    *models: Any, parameters: Iterable[Any], particles: int = 200, **options: Any
+    *models: Any,
+    parameters: Iterable[Any],
+    particles: int = 200,
+    guide: Any = None,
+    engine: str = "auto",
+    **options: Any,
 ) -> Posterior:
     """Particle marginal Metropolis-Hastings: a random walk on `parameters`, a filter on the rest.
 
@@ -160,4 +168,4 @@ def pmmh(
     >>> round(post.mean(drift))
     1
     """
-    return sample(*models, method=ParticleMH(parameters, particles), **options)
+    return sample(*models, method=ParticleMH(parameters, particles, guide, engine), **options)

@@ -78,4 +78,5 @@ def run_smc(
 ) -> Posterior:
     """`smc`, for a problem. The result's `stage_ess` has the ESS after each piece of evidence."""
     algorithm = partial(sequential, moves=moves)
-    return Runs("smc", algorithm, particles, runs, seed_sequence(seed), **options).on(problem)
+    root = seed_sequence(seed)
+    return Runs("smc", algorithm, particles, runs, root, moves != 0, **options).on(problem)

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.inference.particles.guides import Guide
+from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.moves import Mover
-from ppl.inference.particles.script import Script
+from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.values import Rows, Values, collect
 from ppl.inference.particles.walk import advance, values_of
 from ppl.inference.particles.world import Floats, World
@@ -71,14 +71,14 @@ class Vectorised:
 
     def __init__(
         self,
-        script: Script,
+        setup: Setup,
         size: int,
         rng: np.random.Generator,
-        guides: Mapping[Model[Any], Guide],
         pinned: Mapping[Model[Any], Any],
     ) -> None:
-        self.world = World(script, size, rng)
-        self.world.guide, self.world.pinned = guides, pinned
+        self.world = World(setup.script, size, rng)
+        self.world.guide, self.world.pinned = setup.guides, pinned
+        self.world.expiries, self.world.lines = setup.expiries, setup.lines
         self.likelihood = np.zeros(size)
         self._mover: Mover | None = None
 
@@ -108,6 +108,8 @@ class Vectorised:
             self._mover.resample(parents)
 
     def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
+        if self.world.expiries and self.world.first_fact:
+            raise NeedsHistory
         self._mover = self._mover or Mover(self.world)
         rate = self._mover.move(heat, rounds, on)
         self.likelihood = self._mover.latest
@@ -124,7 +126,7 @@ class Vectorised:
         world, problem = self.world, self.world.script.problem
         assert problem
         world.raise_faults(rows)
-        reads, world.asleep = world.store.oldest_read, None
+        reads, world.asleep, world.all_asleep = world.store.oldest_read, None, False
         found = [values_of(world, model, rows).values for model in problem.report]
         world.store.oldest_read = reads
         return found
@@ -138,23 +140,21 @@ class OneByOne:
 
     def __init__(
         self,
-        script: Script,
+        setup: Setup,
         size: int,
         rng: np.random.Generator,
-        guides: Mapping[Model[Any], Guide],
         pinned: Mapping[Model[Any], Any],
     ) -> None:
         from ppl.objects.forward import Forward
 
-        problem = script.problem
-        assert problem
+        problem, guides = setup.problem, setup.guides
         if pinned:
             with entered(scope.get()._replace(branch=[])):  # so that these join no universe
                 held = [model.condition(value).fact for model, value in pinned.items()]
             problem = problem.having([*held, *problem.evidence])
         self.forward = Forward(problem, rng, {m: guide.model for m, guide in guides.items()})
         self.particles = [self.forward.start() for _ in range(size)]
-        self.alive, self.stages, self.lingers = np.ones(size, bool), 0, script.has_parameters
+        self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.script.has_parameters
         self._values: list[Any] = []
 
     @property

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ppl.inference.particles.values import Values, codes_in, items, spread
 from ppl.model.chain import Chain, Scoped
 from ppl.model.core import Model
-from ppl.model.values import kind_of
+from ppl.model.values import SCALARS, kind_of
 from ppl.structure.draws import Column
 from ppl.structure.graph import Graph
 
@@ -21,12 +21,17 @@ Form = tuple[str, tuple[int, ...]]  # a kind of number, and a shape
 class Layout:
     """Three blocks: indices into finite domains, floats, and whole objects."""
 
-    def __init__(self, graph: Graph, models: Iterable[Model[Any]]) -> None:
+    def __init__(
+        self, graph: Graph, models: Iterable[Model[Any]], any_objects: bool = True
+    ) -> None:
         self.graph = graph
         self.columns: dict[Model[Any], Column] = {}
         self.widths, largest = [0, 0, 0], 1
         for model in models:
-            if (domain := graph.domains.get(model)) is not None:
+            domain = graph.domains.get(model)
+            # The object engine expands Chains afresh, so it makes objects that are in no domain.
+            is_closed = any_objects and not graph.opaque
+            if domain is not None and (is_closed or all(type(v) in SCALARS for v in domain)):
                 column, largest = Column(CODES, 0, (), domain), max(largest, len(domain))
             elif form := form_of(graph, model):
                 column = Column(NUMBERS, 0, form[1], None, None if form[0] == "real" else form[0])

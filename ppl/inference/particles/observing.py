@@ -63,7 +63,8 @@ def _equal(some: Some, want: Want) -> NDArray[np.bool_]:
         a, b = aligned(given)
         cells = np.isclose(a, b, ROUNDING, ROUNDING) if want.solved else np.equal(a, b)
         cells = cells if want.missing is None else cells | want.missing
-        return np.broadcast_to(cells, (size, *shape_of(given[0]))).reshape(size, -1).all(axis=1)
+        cells = np.broadcast_to(cells, (size, *shape_of(given[0]))).reshape(size, -1)
+        return np.asarray(cells.all(axis=1))
     found, codes = distinct([some.values, target], size)
     return np.array([Equals(seen, want.missing)(value) for value, seen in found])[codes]
 

@@ -54,10 +54,10 @@ class Population:
         rng: np.random.Generator,
         pinned: Mapping[Model[Any], Any] | None = None,
     ) -> None:
-        check_size(size, setup.script.cells, "particles")
+        check_size(size, setup.held, "particles")
         self.setup, self.size, self.rng = setup, size, rng
         crowd = OneByOne if setup.engine == "objects" else Vectorised
-        self.crowd: Crowd = crowd(setup.script, size, rng, setup.guides, pinned or {})
+        self.crowd: Crowd = crowd(setup, size, rng, pinned or {})
         self.heat = 1.0  # the power to which the latest piece of evidence counts
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
@@ -209,7 +209,7 @@ class Population:
 
     def _with(self, gain: Any) -> Floats:
         if self._log_weights is None:
-            return gain if np.ndim(gain) else np.full(self.size, gain)
+            return gain if isinstance(gain, np.ndarray) else np.full(self.size, gain)
         return self._log_weights + gain  # type: ignore[no-any-return]
 
     def _set(self, log_weights: Floats | None) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.errors import SearchExhausted
 from ppl.inference.asking import restarting
 from ppl.inference.executors import run_all
+from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.population import Population
@@ -22,7 +23,7 @@ from ppl.inference.seeds import chain_generators
 from ppl.inference.verdict import MIN_ESS
 from ppl.structure.problem import Problem
 
-FEW_MODELS = 64
+FEW_MODELS, FEW_FACTS = 64, 8
 FIRST_SIZE = 4_000
 LARGEST_SIZE = 1_000_000
 # A run grows only while its particles times the values that each makes stay below this.
@@ -44,6 +45,7 @@ class Runs:
     size: int | None
     runs: int | None
     seed: np.random.SeedSequence
+    moves: bool = False  # the algorithm may make them
     guide: Any = None
     engine: str = "auto"
     executor: Executor | None = None
@@ -55,14 +57,19 @@ class Runs:
 
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
+        if len(setup.script.facts) > FEW_FACTS and not (self.moves and setup.script.has_parameters):
+            setup.forget_past()
         try:
+            return self._until_trusted(setup)
+        except NeedsHistory:
+            setup.keep_past()
             return self._until_trusted(setup)
         except NeedsObjects as reason:
             setup.use_objects(str(reason), self.engine)
             return self._until_trusted(setup)
 
     def _until_trusted(self, setup: Setup) -> Posterior:
-        size = self.size or min(FIRST_SIZE, MAX_CELLS // setup.script.cells)
+        size = self.size or min(FIRST_SIZE, MAX_CELLS // setup.held)
         while True:
             swarms = self._swarms(setup, size, self.executor)
             largest = self.size or self._largest(setup, swarms[0])
@@ -83,7 +90,7 @@ class Runs:
         in_turn = setup.is_slow
         cells = 4 * len(script.models) if in_turn else script.cells + 3 * script.widest
         work = cells * (1 + MOVE_COST * swarm.counts["moved"])
-        held = script.cells if self.runs else sum(setup.layout.widths)
+        held = setup.held if self.runs else sum(setup.layout.widths)
         affordable = WORK["in turn" if in_turn else "together"] // (work * (self.runs or 1))
         return min(LARGEST_SIZE, affordable, MAX_CELLS // (4 * held))
 
@@ -97,6 +104,8 @@ class Runs:
     def _replay(self, setup: Setup, size: int) -> Callable[[Problem], Any]:
         def replay(problem: Problem) -> Any:
             again = Setup(problem, self.guide, setup.engine)
+            if setup.expiries:
+                again.forget_past()
             return pooled(again, self._swarms(again, size, None), self.name).trace
 
         return replay

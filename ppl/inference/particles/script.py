@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ppl.structure.problem import Problem
 from ppl.structure.tracing import is_container
 
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
+_KNOWN = (Distribution, Apply, Chain, Scoped, Constant)
 MANY_CHILDREN = 4
 CHUNK_CELLS = 2**19  # of the widest model, for all the particles that run together
 
@@ -187,7 +188,7 @@ class Script:
             return False
         if model.continuous or isinstance(model, Distribution):
             return model.continuous
-        if is_custom(type(model)):
+        if is_custom(model):
             return True
         expanded = isinstance(model, Switch) or model in graph.results or model in graph.stand_ins
         return True if isinstance(model, Chain) and not expanded else None
@@ -247,11 +248,10 @@ def gathers(model: Model[Any]) -> bool:
     return is_container(model) or (isinstance(model, Op) and model.f is stack)
 
 
-@cache
-def is_custom(cls: type) -> bool:
-    """Whether a class's values come only from the extension protocol."""
-    known = issubclass(cls, Distribution | Chain | Apply | Scoped | Constant)
-    return not known or has_own_values(cls)
+def is_custom(model: Model[Any]) -> bool:
+    """Whether a model's values come only from the extension protocol."""
+    cls: type = type(model)
+    return not isinstance(model, _KNOWN) or has_own_values(cls)
 
 
 def is_positive(model: Model[Any]) -> bool:

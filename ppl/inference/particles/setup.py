@@ -8,9 +8,12 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.particles.guides import checked
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
+from ppl.inference.particles.lifetimes import expiries
 from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.straight import lines
 from ppl.inference.particles.walk import advance
 from ppl.inference.particles.world import World
+from ppl.model.core import Model
 from ppl.structure.problem import Problem
 
 ENGINES = ("auto", "compiled", "objects")
@@ -27,12 +30,15 @@ class Setup:
         self.layout = Layout(problem.graph, problem.report)
         self.guides = checked(self.script, guide)
         self.engine, self.reason = "compiled", "all the particles run together"
+        self.expiries: list[list[Model[Any]]] | None = None
+        self.lines = {} if self.guides else lines(self.script)
+        self.held = self.script.cells  # values for each particle
         self.is_slow = False  # some function is called for one particle at a time
         opaque = problem.graph.opaque
         found = [m for m in problem.models if m in opaque] if opaque else []
         if engine == "objects":
             self.use_objects("as asked")
-        elif custom := [m for m in found if is_custom(type(m))]:
+        elif custom := [m for m in found if is_custom(m)]:
             self.use_objects(f"{problem.label(custom[0])} {opaque[custom[0]]}", engine)
         else:
             if slow := [m for m in found if "proposal" not in opaque[m]]:
@@ -45,6 +51,18 @@ class Setup:
         if asked == "compiled":
             raise Unsupported(f'{reason}. Use engine="auto".')
         self.engine, self.reason, self.is_slow = "objects", reason, True
+        self.layout = Layout(self.problem.graph, self.problem.report, any_objects=False)
+        self.keep_past()
+
+    def forget_past(self) -> None:
+        """Let populations drop the values that no later evidence reads. They then cannot move."""
+        if self.engine == "compiled" and not self.guides and (found := expiries(self.script)):
+            gone = sum(len(some) for some in found) - 2 * max(map(len, found))
+            self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 2
+
+    def keep_past(self) -> None:
+        """Undo `forget_past`."""
+        self.expiries, self.held = None, self.script.cells
 
     def _seek_atoms(self) -> None:
         """A point mass outweighs a density however rare it is, so aim for it if it can be met."""

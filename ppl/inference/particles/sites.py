@@ -39,12 +39,11 @@ class Site:
     def __init__(self, model: Distribution[Any], given: Sequence[Any], size: int) -> None:
         shapes = [shape_of(operand) for operand in given]
         self.model, self.size = model, size
-        self.batch = model.batch_shape(*shapes) if model.shape is None else None
-        if self.batch is None:
-            self.shape = model.shape or ()
-            self.batch = self.shape[: len(self.shape) - model.event_ndim]
-        else:
+        if model.shape is None:
+            self.batch = model.batch_shape(*shapes)
             self.shape = self.batch + model.event(*shapes)
+        else:
+            self.shape, self.batch = model.shape, model.shape[: len(model.shape) - model.event_ndim]
         ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
         params = map(lifted, given, ranks)
         self.params = [p + 0 if kind_of(p) == "bool" else p for p in params]
@@ -89,14 +88,21 @@ def with_sites(
         site = None
     if site is None:
         return _by_groups(world, model, rows, args, act)
-    valid = model.valid(*site.params)
-    if everywhere(valid):
+    if is_valid(model, site.params):
         return act(site, rows)
-    good = site.each(valid).reshape(len(rows), -1).all(axis=1)
+    good = site.each(model.valid(*site.params)).reshape(len(rows), -1).all(axis=1)
     _refuse(world, site, rows, args, np.flatnonzero(~good))
     if not len(at := np.flatnonzero(good)):
         return NONE
     return with_sites(world, model, rows[at], [take(values, at) for values in args], act)
+
+
+def is_valid(model: Distribution[Any], params: Sequence[Any]) -> bool:
+    """Whether the parameters are allowed for every particle."""
+    for (_, rule), param in zip(model.parameters, params, strict=True):
+        if not everywhere(rule.test(param)):
+            return False
+    return everywhere(model.consistent(*params)[0])
 
 
 def _by_groups(
@@ -125,7 +131,7 @@ def _refuse(world: World, site: Site, rows: Rows, args: Sequence[Values], bad: R
             extreme = np.isinf(x) | (x == 0) if rule.ndim < 2 else ~np.isfinite(x)
             broken = ~np.asarray(rule.test(x)).reshape(len(bad), -1).all(axis=1)
             lost |= broken & extreme.reshape(len(bad), -1).any(axis=1)
-    world.lost += np.count_nonzero(lost)
+    world.lost += int(lost.sum())
     world.kill(rows[bad[lost]])
     if len(bad := bad[~lost]):
         error = _complaint(model, [item(values, bad[0]) for values in args])

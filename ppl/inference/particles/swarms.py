@@ -7,6 +7,7 @@ family and comparing between families (Chan and Lai's estimator).
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,20 +64,23 @@ def families(
     parents: Sequence[Rows], rows: Rows, log_weights: Floats, lingers: bool
 ) -> tuple[Rows, Rows]:
     """Some particles' `founders` and `kin`. Only a model that forgets may use later families."""
-    founders = rows
-    for generation in reversed(parents):
-        founders = generation.take(founders)
-    if lingers or not len(rows) or not parents:
-        return founders, founders
-    weights = np.exp(log_weights - log_weights.max())
-    if effective(founders, weights) >= 2 * LEAST_FAMILIES:
-        return founders, founders
-    kin = parents[-1].take(rows)
-    for generation in reversed(parents[:-1]):
-        if effective(earlier := generation.take(kin), weights) < 2 * LEAST_FAMILIES:
-            break
-        kin = earlier
-    return founders, kin
+    if not parents or not len(rows):
+        return rows, rows
+    sums = np.append(0.0, np.cumsum(np.exp(log_weights - log_weights.max())))
+    ancestors, starts, trail = rows, np.arange(len(rows)), []
+    for generation in reversed(parents):  # each family is a run of neighbours, kept as its start
+        ancestors = generation.take(ancestors)
+        new = np.flatnonzero(np.append(True, ancestors[1:] != ancestors[:-1]))
+        ancestors, starts = ancestors.take(new), starts.take(new)
+        trail.append((ancestors, starts))
+
+    def is_too_few(back: int) -> bool:
+        totals = np.diff(sums[trail[back][1]], append=sums[-1])
+        return bool(sums[-1] ** 2 < 2 * LEAST_FAMILIES * np.square(totals).sum())
+
+    kin = trail[-1 if lingers else max(0, bisect(range(len(trail)), False, key=is_too_few) - 1)]
+    founders, kin_labels = (np.repeat(a, np.diff(s, append=len(rows))) for a, s in (trail[-1], kin))
+    return founders, kin_labels
 
 
 def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) -> Posterior:

@@ -216,6 +216,6 @@ def _merged_codes(parts: Sequence[Some]) -> Coded:
     for rows, values in parts:
         domain = values.domain if isinstance(values, Coded) else (values[0],)
         own = [seen.setdefault(value_key(value), (len(seen), value))[0] for value in domain]
-        is_coded = isinstance(values, Coded)
-        codes.append(np.take(own, values[1]) if is_coded else np.full(len(rows), own[0]))
+        at = values.codes if isinstance(values, Coded) else np.zeros(len(rows), np.intp)
+        codes.append(np.take(own, at))
     return Coded(tuple(value for _, value in seen.values()), np.concatenate(codes))

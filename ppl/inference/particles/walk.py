@@ -13,6 +13,7 @@ import numpy as np
 from ppl.errors import LimitExceeded, Restart
 from ppl.inference.particles import functions, hints, observing, sites
 from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation
+from ppl.inference.particles.straight import run_line
 from ppl.inference.particles.values import (
     NONE,
     Rows,
@@ -55,7 +56,7 @@ def advance(world: World) -> Floats:
     After the last piece the reported models are drawn, and the world is `finished`.
     """
     script, everyone = world.script, world.store.everyone
-    world.gain, world.paused = None, False
+    world.gain, world.paused, world.all_asleep = None, False, False
     world.asleep = None if world.dead is None else world.dead.copy()
     with np.errstate(all="ignore"):
         for model in () if world.stages else world.pinned:
@@ -65,10 +66,14 @@ def advance(world: World) -> Floats:
             rows = world.awake(everyone)
             if not len(rows):
                 break
-            _in_chunks(world, rows, fact)
+            line = world.lines.get(fact) if len(rows) == world.size else None
+            if not (line and run_line(world, fact, line)):
+                _in_chunks(world, rows, fact)
             if at == world.first_fact and _is_over(world, fact):
                 world.first_fact += 1
-        for model in script.problem.report if script.problem else ():
+                for model in world.expiries[at] if world.expiries else ():
+                    world.store.forget(model)
+        for model in script.problem.report if script.problem and not world.all_asleep else ():
             if not len(rows := world.awake(everyone)):
                 break
             _in_chunks(world, rows, model)
@@ -138,7 +143,7 @@ class Walk:
             self.store.put(model, Some(self.store.everyone, shared))
         if model in self.graph.forced:
             return Some(rows, Same(self.graph.forced[model]))
-        if isinstance(model, Constant) and model not in self.store:
+        if model.fixed and isinstance(model, Constant) and model not in self.store:
             frozen = self.graph.domains.get(model)
             return Some(rows, Same(frozen[0] if frozen else model.value))
         return self.store.get(model, rows)
@@ -163,7 +168,7 @@ class Walk:
         return fresh if known is NONE else join([known, fresh])
 
     def _fresh(self, model: Model[Any], rows: Rows, want: Want) -> Visit:
-        if is_custom(type(model)):
+        if is_custom(model):
             raise NeedsObjects(f"{model.label} is of a class that defines its own values")
         if isinstance(model, Distribution):
             return self._distribution(model, rows, want)

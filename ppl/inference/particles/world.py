@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.store import Store
-from ppl.inference.particles.values import Rows, Some, Values, item
+from ppl.inference.particles.values import NOBODY, Rows, Some, Values, item
 from ppl.model.conditions import Condition
 from ppl.model.core import Model
+from ppl.model.evidence import Fact
 
 if TYPE_CHECKING:
+    from ppl.inference.particles.guides import Guide
     from ppl.inference.particles.proposals import Proposal
 
 Floats = NDArray[np.float64]
@@ -50,8 +52,10 @@ class World:
         self.store = Store(size)
         self.weighs = True  # false for the prior, where any error is raised at once
         self.given: Mapping[Model[Any], NDArray[Any]] | None = None
-        self.guide: Mapping[Model[Any], Any] = {}
+        self.guide: Mapping[Model[Any], Guide] = {}
         self.pinned: Mapping[Model[Any], Any] = {}  # parameters that are held, with their density
+        self.expiries: list[list[Model[Any]]] | None = None  # what to let go of after each fact
+        self.lines: Mapping[Fact, list[Model[Any]]] = {}  # short cuts
         self.proposal: Proposal | None = None
         self.expansions: WeakValueDictionary[Hashable, Model[Any]] = WeakValueDictionary()
         self.unmatched: dict[Any, Exception | None] = {}  # by origin: observations with no density
@@ -61,7 +65,7 @@ class World:
         self.asleep: NDArray[np.bool_] | None = None
         self.densities: NDArray[np.int64] | None = None  # used where a point mass might have been
         self.stages = self.first_fact = self.lost = 0
-        self.paused = self.finished = False
+        self.paused = self.all_asleep = self.finished = False
 
     def blank(self) -> "World":
         """A world like this one, in which nothing has been drawn."""
@@ -80,6 +84,8 @@ class World:
 
     def awake(self, rows: Rows) -> Rows:
         """Those of `rows` that are still running."""
+        if self.all_asleep:
+            return NOBODY
         if self.asleep is None:
             return rows
         sleeping = self.asleep[rows]
@@ -93,7 +99,7 @@ class World:
             self.gain = np.zeros(self.size) if self.gain is None else self.gain
             self.gain[rows if len(rows) < self.size else ...] += log_weights
         if not (log_weights.min() if np.ndim(log_weights) else log_weights) > -math.inf:
-            self.lost += np.count_nonzero(np.isnan(self.gain[rows]))
+            self.lost += int(np.isnan(self.gain[rows]).sum())
             self.kill(rows[~(self.gain[rows] > -math.inf)])
 
     def kill(self, rows: Rows) -> None:
@@ -105,7 +111,9 @@ class World:
 
     def pause(self, rows: Rows) -> None:
         """Stop some particles until the next stage."""
-        if len(rows):
+        if len(rows) == self.size:
+            self.paused = self.all_asleep = True
+        elif len(rows):
             self.asleep, self.paused = self._marked(self.asleep, rows), True
 
     def _marked(self, mask: NDArray[np.bool_] | None, rows: Rows) -> NDArray[np.bool_]:

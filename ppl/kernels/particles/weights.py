@@ -22,7 +22,7 @@ def exponentiate(log_weights: Floats, top: float, weights: Floats) -> tuple[floa
         x = max(log_weights[i] - top, UNDERFLOW)
         power = np.floor(x * math.log2(math.e) + 0.5)
         scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-        weight = scale * series(x - power * math.log(2), EXPONENTIAL)
+        weight = float(scale * series(x - power * math.log(2), EXPONENTIAL))
         weights[i] = weight = weight if x > UNDERFLOW else 0.0
         total += weight
         squares += weight * weight

@@ -1,0 +1,40 @@
+"""When a filter may let go of a value, so that its memory does not grow with the evidence."""
+
+from typing import Any
+
+from ppl.inference.particles.script import Script
+from ppl.model.core import Model
+
+
+class NeedsHistory(Exception):
+    """A population that has let go of its past was asked to move."""
+
+
+def expiries(script: Script) -> list[list[Model[Any]]] | None:
+    """For each of the script's facts, the models that are never read after it.
+
+    None if that cannot be told, as Chains bring evidence or models of their own.
+    """
+    if script.nested or script.hidden or not script.problem:
+        return None
+    graph, end = script.graph, len(script.facts)
+    goals = [(at, fact.model) for at, fact in enumerate(script.facts)]
+    goals += [(end, model) for model in script.problem.report]
+    made: dict[Model[Any], int] = {}  # when every particle has a model's value
+    for at, goal in goals:
+        pending = [goal]
+        while pending:
+            if (model := pending.pop()) not in made and model not in graph.forced:
+                made[model] = at
+                pending += model.args
+    last = {model: at for at, model in goals}
+    found: list[list[Model[Any]]] = [[] for _ in range(end + 1)]
+    for model in reversed(script.models):
+        if not model.fixed:
+            until = last.get(model, end)
+            found[until].append(model)
+            busy = until if model in script.wide else made.get(model, until)
+            for used in graph.uses(model):
+                if last.get(used, -1) < busy:
+                    last[used] = busy
+    return found[:end]
