@@ -60,7 +60,8 @@ def _notebook(variables: Mapping[str, Any]) -> list[Cell]:
     history = [text.strip() for text in shell.history_manager.input_hist_raw]
     first = next((i for i, text in enumerate(history) if "ppl" in text), 0)
     earlier = [(None, text) for text in dict.fromkeys(history[:first])]
-    live = LIVE | {k for k, v in variables.items() if type(v).__module__.startswith("ppl_widgets")}
+    benches = (k for k, v in variables.items() if type(v).__module__.startswith("ppl_widgets"))
+    live = LIVE | {name for name in benches if name.strip("_")}  # `_` is also a loop's variable
     sources = [*earlier, *cells.sources.items()]
     found = (_cell(key, shell.transform_cell(text), live) for key, text in sources)
     return [cell for cell in found if cell.source]

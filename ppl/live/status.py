@@ -55,7 +55,7 @@ def _verdict(run: Run, epoch: Epoch, draws: Draws) -> tuple[str, str, str]:
     if draws.posterior.exact:
         return "good", "Exact", "no sampling, and so no Monte Carlo error"
     if verdict.converged:
-        return "good", "Converged", detail
+        return "good", "Converged" if epoch.sampler else "Finished", detail
     if epoch.ending:
         return "bad", "Gave up" if epoch.ending == "gave up" else "Not to be trusted", detail
     troubled = verdict.divergences or verdict.rhat > APART or "stuck" in verdict.text

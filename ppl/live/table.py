@@ -14,7 +14,10 @@ from ppl.live.traces import MAX_POINTS, bounds
 from ppl.model.core import Model
 
 MAX_ROWS = 12  # for one model
-CURVES = {"elbo": "ELBO, by step of the optimiser", "stage_ess": "ESS of the particles, by stage"}
+CURVES = {
+    "elbo": "ELBO, by step of the optimiser",
+    "stage_ess": "ESS of the particles, after each piece of evidence",
+}
 
 
 def table(posterior: Posterior, names: Mapping[str, Model[Any]]) -> Data:
@@ -23,9 +26,7 @@ def table(posterior: Posterior, names: Mapping[str, Model[Any]]) -> Data:
 
     rows = []
     for name, model in names.items():
-        frame = summarise(posterior, {name: model}, limit=MAX_ROWS).rename(
-            columns={"ess": "ess_bulk"}
-        )
+        frame = summarise(posterior, {name: model}, limit=MAX_ROWS)
         records = frame.reset_index(names="name").to_dict("records")
         is_coin = [row["name"] for row in records] == [f"{name} = False", f"{name} = True"]
         rows += [row | {"poor": _poor(row)} for row in records[is_coin:MAX_ROWS]]
@@ -44,7 +45,7 @@ def _log_density(posterior: Posterior) -> list[Data]:
 
 
 def _poor(row: Data) -> list[str]:
-    short = [key for key in ("ess_bulk", "ess_tail") if row.get(key, math.inf) < MIN_ESS]
+    short = [key for key in ("ess", "ess_bulk", "ess_tail") if row.get(key, math.inf) < MIN_ESS]
     return short + ["r_hat"] * bool(row.get("r_hat", 1) > MAX_RHAT)
 
 
@@ -53,9 +54,7 @@ def _curve(posterior: Posterior) -> Data | None:
         if np.ndim(values := posterior.details.get(key, 0)) == 1 and len(values):
             stride = math.ceil(len(values) / MAX_POINTS)
             values = np.asarray(values, float)[::stride]
-            low, high = bounds(
-                values[len(values) // 5 :] if key == "elbo" else np.append(values, 0)
-            )
-            low -= (high - low) * (key == "elbo")
+            floor = np.nanquantile(values, 0.03, method="lower") if key == "elbo" else 0
+            low, high = bounds(np.append(values[values > floor], floor))
             return {"name": name, "values": values, "stride": stride, "low": low, "high": high}
     return None

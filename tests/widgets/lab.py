@@ -168,7 +168,7 @@ class Lab:
 
     @property
     def cells(self):
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-CodeCell")
+        return self.page.locator(f"#{self._panel('return panel.id;')} .jp-CodeCell")
 
     def ask(self, expression):
         """The value of an expression in the notebook's kernel, by way of JSON."""

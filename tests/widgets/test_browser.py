@@ -32,10 +32,11 @@ def session(tmp_path_factory, missing):
 
 
 @pytest.fixture
-def lab(session):
+def lab(session, request):
     session.open("main.ipynb")
     session.clear()
     yield session
+    picture(session.page, request.node.name)
     assert not session.errors
 
 
@@ -247,8 +248,10 @@ def test_copied_code_and_a_saved_notebook_need_no_workbench(lab):
     expect(still).to_be_hidden()
     lab.close()
     lab.open("saved.ipynb", kernel=False)
+    still = lab.cells.last.locator(".jp-RenderedImage img")
     expect(still).to_be_visible()
     assert still.bounding_box()["height"] > 300
+    still.scroll_into_view_if_needed()
     picture(lab.page, "reopened")
 
     lab.open("fresh.ipynb")

@@ -18,6 +18,7 @@ from ppl.model.core import Model
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CHAINS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#a89c1a", "#777777")
 MAX_PANES = 6
 PREDICTED = 60  # data sets drawn in the predictive check
 PANE = 3.3, 2.3  # inches
@@ -139,6 +140,10 @@ def _predictions(posterior: Posterior) -> Any:
     return tree
 
 
+def _colours(data: Any) -> list[str]:
+    return [CHAINS[chain % len(CHAINS)] for chain in range(data.posterior.sizes["chain"])]
+
+
 def _size(panes: int) -> tuple[int, int, tuple[float, float]]:
     columns = 2 if panes == 4 else min(panes, 3)
     rows = math.ceil(panes / columns)
@@ -152,7 +157,8 @@ def _draw_old(chosen: Plot, data: Any, panes: int) -> "Figure":
     rows, columns, size = _size(panes)
     figure = Figure(size, layout="constrained")
     axes = np.array([figure.add_subplot(rows, columns, i + 1) for i in range(panes)])
-    scale = {} if chosen.old == "plot_rank" else {"textsize": 10}
+    ranked = chosen.old == "plot_rank"
+    scale = {"colors": _colours(data)} if ranked else {"textsize": 10}
     getattr(arviz, chosen.old)(
         data, ax=axes if panes > 1 else axes[0], show=False, **chosen.options, **scale
     )
@@ -170,7 +176,8 @@ def _draw_new(chosen: Plot, data: Any, panes: int) -> "Figure":
 
     _, columns, size = _size(panes)
     layout = {"figure_kwargs": {"figsize": size, "layout": "constrained"}}
-    wrapped = {} if chosen.new == "plot_energy" else {"col_wrap": columns}
+    wrapped: dict[str, Any] = {} if chosen.new == "plot_energy" else {"col_wrap": columns}
+    wrapped |= {"color": _colours(data)} if chosen.new in ("plot_rank", "plot_autocorr") else {}
     collection = getattr(arviz, chosen.new)(data, backend="matplotlib", **layout, **wrapped)
     figure: Figure = collection.viz["figure"].item()
     pyplot.close(figure)  # or the next cell would show it

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.live.cards import Data
-from ppl_widgets.plots import plain
+from ppl_widgets.plots import CHAINS, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 ACCENT, EVIDENCE, TEXT, MUTED, SHADE = "#2f7bc8", "#d97a00", "#1b2430", "#5b6777", "#e9edf2"
-CHAINS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#a89c1a", "#777777")
 WIDTH, CARD, HEADING = 9.0, 2.0, 0.75  # inches
 MAX_ROWS = 8
 

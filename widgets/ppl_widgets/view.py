@@ -28,7 +28,7 @@ class View(anywidget.AnyWidget):
     only = traitlets.Unicode("", read_only=True).tag(sync=True)
 
     def __init__(self, hub: "Hub", only: str = "") -> None:
-        super().__init__()
+        super().__init__(layout={"flex": "0 1 auto" if only == "evidence" else "1 1 auto"})
         self.set_trait("only", only)
         self.frames = 0
         self.sent: Data = {}  # the sections as the page has them

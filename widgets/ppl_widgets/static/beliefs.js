@@ -71,7 +71,7 @@ export function beliefsPanel(app) {
   const el = h("div", {}, grid, h("div.legend", {}, keys, error, more));
   function update({ beliefs = [], catalogue }) {
     cards(beliefs);
-    setAttribute(grid, "data-few", beliefs.length <= 4 || null);
+    setAttribute(grid, "data-few", beliefs.length <= 3 || null);
     KEYS.forEach((key, i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
     show(error, beliefs.some((belief) => belief.error));
     const hidden = catalogue.total > beliefs.length;

@@ -6,8 +6,10 @@ import { count, number } from "./format.js";
 
 const COLUMNS = [
   ["mean", "Mean", number, "The posterior mean"],
+  ["sd", "SD", number, "The posterior standard deviation"],
   ["mcse", "MC error", (x) => number(x, 2), "How far the mean may be from the truth, for want of draws"],
   ["r_hat", "R-hat", (x) => x?.toFixed(3) ?? "–", "Near 1 when the chains agree with each other"],
+  ["ess", "ESS", count, "How many independent draws these are worth"],
   ["ess_bulk", "Bulk ESS", count, "How many independent draws these are worth, for the centre"],
   ["ess_tail", "Tail ESS", count, "How many independent draws these are worth, for the tails"],
 ];
@@ -19,6 +21,7 @@ function tableRow(first) {
   function update(row) {
     setText(note, row.note);
     COLUMNS.forEach(([key, , format], i) => {
+      show(cells[i], row.columns.includes(key));
       setText(cells[i], format(row[key]));
       setAttribute(cells[i], "data-poor", row.poor.includes(key) || null);
     });
@@ -28,7 +31,7 @@ function tableRow(first) {
 
 function paintCurve(pen, curve) {
   const { size, accent } = pen.theme;
-  const x = scale(1, Math.max(curve.values.length * curve.stride, 2), 4.8 * size, pen.width - 6);
+  const x = scale(0, Math.max(curve.values.length * curve.stride + 1, 12), 4.8 * size, pen.width - 6);
   const y = scale(curve.low, curve.high, pen.height - size - 8, 6);
   pen.leftAxis(y, x.start, x.end);
   pen.bottomAxis(x, y.start);
@@ -76,7 +79,9 @@ export function diagnosticsPanel(app) {
   function update(state) {
     const found = state.diagnostics ?? { rows: [], plan: [], notes: [] };
     show(table, found.rows.length);
-    rows(found.rows);
+    const columns = COLUMNS.map(([key]) => key).filter((key) => found.rows.some((row) => key in row));
+    heads.forEach((head, i) => show(head, columns.includes(COLUMNS[i][0])));
+    rows(found.rows.map((row) => ({ ...row, columns })));
     plan([...found.plan, ...found.notes]);
     show(progress, found.curve);
     setText(title, found.curve?.name);

@@ -100,7 +100,7 @@ function paintIntervals(pen, belief) {
   belief.rows.forEach((row, i) => {
     if (i % every) return;
     pen.text(row.label, 0, (i + 0.5) * step);
-    pen.text(number(row.mean), pen.width, (i + 0.5) * step, { align: 1, colour: theme.text });
+    pen.text(toStep(row.mean, (x.to - x.from) / 200), pen.width, (i + 0.5) * step, { align: 1, colour: theme.text });
   });
   pen.bottomAxis(x, floor);
 }
