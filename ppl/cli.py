@@ -79,7 +79,7 @@ def copy_notebooks(source: Path, folder: Path) -> None:
 def compile_kernels() -> None:
     """Run a tiny model by each method, which leaves its kernels in the cache."""
     stamp = _stamp()
-    print(f"Compiling the kernels into {stamp.parent}. This happens once.", flush=True)
+    print(f"Compiling the kernels into {stamp.parent}. Later runs reuse them.", flush=True)
     with ppl.Universe():
         for name, job in _tiny_jobs():
             began = time.perf_counter()

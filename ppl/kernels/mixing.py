@@ -88,7 +88,7 @@ def _centre(series: Floats) -> float:
         step = mean - grand
         grand += step / (half + 1)
         spread += step * (mean - grand)
-    return spread / (halves - 1)
+    return float(spread / (halves - 1))
 
 
 @kernel(_nrt=False)
@@ -101,7 +101,7 @@ def _covariance(series: Floats, known: Floats, lag: int) -> float:
         early, late = series[half], series[half, lag:]
         for i in range(len(late)):
             total += early[i] * late[i]
-    return float(total / series.size)
+    return total / series.size
 
 
 @kernel(_nrt=False)
