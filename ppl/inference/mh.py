@@ -96,7 +96,7 @@ class MHSampler(Sampler[ChainState]):
         """The sites of a typical world, and whether any is real."""
         setup, models = self.setup, self.problem.models
         if setup.closed and all(m in setup.fused for m in models if isinstance(m, Chain)):
-            inner = {result for switch in setup.fused for result in switch.results}  # type: ignore[attr-defined]
+            inner = {result for switch in setup.fused for result in switch.results}
             free = [m for m in models if not isinstance(m, NoRandModel) or m in setup.fused]
             free = [m for m in free if not (m in inner or m in setup.observed or m in setup.forced)]
             sizes = (min(MAX_SHARE, int(np.prod(m.shape))) if m.shape else 1 for m in free)

@@ -191,9 +191,12 @@ class Distribution(Model[T_co]):
 
     def prepare(self, *values: Any) -> tuple[Shape, tuple[Any, ...]]:
         """The batch's shape and the checked parameters, from the values of the arguments."""
-        if all(type(value) in (float, int) for value in values):
-            self.check(*values)
-            return self.size, values
+        for (_, rule), value in zip(self.parameters, values, strict=True):
+            if type(value) not in (float, int) or rule.ndim or rule.test(value) is not True:
+                break
+        else:
+            if self.consistent(*values)[0] is True:
+                return self.size, values
         params = tuple(np.asarray(v) if isinstance(v, list | tuple) else v for v in values)
         params = tuple(p + 0 if getattr(p, "dtype", type(p)) == bool else p for p in params)  # noqa: E721
         batch = self.batch_shape(*map(np.shape, params))

@@ -17,6 +17,7 @@ from ppl.model.inverses import INVERSES
 from ppl.model.syntax import index
 from ppl.model.values import SCALARS, everywhere, kind_of, show
 
+_NOTHING = np.dtype([])
 _KEEPS_INTEGERS = frozenset(
     {np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.positive}
     | {np.abs, np.maximum, np.minimum, np.sign, np.square, *BITWISE}
@@ -189,6 +190,8 @@ def _with_shape(op: Op) -> Any:
     if not all(arg.shape is not None and arg.kind for arg in op.args) or _is_ragged(f, op.args):
         return op
     try:
+        if f.function is index:
+            return _indexed(op)
         with np.errstate(all="ignore"):
             example = f(*map(_stand_in, op.args))
     except np.linalg.LinAlgError:
@@ -198,8 +201,15 @@ def _with_shape(op: Op) -> Any:
         raise BadValue(f"{op.label}: `{f}` cannot take the shapes {shapes}: {error}") from None
     if isinstance(example, tuple | list):
         return [_like(op[i], part) for i, part in enumerate(example)]
-    op.continuous = f.function is index and op.args[0].continuous
     return _like(op, example)
+
+
+def _indexed(op: Op) -> Op:
+    """Index an array whose entries take no room, as the result may be far larger than its parts."""
+    whole, *keys = op.args
+    op.shape = np.shape(op.f(np.empty(whole.shape or (), _NOTHING), *map(_stand_in, keys)))
+    op.kind, op.continuous = whole.kind, whole.continuous
+    return op
 
 
 def _like(op: Model[Any], example: Any) -> Model[Any]:

@@ -85,7 +85,7 @@ class Catalog:
         """A new node for a model that is neither constant nor forced."""
         self.count += 1
         node = self._kind(model)
-        own = hooks(type(model))
+        own = hooks(model)
         if own.active_args:
             node.dynamic = True
         if mark := self.expansions.mark_of(model):
@@ -110,13 +110,13 @@ class Catalog:
         return node
 
     def _kind(self, model: Model[Any]) -> Node:
-        own, node = hooks(type(model)), None
+        own = hooks(model)
         if not isinstance(model, NoRandModel):
             return self._random(model)
         if model in self.setup.fused:
-            node = Choice(model, self.count)
-            node.laws = [self._law(result) for result in model.results]  # type: ignore[attr-defined]
-            return node
+            choice = Choice(model, self.count)
+            choice.laws = [self._law(result) for result in choice.model.results]
+            return choice
         if isinstance(model, Chain) and not own.active_args:
             if (
                 own.values
@@ -137,7 +137,7 @@ class Catalog:
     def _bind(self, chain: Chain[Any]) -> Node:
         node = Bind(chain, self.count)
         node.dynamic = True
-        if hooks(type(chain)).values:
+        if hooks(chain).values:
             node.f = partial(chain.compute_value, None)
         return node
 
@@ -150,7 +150,7 @@ class Catalog:
             )
         if not self.setup.is_primitive(model):
             node.f = model.compute_value
-        elif not hooks(type(model)).values and self._are_constants(model.args):
+        elif not hooks(model).values and self._are_constants(model.args):
             node.fixed = self._law(model)
             node.inputs = ()
         return node
@@ -186,8 +186,8 @@ class Catalog:
         if node.pin:
             node.claims, node.guide = ((None, node.pin),), None
         elif self.staged and guide and guide.sure:
-            if not (model.continuous and is_observation(guide.payload)):
-                node.facts = with_fact(node.facts, guide)
+            solved_for = model.continuous and is_observation(guide.payload)
+            node.facts = node.facts if solved_for else with_fact(node.facts, guide)
 
     def _entries(self, node: Node) -> int:
         if node.pin:

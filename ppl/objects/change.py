@@ -31,7 +31,7 @@ class Change(Update):
     """
 
     def __init__(self, world: World, keep: bool = False) -> None:
-        Update.__init__(self, world)
+        super().__init__(world)
         self.keep = keep
         self.wishes: dict[Node, Any] = {}
         self.terms: dict[Node, float] = {}  # each node's part in the ratio of proposal densities
@@ -143,8 +143,10 @@ class Change(Update):
             elif old == NEVER:
                 broken.pop(node, None)
             weight += new if old == NEVER else new - old
-            if node.active is not before[ACTIVE] or node.pin is not before[PIN]:
+            if node.pin is not before[PIN] or (node.pin and node.active is not before[ACTIVE]):
                 self._recount(node, before)
+            elif node.size:
+                self.sites += node.size * (node.active - before[ACTIVE])
         self.weight = weight
         self.proposal = sum([term for _, term in self.proposal_terms()])
 

@@ -12,6 +12,7 @@ from ppl.errors import LimitExceeded
 from ppl.model.chain import Chain, Scoped
 from ppl.model.core import Model, NoRandModel
 from ppl.model.evidence import CONDITION
+from ppl.model.origin import user_frame
 from ppl.model.program import Alias
 from ppl.model.universe import Scope, scope
 from ppl.objects.guides import Guide
@@ -21,6 +22,8 @@ from ppl.objects.setup import with_fact
 if TYPE_CHECKING:
     from ppl.objects.catalog import Catalog
     from ppl.objects.update import Update
+
+Made = dict[Model[Any], Hashable]
 
 CACHE_SIZE = 5_000  # models in cached results, besides a few for each active model
 SHALLOW = 8  # Chains nested deeper than this count as recursion
@@ -75,15 +78,14 @@ class Expansions:
                 f"The recursion in {chain.label} made {RECURSION_WORK:,} models in one run "
                 "and did not end. Give it a case that ends it, or write it as a loop over models."
             )
-        result, made = _call(chain, values)
+        result, made, count = _call(chain, values)
         if depth >= SHALLOW:
-            update.recursion += 10 + len(made)
-        made = [model for model in made if type(model) is not Alias]
+            update.recursion += 10 + count
         address = mark.address if mark else None
         self._address(chain, values, made, address, depth + 1)
         if self.catalog.setup.weighs:
             self._pass_down(chain, values, result, made)
-        cost = 1 + len(made) + sum(v.size for v in values if type(v) is np.ndarray) // 32
+        cost = 1 + count + sum(v.size for v in values if type(v) is np.ndarray) // 32
         self.cache[chain, key] = result, cost
         self.size += cost
         return result
@@ -94,12 +96,12 @@ class Expansions:
             self.size -= self.cache.popitem(last=False)[1][1]
 
     def _address(
-        self, chain: Chain[Any], values: list[Any], made: list[Any], base: int | None, depth: int
+        self, chain: Chain[Any], values: list[Any], made: Made, base: int | None, depth: int
     ) -> None:
         lasting = [m for m in made if isinstance(m, Chain) or not isinstance(m, NoRandModel)]
-        lines = [_line(model) for model in lasting]
+        lines = [made[model] for model in lasting]
         if any(line not in self._lines for line in lines):
-            again = Counter(map(_line, _call(chain, values)[1]))
+            again = Counter(_call(chain, values)[1].values())
             for line, count in Counter(lines).items():
                 self._lines.setdefault(line, len(self._lines) if again[line] >= count else None)
         if base is None:
@@ -113,11 +115,11 @@ class Expansions:
                 self._marked(model).depth = depth
 
     def _pass_down(
-        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: list[Model[Any]]
+        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: Made
     ) -> None:
         """Attach the result's evidence and the Chain's condition to the models that are its own."""
         catalog = self.catalog
-        guide = None if hooks(type(chain)).values else catalog.guide_of(chain)
+        guide = None if hooks(chain).values else catalog.guide_of(chain)
         if not guide and not isinstance(result, Scoped):
             return
         own = self._own(chain, values, result, made)
@@ -144,29 +146,35 @@ class Expansions:
                 catalog.setup.pass_down(model, start, give, lambda _: False, own.__contains__)
 
     def _own(
-        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: list[Model[Any]]
+        self, chain: Chain[Any], values: list[Any], result: Model[Any], made: Made
     ) -> set[Model[Any]]:
         """The models of a result that can be active only while it is."""
         reached = _reached(result, set(made))
-        if any(_line(model) not in self._private for model in reached):
-            second, more = _call(chain, values)
-            kept = {_line(model) for model in reached & _reached(second, {*made, *more})}
+        if any(made[model] not in self._private for model in reached):
+            second, more, _ = _call(chain, values)
+            kept = {made[model] for model in reached & _reached(second, {*made, *more})}
             for model in reached:
-                self._private.setdefault(_line(model), _line(model) not in kept)
-        return {model for model in reached if self._private[_line(model)]}
+                self._private.setdefault(made[model], made[model] not in kept)
+        return {model for model in reached if self._private[made[model]]}
 
 
-def _call(chain: Chain[Any], values: list[Any]) -> tuple[Model[Any], list[Model[Any]]]:
+def _call(chain: Chain[Any], values: list[Any]) -> tuple[Model[Any], Made, int]:
+    """A result, the line of each model that was made for it, and the count with replayed ones."""
     made: list[Model[Any]] = []
     token = scope.set(Scope(scope.get().universe, made=made))
     try:
-        return chain.expand(*values), made
+        result = chain.expand(*values)
     finally:
         scope.reset(token)
-
-
-def _line(model: Model[Any]) -> Hashable:
-    return model.origin, type(model)
+    # A line is told by what is the same in every process: not its file, nor who started the run.
+    driver, function = user_frame(), getattr(chain.f, "__qualname__", None)
+    outside = driver.f_code.co_filename, driver.f_lineno
+    lines: Made = {
+        m: (function, m.origin[1] if m.origin and m.origin != outside else 0, m.__class__.__name__)
+        for m in made
+        if type(m) is not Alias
+    }
+    return result, lines, len(made)
 
 
 def _reached(result: Model[Any], among: set[Model[Any]]) -> set[Model[Any]]:

@@ -1,23 +1,26 @@
 """Tells a model's own error from an overflow, which only rejects a proposal."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ppl.errors import LimitExceeded, ModelError
+from ppl.errors import LimitExceeded, ModelError, Unsupported
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Op
+from ppl.model.values import kind_of
 from ppl.objects.nodes import Fault, Node
 from ppl.structure.callables import failure
 
 SEARCH = 32  # the nodes that are searched for the source of an overflow
+HUGE = 1e150
 _SHRINKS = ("exp", "exp2", "power", "square", "expit")
 
 
-def fault_of(node: Node, error: Exception, parents: Sequence[Node] | None = None) -> Fault:
+def fault_of(node: Node, error: Exception) -> Fault:
     """The fault of a node whose evaluation raised `error`."""
-    parents = node.parents if parents is None else parents
+    parents = node.parents
+    if isinstance(error, Unsupported | LimitExceeded):
+        return Fault(error)
     if isinstance(error, RecursionError):
         error = LimitExceeded(f"A function on {node.model.label} calls itself without end.")
     values = [node.value] if node.facts and _in_evidence(error) else [p.value for p in parents]
@@ -39,25 +42,18 @@ def _is_extreme(parents: Sequence[Node]) -> bool:
     """Whether a number that leads here has left the range of floating point."""
     pending = [parent for parent in parents if parent.children is not None]
     for node in pending:
-        if _overflowed(
-            node.value, isinstance(node.model, Op) and node.f.__name__ in _SHRINKS, node
-        ):
+        if kind_of(node.value) == "real" and _overflowed(node):
             return True
         if not node.is_random and len(pending) < SEARCH:
             pending += [parent for parent in node.parents if parent.children is not None]
     return False
 
 
-def _overflowed(value: Any, shrinks: bool, node: Node) -> bool:
-    if not isinstance(value, float | np.ndarray) or np.asarray(value).dtype.kind != "f":
+def _overflowed(node: Node) -> bool:
+    """Exact zeros and infinities that come from a zero are the model's own."""
+    size, name = np.abs(node.value), getattr(node.f, "__name__", "")
+    from_zero = isinstance(node.model, Op) and any(np.any(p.value == 0) for p in node.parents)
+    if name in ("log", "divide") and from_zero:
         return False
-    size = np.abs(value)
-    if isinstance(node.model, Op) and not any(p.model.continuous for p in node.parents):
-        shrinks = shrinks and node.f.__name__ != "power"
-    tiny = (size < 1e-150) & ((size > 0) | shrinks)
-    return bool(np.any(tiny | ((size > 1e150) & (not _divides_by_zero(node)))))
-
-
-def _divides_by_zero(node: Node) -> bool:
-    name = getattr(node.f, "__name__", "")
-    return name in ("log", "divide") and bool(np.any(node.parents[-1].value == 0))
+    underflows = name in _SHRINKS and not from_zero
+    return bool(np.any((size > HUGE) | ((size < 1 / HUGE) & ((size > 0) | underflows))))

@@ -37,6 +37,10 @@ class Particle:
         """The observed entries that have a density. A particle with fewer outweighs this one."""
         return self.world.order
 
+    def values(self, models: Iterable[Model[Any]]) -> list[Any]:
+        """The values of some models, with None for those that are not active."""
+        return [node.value if node.active else None for node in map(self.world.node_of, models)]
+
     def copy(self) -> Particle:
         """A particle that goes on from here independently."""
         return Particle(self.world.copy(), self.stage, self.log_weight)
@@ -76,7 +80,7 @@ class Forward:
         return Particle(World(self.catalog, self.dice))
 
     def advance(self, particle: Particle) -> float:
-        """Take a particle through its next stage, and return the log of the factor in its weight."""
+        """Take a particle through its next stage, and return the log of its weight's factor."""
         facts = self.stages[particle.stage]
         particle.stage += 1
         return self._extend(particle, facts, self.setup.report if self._at_once else ())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.model.conditions import Condition
+from ppl.model.conditions import Between, Condition
 from ppl.model.evidence import CONDITION
 from ppl.objects.laws import NEVER, Dice, Law
 
@@ -49,12 +49,21 @@ class Guide:
         return float(np.logaddexp(following + math.log(TRUST), prior + math.log(1 - TRUST)))
 
 
+class Unfollowed(Guide):
+    """A condition that schemes pass on, but that fresh draws ignore."""
+
+    def draw(self, law: Law, dice: Dice) -> tuple[Any, float]:
+        return draw(law, None, dice)
+
+    def log_density(self, law: Law, rand: Any, dice: Dice) -> float:
+        return law.log_drawn(rand)
+
+
 class OwnGuide(Guide):
     """A user's distribution, which is drawn from in place of the prior."""
 
-    sure = False
-
     def __init__(self, law: Law) -> None:
+        super().__init__(Between(), sure=False)
         self.law = law
 
     def draw(self, law: Law, dice: Dice) -> tuple[Any, float]:

@@ -19,9 +19,13 @@ class Hooks(NamedTuple):
 _VALUES = {"init_rand", "density_rand", "log_density_rand", "compute_value"}
 
 
-@lru_cache(maxsize=1024)
-def hooks(cls: type) -> Hooks:
+def hooks(model: Any) -> Hooks:
     """The hooks of a model's class."""
+    return _hooks_of(model.__class__)
+
+
+@lru_cache(maxsize=1024)
+def _hooks_of(cls: type) -> Hooks:
     own = {
         name
         for base in cls.__mro__

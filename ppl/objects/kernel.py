@@ -11,10 +11,11 @@ from ppl.model.core import Model
 from ppl.objects import cascade, scheme, walks
 from ppl.objects.block import Block
 from ppl.objects.change import Change
+from ppl.objects.glance import glance
 from ppl.objects.hooks import hooks
 from ppl.objects.laws import NEVER
 from ppl.objects.neighbours import around, can_move
-from ppl.objects.nodes import LP, VALUE, Function, Node, weigh
+from ppl.objects.nodes import LP, PIN, VALUE, Node
 from ppl.objects.report import StepRecord, record
 from ppl.objects.scheme import Selection
 from ppl.objects.tuning import Tuning
@@ -90,55 +91,21 @@ class Kernel:
         return False
 
     def _nearby(self, node: Node, new: Any, log_ratio: float) -> bool | None:
-        """A step that changes no value beyond the site's children, without an `Update`.
-
-        Nothing but the site's value is written until the step is accepted. None: it is not such.
-        """
-        if node.pin:
+        """A step that changes no value beyond the site's children. None if this is not one."""
+        if (found := glance(node, new)) is None:
             return None
-        old, found = node.value, []
-        node.value = new
-        try:
-            lp = node.law.log_density(new)
-            if node.facts and lp > NEVER:
-                lp += weigh(node.facts, new)
-            if lp == NEVER and node.root:
-                return self._accepts(NEVER)
-            log_ratio += lp - node.lp
-            for child in node.children:
-                if child.is_random:
-                    if child.dynamic or child.f or (child.pin and child.pin.missing is not None):
-                        return None
-                    value, law = child.value, child.find_law()
-                    weight = law.log_density(value)
-                    if child.pin:
-                        weight += child.pin.log_jacobian
-                elif child.children or type(child) is not Function or child.dynamic:
-                    return None
-                else:
-                    value, law, weight = child.f(*[p.value for p in child.parents]), None, 0.0
-                if child.facts and weight > NEVER:
-                    weight += weigh(child.facts, value)
-                log_ratio += weight - child.lp
-                found.append((child, value, law, weight))
-        except Exception:  # the general way tells an error from a rejection
-            return None
-        finally:
-            node.value = old
-        if not self._accepts(log_ratio):
+        if not self._accepts(log_ratio + found[0]):
             return False
-        node.value = node.rand = new
-        node.lp = lp
-        for child, value, law, weight in found:
-            child.value, child.law, child.lp = value, law, weight
+        node.rand = new
+        for each, value, law, lp in found[1]:
+            each.value, each.law, each.lp = value, law, lp
         return True
 
     def _alone(self, node: Node, new: Any, log_ratio: float) -> bool:
         """A step that proposes one site, whatever that changes."""
         world, tuning = self.world, node.tuning
-        if log_ratio == NEVER or (not node.pin and node.law.log_density(new) == NEVER):
-            if self.records is None:
-                return self._accepts(NEVER)
+        if self.records is None and log_ratio == NEVER:
+            return self._accepts(NEVER)
         change = Change(world, keep=bool(world.holders) and world.dice.random() < tuning.keep)
         change.set(node, new, log_ratio)
         change.run()
@@ -170,13 +137,13 @@ class Kernel:
         models = self.on or self.tops
         node = world.node_of(models[world.dice.pick(len(models))])
         if node.active and node.children is not None:
-            own = node.is_random and not hooks(type(node.model)).proposal_scheme and self.on
+            own = node.is_random and not hooks(node.model).proposal_scheme and self.on
             self._select("a proposal scheme", node, _this(node) if own else _scheme(node), False)
 
     def _jointly(self, site: Node) -> None:
         random = self.world.dice.random
         if site.tuning.own and (not site.is_random or random() < OWN):
-            own = hooks(type(site.model)).proposal_scheme
+            own = hooks(site.model).proposal_scheme
             self._select("its own proposal", site, _scheme(site) if own else _this(site), True)
         elif site.tuning.own and random() < 0.5:
             self._select("a fresh draw", site, lambda move: move.redraw([site]), True)
@@ -225,13 +192,18 @@ class Kernel:
         if world.broken:
             log_ratio = NEVER
             self._raise_fault(changes, order)
+        elif order and not refused:
+            log_ratio = NEVER if order > 0 else 0.0
+        elif not order and changes and changes[0].tangled:
+            log_ratio = NEVER
+            if any(
+                n.is_random and (n.pin is None) != (was[PIN] is None)
+                for n, was in changes[0].saved.items()
+            ):
+                _undo(changes)
+                changes[0].refuse_tangle()
         elif refused:
             log_ratio = NEVER
-        elif order:
-            log_ratio = NEVER if order > 0 else 0.0
-        elif changes and changes[0].tangled:
-            _undo(changes)
-            changes[0].refuse_tangle()
         if self.heat and log_ratio > NEVER:
             log_ratio += (heat := self.heat()) - self._heat
         if accepted := self._accepts(log_ratio):

@@ -14,7 +14,7 @@ import numpy as np
 from ppl.errors import BadValue, Unsupported
 from ppl.model.conditions import Condition
 from ppl.model.core import Model
-from ppl.model.discrete import Flip, Select
+from ppl.model.discrete import DiscreteUniform, Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.supports import Integers, Support
 from ppl.model.values import plain, show
@@ -86,18 +86,15 @@ class Family(Law):
     """The law of a `Distribution`, whose arguments are checked once."""
 
     model: Distribution[Any]
+    _latest: tuple[Any, float] = (None, NEVER)  # the last value that was scored, and its score
 
     def __init__(self, model: Distribution[Any], values: tuple[Any, ...]) -> None:
         self.model = model
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
+        self.support: Support = model.support(*self.values)
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
-
-    @cached_property
-    def support(self) -> Support:
-        """The values that can be drawn."""
-        return self.model.support(*self.values)
 
     def draw(self, dice: Dice) -> Any:
         if self.model.proper:
@@ -119,16 +116,19 @@ class Family(Law):
         return bool(np.all(getattr(self.support, "low", NEVER) == 0))
 
     def log_density(self, rand: Any) -> float:
+        if rand is self._latest[0]:
+            return self._latest[1]
         if not self.shape:
-            if type(rand) is np.ndarray:
+            if type(rand) is np.ndarray or not self.support.contains(rand):
                 return NEVER
-            total = float(self.model.pointwise(rand, *self.values))
+            total = float(self.model.log_density(rand, *self.values))
         elif np.shape(rand) != self.shape:
             return NEVER
         else:
             x = rand + 0 if rand.dtype == bool else rand
             total = float(self.model.pointwise(x, *self.values).sum())
-        return total if total < math.inf else NEVER
+        self._latest = rand, total if total < math.inf else NEVER
+        return self._latest[1]
 
     def complete(self, dice: Dice, data: Any, missing: Any) -> Any:
         """`data` with its missing entries drawn."""
@@ -165,6 +165,11 @@ class Table(Family):
         self.logs = {value: math.log(p) for value, p in self.chances.items()}
         self.outcomes = list(self.chances)
         self._parts: dict[Condition, tuple[Table, float] | None] = {}
+
+    @cached_property
+    def support(self) -> Support:  # type: ignore[override]
+        """The range that the outcomes lie in."""
+        return self.model.support(*self.values)
 
     @cached_property
     def edges(self) -> list[float]:
@@ -215,15 +220,18 @@ def _may_meet(value: Any, condition: Condition) -> bool:
 
 def law_of(model: Model[Any], values: tuple[Any, ...], lasting: bool = False) -> Law:
     """The law of a model. One that is `lasting` is worth more preparation."""
-    if not isinstance(model, Distribution) or hooks(type(model)).values:
+    if not isinstance(model, Distribution) or hooks(model).values:
         return Law(model, values)
     kind = type(model)
-    if kind is Flip and type(p := values[0]) is float and 0 <= p <= 1:
-        if not model.size and not model.by_logit:  # type: ignore[attr-defined]
-            return Table(model, values, {False: 1 - p, True: p})
+    is_coin = type(model) is Flip and not (model.size or model.by_logit)
+    if is_coin and type(p := values[0]) is float and 0 <= p <= 1:
+        return Table(model, values, {False: 1 - p, True: p})
     law = Family(model, values)
-    if law.shape or model.continuous or hooks(kind).forward:
+    if law.shape or model.continuous or hooks(model).forward:
         return law
+    if kind is DiscreteUniform and (count := law.values[1] - law.values[0] + 1) <= TABLE_SIZE:
+        outcomes = range(int(law.values[0]), int(law.values[1]) + 1)
+        return Table(model, law.values, dict.fromkeys(outcomes, 1 / count))
     if kind is Select:
         weights = law.values[0]
         return Table(model, law.values, dict(enumerate((weights / weights.sum()).tolist())))

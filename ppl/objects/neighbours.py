@@ -100,7 +100,7 @@ def _passed_up(node: Node, condition: Condition | None) -> list[tuple[Node, Any]
         return [(parent, condition if at == 1 else None) for at, parent in enumerate(parents)]
     routes = [(route, None) for route, _ in node.claims if route]
     values = [parent.value for parent in parents]
-    plain = isinstance(node, Function | Bind) and not hooks(type(node.model)).active_args
+    plain = isinstance(node, Function | Bind) and not hooks(node.model).active_args
     if condition is None or not plain or any(type(value) is Fault for value in values):
         return [(parent, None) for parent in parents] + routes
     count = len(node.model.args)

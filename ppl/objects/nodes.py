@@ -71,7 +71,17 @@ class Node:
     out its parents from values. A node is active while it is a root or has `children`.
     """
 
-    __slots__ = (*STATE, "model", "uid", "height", "children", "root", "queued", "facts", "guide")
+    __slots__: tuple[str, ...] = (
+        *STATE,
+        "model",
+        "uid",
+        "height",
+        "children",
+        "root",
+        "queued",
+        "facts",
+        "guide",
+    )
     __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
 
     is_random = False
@@ -128,11 +138,13 @@ class Node:
 
     def fields(self) -> tuple[Any, ...]:
         """Everything that this node holds."""
-        return _getter(type(self))(self)  # type: ignore[no-any-return]
+        cls: type = type(self)
+        return _getter(cls)(self)  # type: ignore[no-any-return]
 
     def filled(self, fields: tuple[Any, ...]) -> Node:
         """The inverse of `fields`."""
-        for name, field in zip(_names(type(self)), fields, strict=True):
+        cls: type = type(self)
+        for name, field in zip(_names(cls), fields, strict=True):
             setattr(self, name, field)
         return self
 
@@ -153,12 +165,12 @@ def _blank(cls: type[Node]) -> Node:
 
 
 @cache
-def _names(cls: type[Node]) -> tuple[str, ...]:
+def _names(cls: type) -> tuple[str, ...]:
     return tuple(name for base in cls.__mro__ for name in vars(base).get("__slots__", ()))
 
 
 @cache
-def _getter(cls: type[Node]) -> Any:
+def _getter(cls: type) -> Any:
     return attrgetter(*_names(cls))
 
 
@@ -228,7 +240,7 @@ class Bind(Node):
         """The key of some values of the arguments, and the result for them."""
         if self.model.results is not None:
             return None, self.model.expand(*values)
-        key = value_key(values[0]) if len(values) == 1 else value_key(values)
+        key = value_key(values[0] if len(values) == 1 else values)
         if self.active and self.law is not None and key == self.rand:
             return key, self.law
         return key, update.world.catalog.expansions.result(self.model, key, values, update)

@@ -58,7 +58,7 @@ class Recorder:
         if kind is None:
             flat = (value for row in cells for value in row)
             return np.fromiter(flat, object, math.prod(size)).reshape(size)
-        block = np.array(cells, _TYPES[kind]).reshape(size)
+        block: NDArray[Any] = np.array(cells, _TYPES[kind]).reshape(size)
         if kind == "real" and (gaps := np.isnan(block).any(axis=0)).any():
             model = self.report[places[0 if shape else int(gaps.argmax())]]
             if not model.fixed:

@@ -14,12 +14,12 @@ import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.model import inverses
-from ppl.model.chain import Chain, Switch
+from ppl.model.chain import Chain
 from ppl.model.conditions import Equals
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
-from ppl.model.values import SEQUENCES, kind_of, plain, same, show
+from ppl.model.values import SEQUENCES, kind_of, plain, same
 from ppl.objects import solvable
 from ppl.objects.inverters import is_container, is_copy
 from ppl.objects.laws import NEVER
@@ -118,13 +118,13 @@ class Route(Node):
         while pending:
             node, path = pending.pop()
             model = node.model
-            if node in seen or node.children is None or model.kind in ("bool", "int"):
+            if node in seen or node.children is None or setup.is_discrete(model):
                 continue
             seen.add(node)
             if node.is_random or is_container(model):
                 if is_container(model) or (setup.is_primitive(model) and model.continuous):
                     return _unrolled(path), node
-            elif stand_in := solvable.stand_in(model, self.stand_ins):
+            elif (stand_in := solvable.stand_in(model, self.stand_ins)) is not None:
                 pending.append((world.node_of(stand_in), (Step(model, None, True), path)))
             elif isinstance(model, Chain):
                 if isinstance(node, Bind) and not node.f:
@@ -157,7 +157,8 @@ class Route(Node):
                 solved = solvable.scatter(model, value, missing, known)
             if solved is None:
                 return None
-            value, missing, log_jacobian, exact = *solved[:2], log_jacobian + solved[2], False
+            value, missing, exact = solved[0], solved[1], False
+            log_jacobian += solved[2]
         if end.is_random and (value := _as_numbers(value)) is None:
             return None
         return Goal(end, value, missing, log_jacobian, exact)
@@ -192,6 +193,10 @@ class Route(Node):
             if node.active and not _same_pin(pin, node.pin):
                 update.touch(node)
             node.claims, node.pin = tuple(claims), pin
+        for goal in pins:
+            if len(goal.node.claims) > 1 and not goal.exact and goal.node.pin:
+                met = goal.node.pin.log_jacobian > NEVER
+                _count_miss(update, self.fact, goal.node.model, goal.value, met)
         for node in old | new if self.active and not self.fault else ():
             if node.active and (node in old) != (node in new):
                 self._look_for_loop(update, node)
@@ -239,11 +244,7 @@ _POINT_MASS = Pin(None, order=-1)
 
 
 class Check(Node):
-    """Keeps an observed model active, and tests what its route did not pin.
-
-    A function of a continuous model may have a density that no route finds. The real values that
-    miss the data are counted, and many different ones are an error rather than a weight of zero.
-    """
+    """Keeps an observed model active, and tests what its route did not pin."""
 
     __slots__ = ("fact",)
 
@@ -261,29 +262,32 @@ class Check(Node):
         self.value, self.lp = None, 0.0
         for goal in self.parents[0].value:
             met = _meets(goal)
-            self._count(update, goal, met)
+            _count_miss(update, self.fact, goal.node.model, goal.node.value, met)
             if not met:
                 self.lp = NEVER
 
-    def _count(self, update: Update, goal: Goal, met: bool) -> None:
-        misses, line = update.world.catalog.misses, self.fact.handle.origin
-        value = goal.node.value
-        if type(value) is np.ndarray and value.size:
-            value = value.flat[0]
-        if met or not isinstance(value, float) or value == round(value, 9):
-            if met:
-                misses[line, goal.node.model.origin] = None
-            return
-        found = misses.setdefault((line, goal.node.model.origin), set())
-        if found is not None:
+
+def _count_miss(update: Update, fact: Fact, model: Model[Any], value: Any, met: bool) -> None:
+    """A function of a continuous model may have a density that no route finds.
+
+    So many different real values, none of which meets the data, are an error and not weight zero.
+    """
+    misses, place = update.world.catalog.misses, (fact.model.origin, model.origin)
+    if type(value) is np.ndarray and value.size:
+        value = value.flat[0]
+    if met:
+        misses[place] = None
+    elif isinstance(value, float) and value != round(value, 9):
+        found = misses.setdefault(place, set())
+        if found is not None and len(found) <= MISSES:
             found.add(value)
-            if len(found) > MISSES and any(map(is_real, update.world.sites)):
-                raise Unsupported(
-                    f"`{self.fact!r}` cannot be observed: {goal.node.model.label} takes real values "
-                    f"such as {show(value)}, but no invertible function leads to it from a "
-                    "distribution. Add noise, as in `Normal(m, sd).condition(value)`, or use "
-                    "`Between(low, high)`. A class of your own needs `continuous = True`."
-                )
+        elif found and any(map(is_real, update.world.sites)):
+            raise Unsupported(
+                f"`{fact!r}` cannot be observed by its density: no invertible function leads to it "
+                "from a distribution that is not yet observed. Add noise, as in "
+                "`Normal(m, sd).condition(value)`, or use `Between(low, high)`. A class of your "
+                "own needs `continuous = True`."
+            )
 
 
 def _values(nodes: Any) -> Generator[Node, None, list[Any]]:

@@ -1,4 +1,4 @@
-"""Runs proposal schemes: once to choose what to propose, and again for the reverse move's chance."""
+"""Runs proposal schemes: once to choose what to propose, and again to score the reverse move."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class Selection(Move):
         if places := [at for at, parent in enumerate(parents) if parent.children is not None]:
             at = places[self.pick(len(places))]
             passed = None
-            if condition is not None and not hooks(type(model)).active_args:
+            if condition is not None and not hooks(model).active_args:
                 passed = invert(
                     model, at, as_condition(condition), constants(model, self.world.forced)
                 )
@@ -184,12 +184,12 @@ def _random_below(tops: Sequence[Node], shared: bool) -> Iterator[Node]:
             pending += node.parents[: NEARBY - len(pending)] if len(pending) < NEARBY else ()
 
 
-def _guide(node: Node, how: str, condition: Any, world: World) -> Guide | None | bool:
+def _guide(node: Node, how: str, condition: Any, world: World) -> Guide | bool | None:
     """The guide of a selected node that is drawn afresh. False if it takes a walk instead."""
     if how == "jointly":
         return False
     if how == "propose":
-        if hooks(type(node.model)).propose_rand or node.model in world.catalog.setup.proposals:
+        if hooks(node.model).propose_rand or node.model in world.catalog.setup.proposals:
             return False
         law = node.law
         if condition is None and isinstance(law, Family) and not law.finite:
@@ -206,7 +206,7 @@ def _start(change: Change, node: Node, how: str, given: Any) -> None:
             _start_jointly(change, *given)
     elif model in (proposals := world.catalog.setup.proposals):
         change.walk(node, walk_by(model, proposals[model], world.dice))
-    elif hooks(type(model)).propose_rand:
+    elif hooks(model).propose_rand:
         change.walk(node, own_walk(model, given, world.dice))
     else:
         change.walk(node, lambda law, old: walks.propose(node, law, old, world.dice)[:2])  # type: ignore[arg-type]

@@ -35,6 +35,7 @@ class Setup:
         self.evidence = problem.evidence if problem else ()
         self.report = problem.report if problem else ()
         self.uses: Counter[Model[Any]] = Counter([*self.report, *(f.model for f in self.evidence)])
+        self.domains = problem.graph.domains if problem else {}
         self.closed = False
         self.fused: set[Switch[Any]] = set()
         self.addresses: dict[Model[Any], int] = {}
@@ -70,7 +71,7 @@ class Setup:
         return (
             len({(r.kind, r.shape) for r in results}) == 1
             and all(r.proper for r in results)  # type: ignore[attr-defined]
-            and not any(any(hooks(type(model))) for model in (switch, *results))
+            and not any(any(hooks(model)) for model in (switch, *results))
             and all(type(a) is Constant and a not in self.forced for r in results for a in r.args)
         )
 
@@ -131,9 +132,11 @@ class Setup:
         """Whether a model's value is drawn with a known density, so that it can be pinned."""
         if isinstance(model, NoRandModel):
             return model in self.fused
-        return (
-            not hooks(type(model)).values or is_own_randomness(model)
-        ) and model not in self.forced
+        return (not hooks(model).values or is_own_randomness(model)) and model not in self.forced
+
+    def is_discrete(self, model: Model[Any]) -> bool:
+        """Whether a model is known to have no density."""
+        return model.kind in ("bool", "int") or self.domains.get(model) is not None
 
     def is_watched(self, fact: Fact) -> bool:
         """Whether a fact needs a node of its own, whatever its scope."""
@@ -143,7 +146,7 @@ class Setup:
     def is_routed(self, fact: Fact) -> bool:
         """Whether a fact may observe, through other models, a value that has a density."""
         model, seen = fact.model, fact.payload
-        if model.kind in ("bool", "int") or not is_observation(seen) or self.is_primitive(model):
+        if self.is_discrete(model) or not is_observation(seen) or self.is_primitive(model):
             return False
         return may_have_density(seen.value) and not model.fixed
 
@@ -178,7 +181,7 @@ def pin_of(model: Model[Any], seen: Any) -> Pin | None:
     if not is_observation(seen):
         return None
     if seen.missing is not None:
-        if hooks(type(model)).values:
+        if hooks(model).values:
             raise Unsupported(
                 f"{model.label} has no density for data with missing entries. Derive its class "
                 "from `Distribution`, or observe a model for each entry."
@@ -198,5 +201,5 @@ def _inverted(
     for position, arg in enumerate(model.args):
         if not isinstance(arg, Constant) and (found := invert(model, position, condition, values)):
             yield arg, found, False
-    if isinstance(model, Chain) and not hooks(type(model)).values:
+    if isinstance(model, Chain) and not hooks(model).values:
         yield from ((result, condition, True) for result in model.results or ())

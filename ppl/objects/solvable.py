@@ -1,4 +1,4 @@
-"""Which argument of a function an observation is solved for. The choice depends on structure only."""
+"""Which argument of a function an observation is solved for. Only structure decides it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _open_positions(model: Model[Any], setup: Setup) -> list[int]:
 
 def _is_open(model: Model[Any], setup: Setup) -> bool:
     settled = model.fixed or model in setup.observed or model in setup.forced
-    return not settled and model.kind not in ("bool", "int")
+    return not settled and not setup.is_discrete(model)
 
 
 def _rank(top: Model[Any], setup: Setup) -> tuple[Any, ...]:
@@ -80,7 +80,7 @@ def stand_in(model: Model[Any], known: dict[Model[Any], Any]) -> Model[Any] | No
     """A user's function as operators on its arguments, if tracing it gives no more than that."""
     if isinstance(model, Op | Switch) or not isinstance(model, Apply | Chain):
         return None
-    if hooks(type(model)).values or all(a.fixed or a.kind in ("bool", "int") for a in model.args):
+    if hooks(model).values or all(a.fixed or a.kind in ("bool", "int") for a in model.args):
         return None
     if model not in known:
         if len(known) > 64:

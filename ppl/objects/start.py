@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, SearchExhausted
+from ppl.errors import BadValue, ImpossibleEvidence, SearchExhausted
 from ppl.model.conditions import Between, Equals
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
@@ -15,7 +16,7 @@ from ppl.model.values import kind_of, show
 from ppl.objects import walks
 from ppl.objects.change import Change, grow
 from ppl.objects.guides import Guide
-from ppl.objects.laws import NEVER, Family
+from ppl.objects.laws import NEVER, Family, Table
 from ppl.objects.neighbours import culprits, violated
 from ppl.objects.nodes import Node
 from ppl.objects.routes import Check
@@ -23,8 +24,9 @@ from ppl.objects.world import World
 
 AT_ONCE = 12  # tries to mend a piece of evidence when it is added
 FIRST_TRIES = 1_500  # before the evidence is suspected
-WORK = 600_000  # nodes that the search may evaluate after that
+WORK = 300_000  # nodes that the search may evaluate after that
 WORK_PER_NODE = 100  # and more for each node of a large world
+SAME_SHAPES = 300
 NOISE = 0.05  # the chance of keeping a change that breaks more than it mends
 
 
@@ -44,6 +46,7 @@ class Search:
     def __init__(self, world: World) -> None:
         self.world = world
         self.work = 0  # nodes evaluated while mending
+        self.shapes: Counter[tuple[int, ...]] = Counter()
 
     def start(self, prove: Callable[[], None]) -> None:
         """Make the world whole. `prove` may raise `ImpossibleEvidence` when that proves hard."""
@@ -75,9 +78,8 @@ class Search:
         for _ in range(len(broken)):
             node = next(iter(broken))
             broken[node] = broken.pop(node)  # to the back of the queue
-            if not node.fault or node.fault.overflow:
-                if dice.random() < 0.8 or len(broken) == 1:
-                    return node
+            if (not node.fault or node.fault.overflow) and dice.random() < 0.8:
+                return node
         mendable = [node for node in broken if not node.fault or node.fault.overflow]
         if mendable:
             return mendable[0]
@@ -90,6 +92,7 @@ class Search:
         found = found or culprits(target, 16, deep=True)
         if not found:
             return False
+        self._watch_shape(target)
         count, gap = len(world.broken), _gap(target)
         change = _Mending(world, keep=dice.random() < 0.5)
         if dice.random() < 0.1:
@@ -99,7 +102,7 @@ class Search:
             self._propose(change, *list(found.items())[dice.pick(len(found))])
         change.run()
         change.assess()
-        self.work += len(change.saved) + len(found) // 4 + 4
+        self.work += len(change.saved) + len(found) // 4 + 4 + 10 * len(change.visits or ())
         worse = len(world.broken) - count or (target in world.broken and _gap(target) > gap)
         if not change.refused and (worse <= 0 or dice.random() < (NOISE * (not gap)) ** worse):
             change.commit()
@@ -108,13 +111,22 @@ class Search:
         world.tidy()
         return True
 
+    def _watch_shape(self, node: Node) -> None:
+        """Data of the wrong shape is an error, unless the model's shape is random."""
+        if node.pin and isinstance(node.law, Family) and node.law.shape != np.shape(node.rand):
+            self.shapes[node.law.shape] += 1
+            if len(self.shapes) == 1 and self.shapes.total() > SAME_SHAPES:
+                raise BadValue(
+                    f"{_describe(node, [])}. Reshape the data, or give the model that shape."
+                )
+
     def _propose(self, change: Change, node: Node, condition: Any) -> None:
         dice = self.world.dice
         if condition is not None and dice.random() < 0.6:
             change.redraw(node, Guide(condition, sure=True))
         elif not isinstance(node.law, Family) or node.lp == NEVER or dice.random() < 0.2:
             change.redraw(node, node.guide)
-        elif node.law.finite:
+        elif isinstance(node.law, Table):
             others = [v for v in node.law.outcomes if v != node.rand] or [node.rand]
             change.set(node, others[dice.pick(len(others))])
         else:
@@ -161,7 +173,9 @@ def _gap(node: Node) -> float:
         return 0.0
     condition = violated(node)
     node = node.parents[1] if isinstance(node, Check) else node
-    value, low, high = node.value, None, None
+    value = node.value
+    low: Any = None
+    high: Any = None
     if isinstance(node.model, Ufunc) and node.model.kind == "bool" and len(node.parents) == 2:
         if node.model.f.ufunc is not np.not_equal:  # type: ignore[attr-defined]
             value, low, high = (node.parents[at].value for at in (0, 1, 1))

@@ -67,7 +67,7 @@ class Tuning:
     def settle(self) -> None:
         """Set the shares from the rates."""
         if self.alone.tried and not self.own:
-            self.joint = max(CALM, TROUBLED * (1 - self.alone.value / 0.2))
+            self.joint = max(CALM, TROUBLED * (1 - self.alone.value / 0.15))
         if self.priors.tried:
             self.prior = min(0.9, max(0.05, 1.5 * self.priors.value**2))
         if self.kept.tried and self.renewed.tried:

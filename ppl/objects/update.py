@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
@@ -127,43 +128,52 @@ class Update:
     def _gather(self, top: Node) -> None:
         """Find a node's parents, make those active that are not, and evaluate it."""
         saved = self.saved
-        stack: list[tuple[Node, Any, list[Node]]] = []
-        waiting = {top}
-        self.save(top)
-        node, needs, found = top, None, []
+        waiting: dict[Node, tuple[Iterator[Node], list[Node]]] = {}  # a stack
+        if top not in saved:
+            saved[top] = state_of(top)
+        node, needs, found = top, top.needs(self), []
         while True:
-            fault = parent = None
             try:
-                for parent in (needs := needs or node.needs(self)):
+                for parent in needs:
                     if not parent.active:
+                        if parent is node or parent in waiting:
+                            raise _cycle(node)
                         break
                     if top.active and parent.height >= top.height:
                         self._put_above(top, parent)
                     found.append(parent)
                 else:
-                    parent = None
-                if parent in waiting:
-                    raise _cycle(node)
+                    parent = node
+                if parent is not node:
+                    if parent not in saved:
+                        saved[parent] = state_of(parent)
+                    more = parent.needs(self)
+                    waiting[node] = needs, found
+                    node, needs, found = parent, more, []
+                    continue
             except Exception as error:
-                fault, parent = fault_of(node, error, found), None
-                if isinstance(error, Cycle):
-                    self.parked += (node,)
-            if parent:
-                found.append(parent)
-                waiting.add(parent)
-                if parent not in saved:
-                    saved[parent] = state_of(parent)
-                stack.append((node, needs, found))
-                node, needs, found = parent, None, []
-                continue
-            self._link(node, tuple(found))
-            if fault:
-                self._fail(node, fault)
+                node = self._halt(node, found, waiting, error)
             else:
+                self._link(node, tuple(found))
                 self._evaluate(node)
-            if not stack:
+            if not waiting:
                 return
-            node, needs, found = stack.pop()
+            done = node
+            node, (needs, found) = waiting.popitem()
+            found.append(done)
+
+    def _halt(self, node: Node, found: list[Node], waiting: Any, error: Exception) -> Node:
+        """Give an error to the nearest dynamic node, which will look for its parents again."""
+        while not node.dynamic:
+            if not waiting:
+                raise error
+            self.loose += [parent for parent in found if parent.children is not None]
+            node, (_, found) = waiting.popitem()
+        if isinstance(error, Cycle):
+            self.parked += (node,)
+        self._link(node, tuple(found))
+        self._fail(node, fault_of(node, error))
+        return node
 
     def _link(self, node: Node, parents: tuple[Node, ...]) -> None:
         if node.active and parents == node.parents:

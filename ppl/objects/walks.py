@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.model.continuous import Normal
 from ppl.model.multivariate import MultivariateNormal
-from ppl.model.supports import CorrelationCholesky, Counts, Integers, Interval, Simplex
+from ppl.model.supports import CorrelationCholesky, Counts, Interval, Simplex
 from ppl.objects import guides
 from ppl.objects.laws import NEVER, Dice, Family
 from ppl.objects.nodes import Node
@@ -86,10 +86,10 @@ def _for_array(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
     free = range(old.size) if pin is None else np.flatnonzero(pin.missing)
     at = int(free[dice.pick(len(free))])
     new, support = old.copy(), law.support
-    if isinstance(support, Interval | Integers) and law.model.proper and not law.model.event_ndim:
-        if dice.random() < (tuning.prior if law.model.continuous else max(0.5, tuning.prior)):
-            new.flat[at] = law.draw(dice).flat[at]
-            return Proposed(new, _entry_ratio(law, old, new, at), tuning.priors)
+    share = tuning.prior if law.model.continuous else max(0.5, tuning.prior)
+    if law.model.proper and not law.model.event_ndim and dice.random() < share:
+        new.flat[at] = law.draw(dice).flat[at]
+        return Proposed(new, _entry_ratio(law, old, new, at), tuning.priors)
     size, learner = _size(tuning.scale(at % 4096), dice)
     if isinstance(support, Simplex | Counts | CorrelationCholesky):
         return Proposed(new, _within_row(support, new, at, size, dice), learner)

@@ -19,6 +19,6 @@ def running(setup: Setup) -> Iterator[None]:
     with np.errstate(all="ignore"):
         yield
     for universe, version in versions.items():
-        if universe.version != version:
-            if any(h.serial > began and h.owner == "lazy" for h in universe.evidence):
-                raise Restart
+        handles = universe.evidence if universe.version != version else ()
+        if any(handle.serial > began and handle.owner == "lazy" for handle in handles):
+            raise Restart

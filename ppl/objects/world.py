@@ -100,10 +100,10 @@ class World:
             node.slots = tuple(range(len(sites), len(sites) + node.size))
             sites += [node] * node.size
             return
-        for slot in sorted(node.slots, reverse=True):
+        for slot in node.slots if node.size == 1 else sorted(node.slots, reverse=True):
             if (last := sites.pop()) is not node:
-                sites[slot], end = last, len(sites)
-                last.slots = tuple([slot if at == end else at for at in last.slots])
+                sites[slot] = last
+                last.slots = (slot,) if last.size == 1 else (*sorted(last.slots)[:-1], slot)
         node.slots = ()
 
     def hold_address(self, node: Node) -> None:
