@@ -230,11 +230,12 @@ def test_every_method_shows_itself_and_predicts(infer):
 def test_results_that_are_dropped_leave_nothing_behind():
     mean = ppl.Normal(0, 1)
     ppl.Normal(mean, 1).condition([1.0, 2.0])
-    blocks = []
-    for _ in range(5):
+
+    def run():  # in a frame of its own, as naming a model snapshots its caller's locals
         post = ppl.sample(mean, method="nuts", draws=3000)
-        blocks.append(weakref.ref(post.trace.batches[0].stats["lp"]))
-    del post
+        return weakref.ref(post.trace.batches[0].stats["lp"])
+
+    blocks = [run() for _ in range(5)]
     for thread in threading.enumerate():
         if thread.name.startswith("ppl-chain"):
             thread.join()
