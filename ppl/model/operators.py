@@ -17,7 +17,7 @@ from ppl.model.inverses import INVERSES
 from ppl.model.syntax import index
 from ppl.model.values import SCALARS, everywhere, kind_of, show
 
-_NOTHING = np.dtype([])
+_NOTHING = np.dtype("V0")
 _KEEPS_INTEGERS = frozenset(
     {np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.positive}
     | {np.abs, np.maximum, np.minimum, np.sign, np.square, *BITWISE}
