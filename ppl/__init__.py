@@ -62,6 +62,7 @@ from ppl.model.discrete import (
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
 from ppl.model.lazy import lazy
+from ppl.model.move import Move
 from ppl.model.multivariate import Dirichlet, LKJCholesky, Multinomial, MultivariateNormal
 from ppl.model.operators import Eq
 from ppl.model.program import factor, program, require
@@ -158,6 +159,7 @@ __all__ = [
     "Mixture",
     "Model",
     "ModelError",
+    "Move",
     "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",

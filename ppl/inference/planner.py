@@ -93,6 +93,11 @@ def _listed(names: list[str]) -> str:
 
 
 def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]) -> Sampler[Any]:
+    if need == NUMERIC and method in ("auto", "gibbs") and not options:
+        from ppl.inference import collapsed
+
+        if found := collapsed.sampler_for(problem, always=method == "gibbs"):
+            return found
     if method == "auto" and need in (PRIOR, NUMERIC):
         from ppl.inference import independence
 

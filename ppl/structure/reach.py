@@ -6,6 +6,7 @@ of the user's classes. It errs towards finding too much.
 
 import gc
 import sys
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -21,6 +22,7 @@ from ppl.structure.callables import captured, is_library, names_in
 ANYTHING = "anything"  # reached by code that looks names up as it runs
 _DYNAMIC = frozenset({"globals", "eval", "exec", "__import__", "import_module", "get_ipython"})
 _ENDS = (ModuleType, CodeType, Universe, Evidence, np.generic, np.ufunc)
+_STORES = (dict, list, set, deque)
 _BOOKKEEPING = frozenset({"home", "origin", "_older", "shape", "size", "parameters"})
 
 
@@ -68,7 +70,8 @@ def reach(starts: Iterable[tuple[Hashable, Any]]) -> Iterator[tuple[Hashable, Ha
                 is_model = isinstance(thing, Model)
                 if is_model:
                     yield label, thing
-                if inside or (is_model and not thing.fixed):
+                # An empty container counts, since functions may come to share models through it.
+                if inside or isinstance(thing, _STORES) or (is_model and not thing.fixed):
                     owners[id(thing)] = label, thing
                     pending += inside
 

@@ -54,6 +54,15 @@ def test_an_endless_query_takes_the_evidence_that_it_may_reach():
     assert handles(tosses(coin)) == [seen]
 
 
+def test_functions_that_share_a_memo_share_their_evidence():
+    traits = {}
+    seen, other = (
+        Chain(ppl.Geometric(0.6), lambda k: traits.setdefault(k, Flip(0.2))) for _ in range(2)
+    )
+    handle = seen.condition(True)
+    assert handles(other) == [handle]
+
+
 def test_an_intervention_cuts_the_tie_to_causes():
     cause = Flip(0.5)
     effect = If(cause, Flip(0.2), Flip(0.9))
