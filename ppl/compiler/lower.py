@@ -160,14 +160,14 @@ def _tape_program(
     )
     parts = [weights.constant, *evaluation.summands(terms)]
     if total.layout:
-        parts.append(builder.sum_out(total.plan, total.layout.tables(evaluation)))
+        parts.append(summing.log_total(builder, total, evaluation, bool(weights.tied)))
     tape = report.reader.tape = builder.finish(parts, [evaluation.entries(outputs)])
     if checker and checked:
         checker.reader.tape = builder.finish([], [evaluation.entries(checked)])
     drawn = None
     if whole:
         plan = summing.plan_for(whole, math.inf)
-        tables = builder.finish([], [whole.tables(evaluation)])
+        tables = builder.finish([], [summing.defined(whole.tables(evaluation))])
         drawn = Summed(tables, plan, whole.graph.cardinality, whole.numbers[watched])
     return Program(
         columns,

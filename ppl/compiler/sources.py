@@ -206,6 +206,10 @@ class Sources:
 
     def latent(self, model: Distribution[Any], seen: tuple[Any, Any] | None = None) -> Any:
         """A distribution with no finite domain. `seen` holds data and the mask of its gaps."""
+        if 0 in self.shape(model):
+            return np.zeros(
+                self.shape(model), {"bool": bool, "int": int}.get(model.kind or "", float)
+            )
         if not model.continuous:
             return self._counts(model, self.shape(model), seen)
         latent = Latent(self.context, model, self.shape(model), seen)

@@ -11,12 +11,13 @@ from ppl.compiler import values
 from ppl.compiler.batching import Evaluation
 from ppl.compiler.context import Context
 from ppl.compiler.flatten import Layout, lay_out
-from ppl.compiler.nodes import INTEGERS, Node, Nodes, Rule
+from ppl.compiler.nodes import INTEGERS, Node, Nodes, Rule, is_traced
 from ppl.compiler.values import Form, Plate, Table
 
 # Variables are summed out if that takes at most this many cells, or this many for each table cell.
 PLAN_CELLS = 100_000
 PLAN_SHARE = 16
+UNDEFINED = 1e12  # marks an undefined cell: it is more than the log of any number of states
 
 
 class Sum(NamedTuple):
@@ -25,6 +26,25 @@ class Sum(NamedTuple):
     terms: list[Node]
     layout: Layout | None = None
     plan: Any = None
+
+
+def defined(cells: Any) -> Any:
+    """Log weights, with no weight where they are undefined."""
+    return np.where(cells < math.inf, cells, -math.inf)
+
+
+def log_total(builder: Any, total: Sum, evaluation: Evaluation, tied: bool) -> Any:
+    """The sum over a graph, which is NaN if an undefined cell is in a possible state.
+
+    Where the graph rules states out, a second sum finds out whether one is.
+    """
+    assert total.layout is not None
+    cells, (pieces, _) = total.layout.tables(evaluation), evaluation.pieces(total.layout.ids)
+    if not tied and not any(np.isneginf(piece).any() for piece in pieces if not is_traced(piece)):
+        return builder.sum_out(total.plan, cells)
+    marks = np.where(cells < math.inf, np.where(cells > -math.inf, 0.0, -math.inf), UNDEFINED)
+    sound = builder.sum_out(total.plan, marks) < UNDEFINED / 2
+    return builder.sum_out(total.plan, defined(cells)) + np.where(sound, 0.0, math.nan)
 
 
 def graph_variables(context: Context) -> Any:
@@ -122,10 +142,23 @@ def _vector(nodes: Nodes, form: Form) -> Node:
 
 
 def _add_all(nodes: Nodes, parts: Sequence[Node]) -> Node:
+    known, varying = ([part for part in parts if bool(part.varies) == v] for v in (False, True))
+    if known and varying:
+        return nodes.call(_add_known, (_add_all(nodes, varying), _add_all(nodes, known)))
     if len(parts) > 8:
         stacked = nodes.stack(parts)
         return nodes.call(_sum_first, [stacked], Rule.ALONE, stacked.shape[1:])
     return reduce(lambda a, b: nodes.call(np.add, (a, b)), parts)
+
+
+def _add_known(weight: Any, known: Any) -> Any:
+    """The sum, in which a weight that is known to be zero cancels one that is undefined."""
+    never = known == -math.inf
+    return (
+        np.where(never, known, weight + known)
+        if is_traced(never) or np.any(never)
+        else weight + known
+    )
 
 
 def _sum_first(x: Any) -> Any:

@@ -113,6 +113,27 @@ def test_a_share_that_underflows_keeps_its_log():
         assert np.isfinite(lp) and slope[0] * far < 0
 
 
+@pytest.mark.parametrize("coupled", [False, True])
+def test_an_undefined_weight_counts_only_in_a_possible_state(coupled):
+    x, k = Normal(0, 1), Select([0, 1, 1])
+    Normal(np.sqrt(x + k), 1).condition(1.0)
+    if coupled:
+        ppl.Pair(k, Flip(0.5)).constrain(lambda pair: 2 * pair[1] or (pair[0] == 0) * 5)
+    program = lowered(x, k)
+    own = stats.norm.logpdf(-0.5) + np.log(stats.norm.pdf(1, np.sqrt([0.5, 1.5])).mean())
+    lp, slope = density(program, [-0.5])
+    assert lp == pytest.approx(own)
+    assert slope == pytest.approx(slopes(lambda q: density(program, q)[0], np.array([-0.5])))
+    assert set(values(program, k, np.full((50, 1), -0.5))) == {1, 2}
+    assert math.isnan(density(program, [-1.5])[0])
+
+
+def test_empty_arrays_have_no_weight():
+    x = Normal(0, 1)
+    program = lowered(x, Flip(logit=x, shape=0), Normal(x, 1, shape=0))
+    assert density(program, [0.5])[0] == pytest.approx(stats.norm.logpdf(0.5))
+
+
 def test_spike_and_slab_has_integer_inputs():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(6, 12)), rng.normal(size=6)
