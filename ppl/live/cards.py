@@ -17,6 +17,7 @@ from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, INTERVENTION, Fact
 
 MAX_BARS = 24
+FEW_BARS, AXIS_ENDS = 6, (0.1, 0.25, 0.5)  # more bars than this may get a shorter axis
 BINS = 36
 TAIL = 0.002  # of the probability may lie beyond each end of a histogram
 ZOOM = 5  # an axis is fitted afresh once it is this many times wider than the posterior
@@ -100,7 +101,10 @@ class Card:
             row["error"] = math.sqrt(max(row["p"] * (1 - row["p"]), 0) / worth)
         if self.focus not in self.rows:
             self.focus = max(self.rows, key=lambda key: (key is True, now.chance(key)))
-        return {"rows": rows, "error": max(row["error"] for row in rows)}
+        tallest = max(row.get(name, 0) for row in rows for name in ("p", "prior", "before"))
+        top = next((end for end in AXIS_ENDS if tallest < end and len(rows) > FEW_BARS), 1)
+        note = f"bars to {top:.0%}" if top < 1 else ""
+        return {"rows": rows, "top": top, "note": note, "error": max(r["error"] for r in rows)}
 
     def _choose_rows(self, sources: Sources) -> None:
         """Keep every value met so far, or if they are too many, the likeliest."""

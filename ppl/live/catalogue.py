@@ -14,7 +14,7 @@ from ppl.model.core import Constant, Knob, Model
 from ppl.model.origin import user_frame
 from ppl.structure.naming import name_models
 
-FIRST_SHOWN = 8  # cards, where there are more than MAX_SHOWN models
+FIRST_SHOWN = 6  # cards, where there are more than MAX_SHOWN models
 MAX_SHOWN = 12
 MAX_MATCHES = 12
 MAX_LABEL = 60  # characters

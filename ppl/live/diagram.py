@@ -113,6 +113,11 @@ class Diagram:
         xs = [_middle(start), *(x for x, _ in bends), _middle(end)]
         down = end.y > start.y
         first = _towards(start, xs[1]), start.y + down * start.height
+        frames = self._layout.boxes
+        top = frames[self._block_of[cause]].y
+        floor = max(frame.y + frame.height for frame in frames if frame.y == top)
+        if first[1] < floor < end.y:  # clear the taller boxes of the row before turning
+            bends = [(first[0], floor), *bends]
         last = _towards(end, xs[-2]), end.y + (not down) * end.height
         return {"points": [first, *bends, last], "directed": True, "ends": [cause, effect]}
 

@@ -1,6 +1,7 @@
 """One model's distribution, from draws or exact tables, in the forms that a card draws."""
 
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
@@ -28,6 +29,7 @@ def leading(trace: Trace, model: Model[Any]) -> Trace:
 class Marginal:
     """Values along a first axis, with weights that sum to 1, or None where they are all alike.
 
+    An array's weights may have its shape, and are then each entry's own.
     `listed` says that the values are all those that the model can take, each once.
     """
 
@@ -37,7 +39,8 @@ class Marginal:
     @classmethod
     def of(cls, posterior: Posterior, model: Model[Any]) -> "Marginal":
         if posterior.exact:
-            values, shares = posterior.outcomes(model)
+            found = posterior.outcomes(model)
+            values, shares = found.entries(MAX_ENTRIES) if found.by_entry else found
             return cls(values, shares, listed=values.ndim == 1)
         trace = leading(posterior.trace, model)
         weights = None if posterior.trace_weights is None else posterior.trace_weights.ravel()
@@ -98,14 +101,18 @@ class Marginal:
             return values, np.broadcast_to(below, (len(values), len(below)))
         rows = self.numbers.T.astype(float)
         order = np.argsort(rows)
-        below = np.pad(np.cumsum(self.weights[order], axis=1), ((0, 0), (1, 0)))
+        weights = np.take_along_axis(np.broadcast_to(self.weights.T, rows.shape), order, 1)
+        below = np.pad(np.cumsum(weights, axis=1), ((0, 0), (1, 0)))
         return np.take_along_axis(rows, order, 1), below
 
     def quantiles(self, *levels: float) -> Floats:
-        """Shaped (entry, level). Infinite values and NaN count as zero."""
-        rows = zip(*self._sorted, strict=True)
-        found = np.array([values[np.searchsorted(below, levels) - 1] for values, below in rows])
-        return np.where(np.isfinite(found), found, 0.0)
+        """Shaped (entry, level). They are held within the finite values, for the sake of axes."""
+        found = []
+        for values, below in zip(*self._sorted, strict=True):
+            first, end = np.searchsorted(values, [-sys.float_info.max, math.inf])
+            places = np.clip(np.searchsorted(below, levels) - 1, first, end - 1)
+            found.append(values[places] if first < end else np.zeros(len(levels)))
+        return np.array(found)
 
     def histogram(self, edges: Floats) -> Floats:
         """The probability between each two edges, of the first entry."""

@@ -74,7 +74,8 @@ class Run:
         self._sampling = Worker("ppl-live-sample", self._turn)
         self._left: list[Worker] = []
         self._busy_with: tuple[Epoch | None, float] = IDLE
-        self._waiting = self._steps = self._moves = self._restarts = 0
+        self._waiting = self._steps = self._restarts = 0
+        self._moves: list[bool] = []
         self._tracing, self._due = True, 0.0
         self.pace(speed)
 
@@ -109,10 +110,9 @@ class Run:
             self.epoch.ending = self.epoch.ending if self.epoch.sampler is None else None
         self.pause()
 
-    def explain(self) -> None:
-        """Pause, and make one move of a spare chain. Its story goes to `stepper`."""
-        with self.lock:
-            self._moves += 1
+    def explain(self, risky: bool = False) -> None:
+        """Pause, and have `stepper` tell a spare chain's next move, or its next that may fail."""
+        self._moves.append(risky)
         self.pause()
 
     def reset(self) -> None:
@@ -290,11 +290,10 @@ class Run:
         if epoch.version != self.version:
             return self._look(epoch)
         if epoch.sampler is None or epoch.error:
-            self._steps = self._moves = 0
+            self._steps, self._moves = 0, []
             return None
         if self._moves:
-            self._moves -= 1
-            self.stepper.move(epoch, self.catalogue)
+            self.stepper.move(epoch, self.catalogue, self._moves.pop(0))
         elif self._steps:
             self._steps -= 1
             epoch.advance(1, 0)

@@ -14,6 +14,7 @@ from ppl.model.conditions import Condition
 from ppl.structure.draws import Batch
 
 MAX_LINES = 8  # updated models, or factors, that are listed for one move
+MAX_SKIPPED, ROUNDING = 500, 1e-9
 MAX_PATHS = 16
 MAX_OUTCOMES = 24
 FACTORS = {
@@ -54,8 +55,8 @@ class Stepper:
         self.story = Story()
         self._state: Any = None
 
-    def move(self, epoch: Epoch, catalogue: Catalogue) -> None:
-        """Make one move, starting from where the epoch's first chain is."""
+    def move(self, epoch: Epoch, catalogue: Catalogue, risky: bool = False) -> None:
+        """Make one move, from where the first chain is. `risky` skips MH's sure moves first."""
         sampler: Any = epoch.sampler
         if not can_explain(epoch):
             return
@@ -63,7 +64,10 @@ class Stepper:
         if story.epoch != epoch.number:
             rng = chain_generators(epoch.settings.seed, epoch.settings.chains + 1)[-1]
             self._state, story = sampler.init(rng, 0, epoch.states[0]), Story(epoch.number)
-        record = sampler.explain(self._state)
+        for _ in range(MAX_SKIPPED):
+            record = sampler.explain(self._state)
+            if not risky or getattr(record, "log_ratio", -1) < -ROUNDING:
+                break
         paths = deque(story.paths, MAX_PATHS)
         if hasattr(record, "path"):
             points = Trace(sampler.columns, [Batch(record.path, {})])

@@ -181,6 +181,10 @@ class Lab:
         assert reply["status"] == "ok", "\n".join(reply["traceback"])
         return reply["data"]["application/json"][0]
 
+    def begin(self, code):
+        """Start some code in the notebook's kernel, and do not wait for it."""
+        self._panel("panel.sessionContext.session.kernel.requestExecute({code: x});", code)
+
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         expect(self.page.locator("body")).to_have_attribute(

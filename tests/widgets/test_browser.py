@@ -126,11 +126,12 @@ def test_firms_take_an_interval_and_tell_each_move(lab):
     bench.method("mh")
     bench.tab("Step")
     for made in range(1, 9):
-        bench.button("Next move").click()
+        bench.button("Skip the sure ones" if made % 2 else "Next move").click()
         expect(bench.root.locator(".pw-past i")).to_have_count(made)
         ratio = float(bench.root.locator(".pw-ratio b").inner_text())
         cells = bench.root.locator(".pw-factors td:last-child").all_inner_texts()
         assert ratio == pytest.approx(math.prod(float(c.strip("× ")) for c in cells), rel=0.03)
+        assert ratio <= 1 or not made % 2
         outcome = bench.root.locator(".pw-outcome").inner_text()
         assert outcome == ("Accepted" if ratio >= 1 else "Rejected") or 0 < ratio < 1
         bench.picture(f"firms-step-{made}")
@@ -281,6 +282,11 @@ def test_reruns_reloads_and_tabs_leave_no_orphan_and_no_blank(lab):
     with second.editing():
         first.click("wet", True)
     expect(second.facts).to_have_text(["wet = True"])
+
+    draws = first.verdict.locator(".pw-figures")
+    lab.begin("__import__('time').sleep(7)")  # longer than three heartbeats
+    lab.page.wait_for_timeout(5000)
+    expect(draws).not_to_have_text(draws.inner_text(), timeout=1500)
 
     lab.open("other.ipynb", kernel=False)
     lab.open("main.ipynb")

@@ -88,10 +88,13 @@ def test_a_page_that_falls_behind_is_sent_no_more(coins, monkeypatch):
     monkeypatch.setattr(hub, "MAX_LAG", 5)
     with Workbench(*coins, speed=100) as bench:
         page = Page(bench)
-        page.until(lambda state: bench.run.epoch.draws and bench.run.epoch.draws.made > 60)
-        assert len(page.messages) <= 5
+        page.until(lambda state: len(page.messages) > 6 and state["status"].get("draws"))
+        page.post(command="beat", panel="beliefs", received=0, hello=False)
+        count, made = len(page.messages), bench.run.epoch.draws.made
+        page.until(lambda state: bench.run.epoch.draws.made > made + 60)
+        assert len(page.messages) <= count + 1  # one may have been on its way
         page.beat()
-        page.until(lambda state: state["status"].get("draws", 0) > 4 * 60)
+        page.until(lambda state: state["status"]["draws"] > 4 * (made + 60))
 
 
 def test_three_missed_heartbeats_pause_the_run_and_the_next_resumes_it(coins):

@@ -29,7 +29,7 @@ class Page:
 
     view: View
     panel: str
-    received: int
+    behind: bool  # at its last heartbeat, it had too many frames still to read
     misses: int = 0
 
 
@@ -64,8 +64,8 @@ class Hub:
     def _beat(self, view: View, message: dict[str, Any]) -> None:
         if message["hello"] or message["view"] not in self.pages:
             view.sent = {}
-        received = view.frames if message["hello"] else message["received"]
-        self.pages = self.pages | {message["view"]: Page(view, message["panel"], received)}
+        behind = not message["hello"] and view.frames - message["received"] > MAX_LAG
+        self.pages = self.pages | {message["view"]: Page(view, message["panel"], behind)}
         if not self.run.listeners:
             self.run.listeners = [self._publisher.wake]
             self.run.reviewer.poke()
@@ -116,7 +116,7 @@ class Hub:
         return None
 
     def _send(self) -> None:
-        pages = [page for page in self.pages.values() if page.view.frames - page.received < MAX_LAG]
+        pages = [page for page in self.pages.values() if not page.behind]
         if not pages:
             return
         replies: Data = {"answered": self._answered}  # before the snapshot, which then shows it

@@ -45,8 +45,8 @@ def figure(snapshot: Data) -> "Figure":
 
 
 def _heading(status: Data, evidence: Data) -> list[tuple[str, dict[str, Any]]]:
-    facts = [item["text"] for item in evidence["items"] if item["enabled"]]
-    facts += [f"{knob['name']} = {knob['value']:g}" for knob in evidence["knobs"]]
+    facts = [f"{knob['name']} = {knob['value']:g}" for knob in evidence["knobs"]]
+    facts += [item["text"] for item in evidence["items"] if item["enabled"]]
     verdict = ": ".join(
         filter(None, [status["title"], " ".join([status["detail"], *status["conflict"]])])
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 STYLES = ("theme.css", "layout.css", "panels.css")
-IMPORT = re.compile(r'^import .* from "\./(.*)";\n', re.MULTILINE)
+IMPORT = re.compile(r'^import [^;]* from "\./(.*)";\n', re.MULTILINE)
 FLOAT32_DIGITS = 1e-4  # numbers that differ by less than this share of their size need 64 bits
 
 

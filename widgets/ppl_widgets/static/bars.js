@@ -3,16 +3,20 @@
 import { h, keyed, setAttribute, setText, show } from "./dom.js";
 import { percent } from "./format.js";
 
-function place(node, from, to = from) {
+function place(node, top, from, to = from) {
   show(node, from != null);
-  const [left, right] = [Math.max(from, 0), Math.min(to, 1)];
+  const [left, right] = [Math.max(from / top, 0), Math.min(to / top, 1)];
   const css = `left:${(100 * left).toFixed(2)}%;width:${(100 * (right - left)).toFixed(2)}%`;
   if (node.css !== css) node.style.cssText = node.css = css;
 }
 
 function describe(row) {
   const error = row.error ? ` ± ${(100 * row.error).toFixed(1)} (Monte Carlo error)` : "";
-  const others = [["Exact", row.exact], ["Prior", row.prior], ["Before the last edit", row.before]];
+  const others = [
+    ["Exact", row.exact],
+    ["Prior", row.prior],
+    ["Before the last edit", row.before],
+  ];
   const lines = others.filter(([, p]) => p != null).map(([name, p]) => `${name}: ${percent(p)}`);
   const hint = row.mark ? "Click to retract" : "Click to choose, shift-click to exclude";
   return [`${row.label}: ${percent(row.p)}${error}`, ...lines, hint].join("\n");
@@ -45,17 +49,21 @@ function bar(app, model, first) {
     setText(value, percent(row.p));
     setAttribute(el, "data-mark", row.mark);
     setAttribute(el, "aria-pressed", Boolean(row.mark));
-    place(filled, 0, row.p ?? 0);
-    place(error, row.error ? row.p - 2 * row.error : null, row.p + 2 * row.error);
-    place(before, row.before == null ? null : 0, row.before);
-    place(prior, row.prior);
-    place(exact, row.exact);
+    place(filled, row.top, 0, row.p ?? 0);
+    place(error, row.top, row.error ? row.p - 2 * row.error : null, row.p + 2 * row.error);
+    place(before, row.top, row.before == null ? null : 0, row.before);
+    place(prior, row.top, row.prior);
+    place(exact, row.top, row.exact);
   }
   return { el, update };
 }
 
 export function bars(app, model) {
   const el = h("div.bars");
-  const rows = keyed(el, (row) => row.key, (row) => bar(app, model, row));
-  return { el, update: (belief) => rows(belief.rows) };
+  const rows = keyed(
+    el,
+    (row) => row.key,
+    (row) => bar(app, model, row),
+  );
+  return { el, update: (belief) => rows(belief.rows.map((row) => ({ ...row, top: belief.top }))) };
 }

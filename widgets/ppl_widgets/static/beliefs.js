@@ -16,7 +16,9 @@ export const BELIEFS = { bars, histogram, intervals, remark };
 export function headline(belief) {
   if (belief.kind !== "histogram") return belief.note ?? "";
   const grain = belief.sd / 10;
-  return belief.sd ? `mean ${toStep(belief.mean, grain)} · sd ${number(belief.sd, 2)}` : number(belief.mean, 6);
+  return belief.sd
+    ? `mean ${toStep(belief.mean, grain)} · sd ${number(belief.sd, 2)}`
+    : number(belief.mean, 6);
 }
 
 function precision(belief) {
@@ -27,11 +29,24 @@ function precision(belief) {
 function card(app, first) {
   const body = BELIEFS[first.kind](app, first.id);
   const trace = traceLines(app, false);
-  const [tag, note, caption, error] = [h("span.tag"), h("span.note"), h("span"), h("span", { title: "Monte Carlo error" })];
-  const hide = iconButton("close", `Hide ${first.name}`, () => app.send("hide", { model: first.id }));
+  const [tag, note, caption, error] = [
+    h("span.tag"),
+    h("span.note"),
+    h("span"),
+    h("span", { title: "Monte Carlo error" }),
+  ];
+  const hide = iconButton("close", `Hide ${first.name}`, () =>
+    app.send("hide", { model: first.id }),
+  );
   const name = h("b.name", { title: first.name }, first.name);
   const foot = h("div.card-foot", {}, trace.el, h("div.caption", {}, caption, error));
-  const el = h("section.card", { "data-name": first.name }, h("header", {}, name, tag, note, hide), body.el, foot);
+  const el = h(
+    "section.card",
+    { "data-name": first.name },
+    h("header", {}, name, tag, note, hide),
+    body.el,
+    foot,
+  );
   let drawn = null;
   function update(belief) {
     const line = app.state.sparks?.[belief.id];
@@ -65,17 +80,34 @@ function has(belief, [key, , , forBars]) {
 
 export function beliefsPanel(app) {
   const grid = h("div.cards");
-  const cards = keyed(grid, (belief) => `${belief.id} ${belief.kind}`, (belief) => card(app, belief));
-  const keys = KEYS.map(([, text, mark]) => h("span.key", {}, h("span.swatch", {}, h(`i.${mark}`)), text));
+  const cards = keyed(
+    grid,
+    (belief) => `${belief.id} ${belief.kind}`,
+    (belief) => card(app, belief),
+  );
+  const keys = KEYS.map(([, text, mark]) =>
+    h("span.key", {}, h("span.swatch", {}, h(`i.${mark}`)), text),
+  );
   const [more, error] = [h("span.more"), h("span", {}, "± Monte Carlo error")];
   const el = h("div", {}, grid, h("div.legend", {}, keys, error, more));
   function update({ beliefs = [], catalogue }) {
     cards(beliefs);
     setAttribute(grid, "data-few", beliefs.length <= 3 || null);
-    KEYS.forEach((key, i) => show(keys[i], beliefs.some((belief) => has(belief, key))));
-    show(error, beliefs.some((belief) => belief.error));
+    KEYS.forEach((key, i) =>
+      show(
+        keys[i],
+        beliefs.some((belief) => has(belief, key)),
+      ),
+    );
+    show(
+      error,
+      beliefs.some((belief) => belief.error),
+    );
     const hidden = catalogue.total > beliefs.length;
-    setText(more, hidden ? `${beliefs.length} of ${count(catalogue.total)} models: search for the others` : "");
+    setText(
+      more,
+      hidden ? `${beliefs.length} of ${count(catalogue.total)} models: search for the others` : "",
+    );
   }
   return { el, update };
 }

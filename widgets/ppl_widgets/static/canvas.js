@@ -3,7 +3,18 @@
 import { h } from "./dom.js";
 import { ticks } from "./format.js";
 
-const INKS = ["text", "muted", "line", "shade", "accent", "evidence", "prior", "before", "bad", "card"];
+const INKS = [
+  "text",
+  "muted",
+  "line",
+  "shade",
+  "accent",
+  "evidence",
+  "prior",
+  "before",
+  "bad",
+  "card",
+];
 
 /** The colours and the font of the style sheet, as they are now. */
 export function readTheme(root) {
@@ -55,7 +66,10 @@ export function surface(app, look, paint) {
 
 function makePen(context, width, height, theme) {
   const pen = {
-    context, width, height, theme,
+    context,
+    width,
+    height,
+    theme,
     box(x, y, across, down, colour, alpha = 1) {
       Object.assign(context, { fillStyle: colour, globalAlpha: alpha });
       context.fillRect(x, y, across, down);
@@ -73,7 +87,13 @@ function makePen(context, width, height, theme) {
       context.stroke();
     },
     line(x0, y0, x1, y1, colour, style) {
-      pen.path(2, (i) => (i ? x1 : x0), (i) => (i ? y1 : y0), colour, style);
+      pen.path(
+        2,
+        (i) => (i ? x1 : x0),
+        (i) => (i ? y1 : y0),
+        colour,
+        style,
+      );
     },
     dot(x, y, radius, colour, alpha = 1) {
       Object.assign(context, { fillStyle: colour, globalAlpha: alpha });
@@ -87,7 +107,8 @@ function makePen(context, width, height, theme) {
     },
     /** Text that stays inside the canvas, and is cut short to fit `room`. */
     text(words, x, y, { align = 0, colour = theme.muted, room = width } = {}) {
-      while (words.length > 1 && context.measureText(words).width > room) words = `${words.slice(0, -2)}…`;
+      while (words.length > 1 && context.measureText(words).width > room)
+        words = `${words.slice(0, -2)}…`;
       const across = context.measureText(words).width;
       Object.assign(context, { fillStyle: colour, globalAlpha: 1, textBaseline: "middle" });
       const left = Math.max(0, Math.min(x - align * across, width - across));

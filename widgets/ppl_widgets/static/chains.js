@@ -7,7 +7,12 @@ import { traceLines } from "./traces.js";
 function chainButton(app, chain) {
   const onclick = () => app.set({ chain: app.view.chain === chain ? null : chain });
   const dot = h("i.dot", { style: `background:var(--pw-chain-${chain % 8})` });
-  const el = h("button.chip", { type: "button", title: "Show this chain alone", onclick }, dot, `Chain ${chain}`);
+  const el = h(
+    "button.chip",
+    { type: "button", title: "Show this chain alone", onclick },
+    dot,
+    `Chain ${chain}`,
+  );
   return { el, update: () => setAttribute(el, "aria-pressed", app.view.chain === chain) };
 }
 
@@ -25,14 +30,27 @@ function traceRow(app, first) {
 
 export function chainsPanel(app) {
   const [picker, list] = [h("div.row"), h("div.traces")];
-  const buttons = keyed(picker, (chain) => chain, (chain) => chainButton(app, chain));
-  const rows = keyed(list, (trace) => trace.key, (trace) => traceRow(app, trace));
+  const buttons = keyed(
+    picker,
+    (chain) => chain,
+    (chain) => chainButton(app, chain),
+  );
+  const rows = keyed(
+    list,
+    (trace) => trace.key,
+    (trace) => traceRow(app, trace),
+  );
   const plane = planeView(app, false);
   const empty = h("p.empty");
   const el = h("div.stack", {}, picker, empty, h("div.split", {}, plane.el, list));
   function update({ traces = [], settings, plane: pair }) {
     show(empty, !traces.length);
-    setText(empty, settings.has_chains ? "No draws yet." : "This method runs no chains. Diagnostics shows how it fared.");
+    setText(
+      empty,
+      settings.has_chains
+        ? "No draws yet."
+        : "This method runs no chains. Diagnostics shows how it fared.",
+    );
     buttons(traces.length ? [...Array(settings.chains).keys()] : []);
     rows(traces);
     plane.update(pair);

@@ -7,7 +7,12 @@ import { count, number } from "./format.js";
 const COLUMNS = [
   ["mean", "Mean", number, "The posterior mean"],
   ["sd", "SD", number, "The posterior standard deviation"],
-  ["mcse", "MC error", (x) => number(x, 2), "How far the mean may be from the truth, for want of draws"],
+  [
+    "mcse",
+    "MC error",
+    (x) => number(x, 2),
+    "How far the mean may be from the truth, for want of draws",
+  ],
   ["r_hat", "R-hat", (x) => x?.toFixed(3) ?? "–", "Near 1 when the chains agree with each other"],
   ["ess", "ESS", count, "How many independent draws these are worth"],
   ["ess_bulk", "Bulk ESS", count, "How many independent draws these are worth, for the centre"],
@@ -31,13 +36,19 @@ function tableRow(first) {
 
 function paintCurve(pen, curve) {
   const { size, accent } = pen.theme;
-  const x = scale(0, Math.max(curve.values.length * curve.stride + 1, 12), 4.8 * size, pen.width - 6);
+  const x = scale(
+    0,
+    Math.max(curve.values.length * curve.stride + 1, 12),
+    4.8 * size,
+    pen.width - 6,
+  );
   const y = scale(curve.low, curve.high, pen.height - size - 8, 6);
   pen.leftAxis(y, x.start, x.end);
   pen.bottomAxis(x, y.start);
   const [across, up] = [(i) => x(1 + i * curve.stride), (i) => y(curve.values[i])];
   pen.inside(x, y, () => pen.path(curve.values.length, across, up, accent, { thickness: 2 }));
-  if (curve.values.length < 60) curve.values.forEach((_, i) => pen.dot(across(i), up(i), 3, accent));
+  if (curve.values.length < 60)
+    curve.values.forEach((_, i) => pen.dot(across(i), up(i), 3, accent));
 }
 
 function plotButton(app, [kind, label]) {
@@ -48,7 +59,11 @@ function plotButton(app, [kind, label]) {
 
 function plotView(app) {
   const [picker, image, words] = [h("div.row"), h("img.plot"), h("p.hint")];
-  const buttons = keyed(picker, ([kind]) => kind, (option) => plotButton(app, option));
+  const buttons = keyed(
+    picker,
+    ([kind]) => kind,
+    (option) => plotButton(app, option),
+  );
   let png = null;
   function update({ plot, plots = [] }) {
     buttons(plots);
@@ -63,14 +78,20 @@ function plotView(app) {
 }
 
 function planRow(step) {
-  const words = step.method ? [h("b", {}, step.method), ` on ${step.part} (${step.engine} engine): ${step.reason}`] : step;
+  const words = step.method
+    ? [h("b", {}, step.method), ` on ${step.part} (${step.engine} engine): ${step.reason}`]
+    : step;
   return { el: h("li", {}, words), update() {} };
 }
 
 export function diagnosticsPanel(app) {
   const [body, steps, title] = [h("tbody"), h("ul.plan"), h("b.name")];
   const heads = COLUMNS.map(([, label, , help]) => h("th", { scope: "col", title: help }, label));
-  const table = h("div.scroll", {}, h("table.table", {}, h("thead", {}, h("tr", {}, h("th", {}, "Model"), heads)), body));
+  const table = h(
+    "div.scroll",
+    {},
+    h("table.table", {}, h("thead", {}, h("tr", {}, h("th", {}, "Model"), heads)), body),
+  );
   const rows = keyed(body, (row) => row.name, tableRow);
   const plan = keyed(steps, (step) => JSON.stringify(step), planRow);
   const curve = surface(app, "curve", paintCurve);
@@ -79,7 +100,9 @@ export function diagnosticsPanel(app) {
   function update(state) {
     const found = state.diagnostics ?? { rows: [], plan: [], notes: [] };
     show(table, found.rows.length);
-    const columns = COLUMNS.map(([key]) => key).filter((key) => found.rows.some((row) => key in row));
+    const columns = COLUMNS.map(([key]) => key).filter((key) =>
+      found.rows.some((row) => key in row),
+    );
     heads.forEach((head, i) => show(head, columns.includes(COLUMNS[i][0])));
     rows(found.rows.map((row) => ({ ...row, columns })));
     plan([...found.plan, ...found.notes]);

@@ -84,7 +84,11 @@ export function icon(name) {
 }
 
 export function iconButton(name, label, onclick) {
-  return h("button.quiet", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
+  return h(
+    "button.quiet",
+    { type: "button", title: label, "aria-label": label, onclick },
+    icon(name),
+  );
 }
 
 export function button(label, onclick, look = "button") {
@@ -98,7 +102,8 @@ export function choice(label, options, onchoose) {
   );
   return {
     el: h("div.choice", { role: "group", "aria-label": label }, buttons),
-    update: (key) => buttons.forEach((b, i) => setAttribute(b, "aria-pressed", options[i][0] === key)),
+    update: (key) =>
+      buttons.forEach((b, i) => setAttribute(b, "aria-pressed", options[i][0] === key)),
   };
 }
 

@@ -1,6 +1,16 @@
 // The side panel: knobs, the evidence in force, typed evidence, undo and "copy as code".
 
-import { button, choice, h, iconButton, keyed, setAttribute, setText, setValue, show } from "./dom.js";
+import {
+  button,
+  choice,
+  h,
+  iconButton,
+  keyed,
+  setAttribute,
+  setText,
+  setValue,
+  show,
+} from "./dom.js";
 import { count, number } from "./format.js";
 
 /** A slider that reports as it moves, and ignores the echoes of its own earlier reports. */
@@ -55,11 +65,20 @@ function evidenceRow(app, first) {
 
 function composer(app) {
   let sent = null;
-  const kind = h("select", { "aria-label": "Kind of evidence", onchange: () => app.set({}) },
+  const kind = h(
+    "select",
+    { "aria-label": "Kind of evidence", onchange: () => app.set({}) },
     h("option", { value: "condition" }, "Condition"),
-    h("option", { value: "constraint" }, "Constraint"));
-  const input = h("input.expression", { type: "text", "aria-label": "Expression", spellcheck: "false", autocomplete: "off" });
-  const submit = () => input.value.trim() && (sent = app.send("type", { kind: kind.value, text: input.value }));
+    h("option", { value: "constraint" }, "Constraint"),
+  );
+  const input = h("input.expression", {
+    type: "text",
+    "aria-label": "Expression",
+    spellcheck: "false",
+    autocomplete: "off",
+  });
+  const submit = () =>
+    input.value.trim() && (sent = app.send("type", { kind: kind.value, text: input.value }));
   const [words, help] = [h("span"), h("p.hint")];
   const mend = button("", () => {
     input.value = app.state.mistake.fix;
@@ -82,7 +101,10 @@ function composer(app) {
   };
   function update(state) {
     setAttribute(input, "placeholder", state.catalogue.examples[kind.value]);
-    setText(help, kind.value === "condition" ? "Type what must be true:" : "Type a weight for each state:");
+    setText(
+      help,
+      kind.value === "condition" ? "Type what must be true:" : "Type a weight for each state:",
+    );
     show(mistake, state.mistake);
     setText(words, state.mistake?.text);
     show(mend, state.mistake?.fix);
@@ -96,9 +118,24 @@ function composer(app) {
 
 function codeView(app) {
   let sent = null;
-  const text = h("textarea.code", { readonly: true, "aria-label": "Python code", wrap: "off", rows: 9 });
+  const text = h("textarea.code", {
+    readonly: true,
+    "aria-label": "Python code",
+    wrap: "off",
+    rows: 9,
+  });
   const said = h("span.hint");
-  const box = h("div.stack", { hidden: true }, text, h("div.row.apart", {}, said, button("Close", () => show(box, false))));
+  const box = h(
+    "div.stack",
+    { hidden: true },
+    text,
+    h(
+      "div.row.apart",
+      {},
+      said,
+      button("Close", () => show(box, false)),
+    ),
+  );
   const open = button("Copy as code", () => (sent = app.send("code")));
   async function update({ code }) {
     if (sent == null || !app.answered(sent)) return;
@@ -117,14 +154,22 @@ function codeView(app) {
 }
 
 const MODES = [
-  ["observe", "Observe", "A click says that the value was seen, which is news about its causes too"],
+  [
+    "observe",
+    "Observe",
+    "A click says that the value was seen, which is news about its causes too",
+  ],
   ["intervene", "Intervene", "A click sets the value by force, which changes only its effects"],
 ];
 
 /** The evidence of the notebook's cells, folded away where there is much of it. */
 function cellEvidence(app) {
   const [summary, list, more] = [h("summary"), h("ul.evidence"), h("p.hint")];
-  const rows = keyed(list, (item) => item.id, (item) => evidenceRow(app, item));
+  const rows = keyed(
+    list,
+    (item) => item.id,
+    (item) => evidenceRow(app, item),
+  );
   const el = h("details.cells", {}, summary, list, more);
   let wanted = null;
   function update(items, unlisted) {
@@ -142,25 +187,54 @@ function cellEvidence(app) {
 export function evidencePanel(app) {
   const [dials, list, hint, chance] = [h("div.knobs"), h("ul.evidence"), h("p.hint"), h("b")];
   const cells = cellEvidence(app);
-  const knobs = keyed(dials, (knob) => knob.id, (knob) => knobRow(app, knob));
-  const items = keyed(list, (item) => item.id, (item) => evidenceRow(app, item));
+  const knobs = keyed(
+    dials,
+    (knob) => knob.id,
+    (knob) => knobRow(app, knob),
+  );
+  const items = keyed(
+    list,
+    (item) => item.id,
+    (item) => evidenceRow(app, item),
+  );
   const mode = choice("What a click does", MODES, (key) => app.set({ mode: key }));
   const undo = iconButton("undo", "Undo", () => app.send("undo"));
   const redo = iconButton("redo", "Redo", () => app.send("redo"));
   const [typed, code, measure] = [composer(app), codeView(app), h("span")];
   const probability = h("div.probability", {}, measure, chance);
   const header = h("header", {}, h("b", {}, "Evidence"), undo, redo);
-  const el = h("aside.side", {}, header, dials, mode.el, hint, list, cells.el, probability, typed.el, code.open, code.box);
+  const el = h(
+    "aside.side",
+    {},
+    header,
+    dials,
+    mode.el,
+    hint,
+    list,
+    cells.el,
+    probability,
+    typed.el,
+    code.open,
+    code.box,
+  );
   function update(state) {
     const { evidence, likelihood } = state;
     if (!evidence) return;
     knobs(evidence.knobs);
     items(evidence.items.filter((item) => !item.origin));
-    cells.update(evidence.items.filter((item) => item.origin), evidence.more);
+    cells.update(
+      evidence.items.filter((item) => item.origin),
+      evidence.more,
+    );
     mode.update(app.view.mode);
     show(hint, !evidence.items.some((item) => !item.origin));
     const observing = app.view.mode === "observe";
-    setText(hint, observing ? "Click a bar to observe it, or drag over a histogram." : "Click a bar or a histogram to force that value.");
+    setText(
+      hint,
+      observing
+        ? "Click a bar to observe it, or drag over a histogram."
+        : "Click a bar or a histogram to force that value.",
+    );
     [undo.disabled, redo.disabled] = [!evidence.undo, !evidence.redo];
     setAttribute(undo, "title", `Undo ${evidence.undo ?? ""}`);
     setAttribute(redo, "title", `Redo ${evidence.redo ?? ""}`);

@@ -6,7 +6,9 @@ export function number(x, digits = 3) {
   const plain = size === 0 || (size >= 1e-4 && size < 1e7);
   const text = !plain
     ? x.toExponential(digits - 1).replace(/\.?0+e/, "e")
-    : size >= 10 ** digits ? count(x) : String(Number(x.toPrecision(digits)));
+    : size >= 10 ** digits
+      ? count(x)
+      : String(Number(x.toPrecision(digits)));
   return text.replace(/^-/, "−");
 }
 

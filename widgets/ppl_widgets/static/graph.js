@@ -5,12 +5,17 @@ import { headline } from "./beliefs.js";
 import { choice, h, keyed, setAttribute, setText, show, svg } from "./dom.js";
 import { histogram } from "./numbers.js";
 
-const boxStyle = ({ x, y, width, height }) => `left:${x}em;top:${y}em;width:${width}em;height:${height}em`;
+const boxStyle = ({ x, y, width, height }) =>
+  `left:${x}em;top:${y}em;width:${width}em;height:${height}em`;
 
 function graphNode(app, first) {
   const body = { bars, histogram }[first.kind]?.(app, first.id);
   const onclick = () => app.send("select", { model: first.id });
-  const name = h("button.node-name", { type: "button", title: first.name, disabled: first.id == null, onclick }, first.label);
+  const name = h(
+    "button.node-name",
+    { type: "button", title: first.name, disabled: first.id == null, onclick },
+    first.label,
+  );
   const note = h("div.note");
   const el = h("div.node", { "data-name": first.name }, name, body?.el, note);
   let selected = false;
@@ -34,7 +39,9 @@ function reveal(node) {
   if (!frame) return;
   const [inner, outer] = [node.getBoundingClientRect(), frame.getBoundingClientRect()];
   const shift = (from, to) =>
-    inner[from] >= outer[from] && inner[to] <= outer[to] ? 0 : (inner[from] + inner[to] - outer[from] - outer[to]) / 2;
+    inner[from] >= outer[from] && inner[to] <= outer[to]
+      ? 0
+      : (inner[from] + inner[to] - outer[from] - outer[to]) / 2;
   frame.scrollBy(shift("left", "right"), shift("top", "bottom"));
 }
 
@@ -43,7 +50,9 @@ function edgeShape({ points, directed, ends }) {
   const el = Object.assign(svg("g"), { ends });
   if (!directed) {
     const dip = Math.max(y0, y1) + 1.2 + 0.02 * Math.abs(x1 - x0);
-    el.append(svg("path", { class: "pw-tie", d: `M${x0} ${y0}C${x0} ${dip} ${x1} ${dip} ${x1} ${y1}` }));
+    el.append(
+      svg("path", { class: "pw-tie", d: `M${x0} ${y0}C${x0} ${dip} ${x1} ${dip} ${x1} ${y1}` }),
+    );
     return el;
   }
   const base = y1 - 0.55 * (Math.sign(y1 - y0) || 1);
@@ -59,11 +68,27 @@ function edgeShape({ points, directed, ends }) {
 }
 
 export function graphPanel(app) {
-  const [edges, groups, layer, note] = [svg("svg", { class: "pw-edges" }), h("div"), h("div"), h("span.hint")];
+  const [edges, groups, layer, note] = [
+    svg("svg", { class: "pw-edges" }),
+    h("div"),
+    h("div"),
+    h("span.hint"),
+  ];
   const sheet = h("div.sheet", {}, groups, edges, layer);
   const frame = h("div.graph", {}, sheet);
-  const nodes = keyed(layer, (node) => `${node.name} ${node.kind}`, (node) => graphNode(app, node));
-  const zoom = choice("Zoom", [[true, "Fit"], [false, "Full size"]], (fit) => app.set({ fit }));
+  const nodes = keyed(
+    layer,
+    (node) => `${node.name} ${node.kind}`,
+    (node) => graphNode(app, node),
+  );
+  const zoom = choice(
+    "Zoom",
+    [
+      [true, "Fit"],
+      [false, "Full size"],
+    ],
+    (fit) => app.set({ fit }),
+  );
   let [drawn, room] = [null, 0];
   new ResizeObserver(([entry]) => {
     room = entry.contentRect.width;
@@ -73,7 +98,9 @@ export function graphPanel(app) {
     Object.assign(sheet.style, { width: `${graph.width}em`, height: `${graph.height}em` });
     edges.setAttribute("viewBox", `0 0 ${graph.width} ${graph.height}`);
     edges.replaceChildren(...graph.edges.map(edgeShape));
-    groups.replaceChildren(...graph.groups.map((g) => h("div.group", { style: boxStyle(g) }, h("span", {}, g.label))));
+    groups.replaceChildren(
+      ...graph.groups.map((g) => h("div.group", { style: boxStyle(g) }, h("span", {}, g.label))),
+    );
   }
   function update({ graph, catalogue }) {
     if (!graph) return;
@@ -87,8 +114,11 @@ export function graphPanel(app) {
     zoom.update(fit);
     setText(note, graph.note);
     nodes(graph.nodes);
-    const chosen = graph.nodes.find((node) => node.id != null && node.id === catalogue.selected)?.key;
-    for (const edge of edges.children) setAttribute(edge, "data-selected", edge.ends.includes(chosen) || null);
+    const chosen = graph.nodes.find(
+      (node) => node.id != null && node.id === catalogue.selected,
+    )?.key;
+    for (const edge of edges.children)
+      setAttribute(edge, "data-selected", edge.ends.includes(chosen) || null);
   }
   return { el: h("div.stack", {}, frame, h("div.row.apart", {}, note, zoom.el)), update };
 }

@@ -25,14 +25,20 @@ function unpack(value, buffers) {
   if (Array.isArray(value)) return value.map((item) => unpack(item, buffers));
   if ("$" in value) {
     const { buffer, byteOffset, byteLength } = buffers[value.$];
-    return new (value.wide ? Float64Array : Float32Array)(buffer.slice(byteOffset, byteOffset + byteLength));
+    return new (value.wide ? Float64Array : Float32Array)(
+      buffer.slice(byteOffset, byteOffset + byteLength),
+    );
   }
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, unpack(item, buffers)]));
+  return Object.fromEntries(
+    Object.entries(value).map(([key, item]) => [key, unpack(item, buffers)]),
+  );
 }
 
 function tabs(app) {
   const keys = Object.keys(PANELS);
-  const buttons = keys.map((key) => h("button", { type: "button", role: "tab", onclick: () => app.open(key) }, PANELS[key][0]));
+  const buttons = keys.map((key) =>
+    h("button", { type: "button", role: "tab", onclick: () => app.open(key) }, PANELS[key][0]),
+  );
   function onkeydown(event) {
     const move = { ArrowRight: 1, ArrowLeft: keys.length - 1 }[event.key];
     if (!move) return;
@@ -43,7 +49,16 @@ function tabs(app) {
   const finder = search(app);
   const panels = keys.map((key) => PANELS[key][1](app));
   const strip = h("div.tabs", {}, h("div", { role: "tablist", onkeydown }, buttons), finder.el);
-  const el = h("div.main", {}, strip, h("div.panel", { role: "tabpanel" }, panels.map((panel) => panel.el)));
+  const el = h(
+    "div.main",
+    {},
+    strip,
+    h(
+      "div.panel",
+      { role: "tabpanel" },
+      panels.map((panel) => panel.el),
+    ),
+  );
   function update(state) {
     finder.update(state);
     keys.forEach((key, i) => {
@@ -72,7 +87,10 @@ function layout(app, alone) {
 function render({ model, el }) {
   const alone = model.get("only");
   // Keys pressed here are the workbench's, and not the notebook's shortcuts.
-  const root = h("div.root", { "data-lm-suppress-shortcuts": true, onkeydown: (event) => event.stopPropagation() });
+  const root = h("div.root", {
+    "data-lm-suppress-shortcuts": true,
+    onkeydown: (event) => event.stopPropagation(),
+  });
   let [serial, waiting, received] = [0, false, 0];
   const app = {
     id: Math.random().toString(36).slice(2),
@@ -124,7 +142,13 @@ function render({ model, el }) {
     const theme = root.isConnected ? readTheme(root) : app.theme;
     if (JSON.stringify(theme) !== JSON.stringify(app.theme)) restyle();
     if (document.hidden && app.state.status) return;
-    model.send({ command: "beat", view: app.id, panel: app.view.panel, received, hello: !app.state.status });
+    model.send({
+      command: "beat",
+      view: app.id,
+      panel: app.view.panel,
+      received,
+      hello: !app.state.status,
+    });
   }
   function restyle() {
     app.theme = null;

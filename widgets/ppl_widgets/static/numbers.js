@@ -6,10 +6,16 @@ import { number, toStep } from "./format.js";
 
 function outline(pen, heights, x, y, colour, dash) {
   const step = (x.end - x.start) / heights.length;
-  pen.path(heights.length, (i) => x.start + (i + 0.5) * step, (i) => y(heights[i]), colour, {
-    thickness: 1.5,
-    dash,
-  });
+  pen.path(
+    heights.length,
+    (i) => x.start + (i + 0.5) * step,
+    (i) => y(heights[i]),
+    colour,
+    {
+      thickness: 1.5,
+      dash,
+    },
+  );
 }
 
 function paintHistogram(pen, belief, drag) {
@@ -22,7 +28,8 @@ function paintHistogram(pen, belief, drag) {
   const step = (x.end - x.start) / belief.heights.length;
   const span = drag ? [Math.min(...drag), Math.max(...drag)] : belief.span;
   pen.inside(x, y, () => {
-    if (span) pen.box(x(span[0]), 0, Math.max(x(span[1]) - x(span[0]), 2), floor, theme.evidence, 0.2);
+    if (span)
+      pen.box(x(span[0]), 0, Math.max(x(span[1]) - x(span[0]), 2), floor, theme.evidence, 0.2);
     belief.heights.forEach((height, i) => {
       const gap = step > 4 ? 1 : 0;
       pen.box(x.start + i * step, y(height), step - gap, floor - y(height), theme.accent, 0.85);
@@ -30,7 +37,8 @@ function paintHistogram(pen, belief, drag) {
     if (belief.before) outline(pen, belief.before, x, y, theme.before, []);
     if (belief.prior) outline(pen, belief.prior, x, y, theme.prior, [2, 3]);
     if (belief.exact) outline(pen, belief.exact, x, y, theme.text, []);
-    for (const edge of span ?? []) pen.line(x(edge), 0, x(edge), floor, theme.evidence, { thickness: 2 });
+    for (const edge of span ?? [])
+      pen.line(x(edge), 0, x(edge), floor, theme.evidence, { thickness: 2 });
   });
   if (drag) {
     const [from, to] = span.map((edge) => toStep(edge, (x.to - x.from) / 50));
@@ -62,7 +70,8 @@ export function histogram(app, model) {
     if (!drag) return;
     const [low, high] = [Math.min(...drag), Math.max(...drag)];
     const grain = (x.to - x.from) / 50;
-    if (app.view.mode === "intervene" && !belief.span) app.send("force", { model, value: drag[1], grain });
+    if (app.view.mode === "intervene" && !belief.span)
+      app.send("force", { model, value: drag[1], grain });
     else if (x(high) - x(low) > 4) app.send("between", { model, low, high, grain });
     else if (belief.span) app.send("retract", { model });
     track(null);
@@ -88,19 +97,26 @@ function paintIntervals(pen, belief) {
     if (x.from < 0 && x.to > 0) pen.line(x(0), 0, x(0), floor, theme.line);
     belief.rows.forEach((row, i) => {
       const y = (i + 0.5) * step;
-      const range = ([from, to], shift, colour, style) => pen.line(x(from), y + shift, x(to), y + shift, colour, style);
+      const range = ([from, to], shift, colour, style) =>
+        pen.line(x(from), y + shift, x(to), y + shift, colour, style);
       if (row.prior && roomy) range(row.prior, -5, theme.prior, { dash: [2, 3] });
       if (row.before && roomy) range(row.before, 5, theme.before, { thickness: 2 });
       range(row.outer, 0, theme.accent, { thickness: 1.5 });
       range(row.inner, 0, theme.accent, { thickness: roomy ? 5 : 3 });
-      if (row.error) range([row.mean - 2 * row.error, row.mean + 2 * row.error], 0, theme.text, { thickness: 1.5 });
+      if (row.error)
+        range([row.mean - 2 * row.error, row.mean + 2 * row.error], 0, theme.text, {
+          thickness: 1.5,
+        });
       pen.dot(x(row.mean), y, roomy ? 2.5 : 1.5, theme.text);
     });
   });
   belief.rows.forEach((row, i) => {
     if (i % every) return;
     pen.text(row.label, 0, (i + 0.5) * step);
-    pen.text(toStep(row.mean, (x.to - x.from) / 200), pen.width, (i + 0.5) * step, { align: 1, colour: theme.text });
+    pen.text(toStep(row.mean, (x.to - x.from) / 200), pen.width, (i + 0.5) * step, {
+      align: 1,
+      colour: theme.text,
+    });
   });
   pen.bottomAxis(x, floor);
 }

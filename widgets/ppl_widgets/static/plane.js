@@ -28,7 +28,9 @@ function paintDraws(pen, app, plane, x, y) {
     if (app.view.chain != null && app.view.chain !== chain) continue;
     pen.box(x(plane.x[i]) - 1.5, y(plane.y[i]) - 1.5, 3, 3, chainColour(pen.theme, chain), 0.6);
   }
-  plane.diverged[0].forEach((at, i) => pen.cross(x(at), y(plane.diverged[1][i]), 3.5, pen.theme.bad));
+  plane.diverged[0].forEach((at, i) =>
+    pen.cross(x(at), y(plane.diverged[1][i]), 3.5, pen.theme.bad),
+  );
 }
 
 function paintMoves(pen, moves, x, y) {
@@ -36,7 +38,13 @@ function paintMoves(pen, moves, x, y) {
     const alpha = age ? 0.5 * 0.85 ** age : 1;
     const colour = move.accepted ? pen.theme.accent : pen.theme.evidence;
     const style = { alpha, thickness: age ? 1.5 : 2.5, dash: move.accepted ? [] : [5, 4] };
-    pen.path(move.x.length, (i) => x(move.x[i]), (i) => y(move.y[i]), colour, style);
+    pen.path(
+      move.x.length,
+      (i) => x(move.x[i]),
+      (i) => y(move.y[i]),
+      colour,
+      style,
+    );
     if (age) return pen.dot(x(move.to[0]), y(move.to[1]), 2.5, pen.theme.accent, alpha);
     move.x.forEach((at, i) => pen.dot(x(at), y(move.y[i]), 3, colour));
     if (!move.accepted) pen.cross(x(move.x.at(-1)), y(move.y.at(-1)), 5, colour);

@@ -19,20 +19,31 @@ export function search(app) {
     app.set({});
   }
   const input = h("input", {
-    type: "search", placeholder: "Find a model", "aria-label": "Find a model", role: "combobox", onkeydown,
+    type: "search",
+    placeholder: "Find a model",
+    "aria-label": "Find a model",
+    role: "combobox",
+    onkeydown,
     oninput: () => ([active, sent] = [0, app.send("search", { text: input.value })]),
     onblur: () => pick(null),
   });
   const list = h("div.matches", { role: "listbox" });
   const none = h("div.matches", {}, h("div.hint", {}, "No model has such a name."));
-  const options = keyed(list, (match) => match.id, (match) => {
-    const onpointerdown = (event) => {
-      event.preventDefault();
-      pick(match);
-    };
-    const el = h("div", { role: "option", onpointerdown }, match.name);
-    return { el, update: () => setAttribute(el, "aria-selected", matches[active]?.id === match.id) };
-  });
+  const options = keyed(
+    list,
+    (match) => match.id,
+    (match) => {
+      const onpointerdown = (event) => {
+        event.preventDefault();
+        pick(match);
+      };
+      const el = h("div", { role: "option", onpointerdown }, match.name);
+      return {
+        el,
+        update: () => setAttribute(el, "aria-selected", matches[active]?.id === match.id),
+      };
+    },
+  );
   const el = h("div.search", {}, input, list, none);
   function update(state) {
     show(el, state.catalogue.total > 4);

@@ -15,7 +15,8 @@ function paintLines(pen, app, segment, x, y, alpha) {
     const colour = chainColour(pen.theme, chain);
     const style = { alpha: alpha * (smooth ? 1 : 0.75), thickness: smooth ? 1.5 : 1 };
     pen.path(length, (i) => x(i * segment.stride), value, colour, style);
-    if (length < 40) for (let i = 0; i < length; i++) pen.dot(x(i * segment.stride), value(i), 2, colour, alpha);
+    if (length < 40)
+      for (let i = 0; i < length; i++) pen.dot(x(i * segment.stride), value(i), 2, colour, alpha);
   }
 }
 
@@ -30,7 +31,14 @@ function paintLanes(pen, app, segment, x, y, alpha) {
       while (end < length && values[end] === values[start]) end++;
       const [left, right] = [x(start * segment.stride), x(end * segment.stride)];
       const colour = chainColour(pen.theme, chain);
-      pen.box(left, y.end + chain * lane, right - left, lane - 2, colour, alpha * (0.1 + 0.8 * values[start]));
+      pen.box(
+        left,
+        y.end + chain * lane,
+        right - left,
+        lane - 2,
+        colour,
+        alpha * (0.1 + 0.8 * values[start]),
+      );
     }
   }
 }
@@ -47,11 +55,14 @@ function paintTrace(pen, app, trace, large) {
     const x = scale(0, segment.extent, edge(i), edge(i + 1));
     const warm = x(Math.min(segment.warmup, segment.extent)) - x.start;
     pen.box(x.start, y.end - 2, warm, y.start - y.end + 4, theme.shade);
-    pen.inside(x, y, () => (lanes ? paintLanes : paintLines)(pen, app, segment, x, y, i < past ? 0.4 : 1));
+    pen.inside(x, y, () =>
+      (lanes ? paintLanes : paintLines)(pen, app, segment, x, y, i < past ? 0.4 : 1),
+    );
     if (i === past && trace.exact != null) {
       pen.line(x.start + warm, y(trace.exact), x.end, y(trace.exact), theme.text, { dash: [3, 3] });
     }
-    if (i > 0) pen.line(x.start, 0, x.start, pen.height, theme.evidence, { alpha: i < past ? 0.4 : 0.9 });
+    if (i > 0)
+      pen.line(x.start, 0, x.start, pen.height, theme.evidence, { alpha: i < past ? 0.4 : 0.9 });
     if (!large) return;
     const room = x.end - x.start - (i === past ? 8 * theme.size : 8);
     if (i > 0 && room > 4 * theme.size) pen.text(segment.edit, x.start + 4, 0, { room });
@@ -68,7 +79,9 @@ function paintTrace(pen, app, trace, large) {
 }
 
 export function traceLines(app, large) {
-  const plot = surface(app, large ? "trace" : "spark", (pen, trace) => paintTrace(pen, app, trace, large));
+  const plot = surface(app, large ? "trace" : "spark", (pen, trace) =>
+    paintTrace(pen, app, trace, large),
+  );
   function update(trace) {
     setAttribute(plot.el, "aria-label", `Trace of ${trace.name}`);
     plot.update(trace);
