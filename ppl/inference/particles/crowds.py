@@ -26,7 +26,7 @@ Chosen = Collection[Model[Any]] | None
 class Crowd(Protocol):
     """Particles without their weights."""
 
-    engine: str
+    mixed: bool  # the latest moves made the particles forget their ancestors
 
     @property
     def likelihood(self) -> Floats:
@@ -67,7 +67,7 @@ class Crowd(Protocol):
 class Vectorised:
     """The compiled engine: all the particles run together, a model at a time."""
 
-    engine = "compiled"
+    mixed = False
 
     def __init__(
         self,
@@ -110,9 +110,11 @@ class Vectorised:
     def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
         if self.world.expiries and self.world.first_fact:
             raise NeedsHistory
+        reads = self.world.store.oldest_read
         self._mover = self._mover or Mover(self.world)
         rate = self._mover.move(heat, rounds, on)
-        self.likelihood = self._mover.latest
+        self.likelihood, self.mixed = self._mover.latest, self._mover.mixed
+        self.world.store.oldest_read = reads
         return rate
 
     def finish(self) -> Floats | None:
@@ -135,7 +137,7 @@ class Vectorised:
 class OneByOne:
     """The object engine: each particle is a state of its own."""
 
-    engine = "objects"
+    mixed = False
     lost = 0
 
     def __init__(

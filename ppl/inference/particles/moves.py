@@ -18,8 +18,10 @@ from ppl.model.multivariate import Dirichlet, LKJCholesky
 
 MOST_ROUNDS, LEAST_ROUNDS = 20, 2
 ROUND_STAGES = 400  # rounds times the stages that each runs, past which there are fewer rounds
-MIXED = 0.3  # moves stop once no number correlates more than this with where it began
-MAX_FITTED = 200  # numbers to which a normal distribution is fitted
+MIXED = 0.3  # moves stop once no number's rank correlates more than this with where it began
+MAX_FITTED = 200  # numbers to which a distribution is fitted
+GOOD_RATE = 0.3  # above which the fitted proposal needs little help
+TAILS = 8  # its degrees of freedom
 LEAST_RATE = 0.03  # of acceptance, below which the fitted proposal is given up
 
 
@@ -54,6 +56,7 @@ class Mover:
         self.world, self.rng = world, world.rng
         self.halves = [slice(world.size // 2), slice(world.size // 2, None)]
         self.stride = 1.0
+        self.mixed = False  # the latest moves left nothing of where the particles began
         self.earlier, self.latest = np.zeros(world.size), np.zeros(world.size)
         other, self.earlier, self.latest = self._run(Proposal(world.store))
         self._adopt(other, np.ones(world.size, bool), self.earlier, self.latest)
@@ -66,7 +69,7 @@ class Mover:
         rates: list[float] = []
         with np.errstate(all="ignore"):
             steady, others = self._drawn(on)
-            start = Block(self.world, steady).points if steady else None
+            start = self._features(steady)
             smooth = [m for m in steady if not isinstance(m, Dirichlet)]
             fits = bool(smooth)
             most = int(np.clip(ROUND_STAGES // self.world.stages, LEAST_ROUNDS, MOST_ROUNDS))
@@ -74,13 +77,16 @@ class Mover:
                 if fits:
                     rates.append(self._fitted(smooth, heat))
                     fits = rates[-1] > LEAST_RATE
-                if steady:
+                is_enough = fits and rates[-1] > GOOD_RATE and len(smooth) == len(steady)
+                if steady and not (is_enough and done % 3):
                     rates.append(self._differences(steady if done % 2 else self._few(steady), heat))
                 if others:
                     rates.append(self._redrawn(others, heat, on))
                 enough = not others or done >= min(others, LEAST_ROUNDS + 2)
-                if not rounds and enough and self._is_mixed(steady, start):
+                has_left = self._has_left(start, steady)
+                if not rounds and enough and has_left:
                     break
+        self.mixed = has_left and not others and on is None
         return float(np.mean(rates)) if rates else 0.0
 
     def _drawn(self, on: Collection[Model[Any]] | None) -> tuple[list[Distribution[Any]], int]:
@@ -104,19 +110,26 @@ class Mover:
         odds = np.array([1.0 + self.world.script.users[model] ** 2 for model in models])
         return [models[self.rng.choice(len(models), p=odds / odds.sum())]]
 
-    def _is_mixed(self, steady: list[Distribution[Any]], start: Floats | None) -> bool:
-        if start is None:
+    def _features(self, steady: list[Distribution[Any]]) -> Floats | None:
+        """The ranks of each particle's numbers, and of its likelihood."""
+        if not steady:
+            return None
+        cells = np.column_stack([Block(self.world, steady).points, self.latest])
+        return np.column_stack([np.sort(x).searchsorted(x) for x in cells.T]).astype(float)
+
+    def _has_left(self, start: Floats | None, steady: list[Distribution[Any]]) -> bool:
+        now = self._features(steady)
+        if start is None or now is None:
             return True
-        if not all(len(self.world.store.all(m).rows) == self.world.size for m in steady):
-            return True
-        a, b = (x - x.mean(axis=0) for x in (start, Block(self.world, steady).points))
+        a, b = (x[:, : None if np.ptp(self.latest) else -1] for x in (start, now))
+        a, b = a - a.mean(axis=0), b - b.mean(axis=0)
         correlation = (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))
         return bool((correlation < MIXED).all())
 
     # Proposals
 
     def _fitted(self, models: list[Distribution[Any]], heat: float) -> float:
-        """Independent draws from a normal distribution with the population's moments."""
+        """Independent draws from a Student's t with the population's moments."""
         block = Block(self.world, models)
         points, log_ratio = np.empty_like(block.points), np.empty(self.world.size)
         if points.shape[1] > min(MAX_FITTED, self.world.size // 8):
@@ -130,8 +143,10 @@ class Mover:
             except np.linalg.LinAlgError:
                 return 0.0
             new = self.rng.standard_normal(old.shape)
+            new /= np.sqrt(self.rng.chisquare(TAILS, (len(new), 1)) / TAILS)
             points[ours] = mean + scale * (new @ factor.T)
-            log_ratio[ours] = 0.5 * (new * new - old * old).sum(axis=1)
+            far, near = (np.log(TAILS + (x * x).sum(axis=1)) for x in (new, old))
+            log_ratio[ours] = (TAILS + len(factor)) / 2 * (far - near)
         moved, log_slope = block.moved_to(points)
         return self._attempt(Proposal(self.world.store, moved), log_ratio + log_slope, heat)
 

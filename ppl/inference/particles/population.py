@@ -13,6 +13,7 @@ from ppl.inference.particles.crowds import Crowd, OneByOne, Vectorised
 from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.setup import Setup
+from ppl.inference.particles.store import compact
 from ppl.inference.particles.swarms import Swarm, families, pooled
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
@@ -61,6 +62,7 @@ class Population:
         self.heat = 1.0  # the power to which the latest piece of evidence counts
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
+        self._just_tempered = False
         self._log_weights: Floats | None = None  # None while they are equal
         self._can_cool = False  # nothing has happened since the latest evidence
         self._log_scale = 0.0  # the log evidence at the last resampling
@@ -125,7 +127,7 @@ class Population:
         """Run each particle through its next piece of evidence, and weigh it by that."""
         if not self.finished:
             self._set(self._with(self.crowd.advance()))
-            self._can_cool = True
+            self._can_cool, self._just_tempered = True, False
             self.stage_ess.append(self.ess)
 
     def complete(self) -> Population:
@@ -149,7 +151,7 @@ class Population:
         parents = np.empty(self.size, np.intp)
         systematic(weights, total, self.rng.random(), parents)
         self.crowd.resample(parents)
-        self._parents.append(parents)
+        self._parents.append(compact(parents))
         self._set(None if rest is None else rest[parents])
 
     def move(self, rounds: int | None = None, on: Collection[Model[Any]] | None = None) -> float:
@@ -172,7 +174,7 @@ class Population:
             return
         likelihood = self.crowd.likelihood
         self._set(self._with(np.where(likelihood > -math.inf, -likelihood, 0.0)))
-        self.heat, self.tempered = 0.0, self.tempered + 1
+        self.heat, self.tempered, self._just_tempered = 0.0, self.tempered + 1, True
         for left in reversed(range(MAX_TEMPERATURES)):
             step = _step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
             step = min(step, 1 - self.heat)
@@ -195,8 +197,9 @@ class Population:
             order = int(densities[rows].min())
             rows = rows[densities[rows] == order]
         blocks = self.setup.layout.blocks(self.crowd.report(rows), len(rows))
-        lingers = bool(self._parents) and self.lingers
-        founders, kin = families(self._parents, rows, log_weights[rows], lingers)
+        remembers = bool(self._parents) and (self.lingers or self._just_tempered)
+        remembers = remembers and not self.crowd.mixed
+        founders, kin = families(self._parents, rows, log_weights[rows], remembers)
         counts = {"lost": self.crowd.lost, "tempered": self.tempered, "moved": self.moved}
         return Swarm(
             self.size, blocks, log_weights[rows], order, founders, kin, self._variance,

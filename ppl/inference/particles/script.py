@@ -27,7 +27,7 @@ from ppl.structure.tracing import is_container
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
 _KNOWN = (Distribution, Apply, Chain, Scoped, Constant)
 MANY_CHILDREN = 4
-CHUNK_CELLS = 2**19  # of the widest model, for all the particles that run together
+CHUNK_CELLS = 2**17  # of the widest model, for all the particles that run together
 
 
 class NeedsObjects(Unsupported):

@@ -58,7 +58,7 @@ class Setup:
         """Let populations drop the values that no later evidence reads. They then cannot move."""
         if self.engine == "compiled" and not self.guides and (found := expiries(self.script)):
             gone = sum(len(some) for some in found) - 2 * max(map(len, found))
-            self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 2
+            self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 4
 
     def keep_past(self) -> None:
         """Undo `forget_past`."""

@@ -26,6 +26,7 @@ from ppl.inference.particles.world import DENSE, Want, World
 from ppl.model.conditions import Between, Condition
 from ppl.model.data import observation
 from ppl.model.distribution import Distribution, Univariate
+from ppl.model.supports import REAL
 from ppl.model.values import everywhere, kind_of, show
 
 MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
@@ -100,6 +101,8 @@ def with_sites(
 def is_valid(model: Distribution[Any], params: Sequence[Any]) -> bool:
     """Whether the parameters are allowed for every particle."""
     for (_, rule), param in zip(model.parameters, params, strict=True):
+        if rule is REAL and type(param) is np.ndarray and math.isfinite(param.sum()):
+            continue  # one pass, and no array made
         if not everywhere(rule.test(param)):
             return False
     return everywhere(model.consistent(*params)[0])

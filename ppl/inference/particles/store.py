@@ -18,6 +18,24 @@ class Entry(NamedTuple):
     born: int  # the epoch in which they were first put
 
 
+def compact(parents: Rows) -> Rows:
+    """Particles' numbers in as few bytes as hold them, for keeping."""
+    return parents.astype(np.min_scalar_type(len(parents)))
+
+
+def _either(ours: Some, theirs: Some, chosen: np.ndarray) -> Some | None:
+    """The `chosen` particles' values from `theirs`, if both have like values for everyone."""
+    a, b = ours.values, theirs.values
+    if not len(ours.rows) == len(theirs.rows) == len(chosen):
+        return None
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        if (a.shape, a.dtype) == (b.shape, b.dtype):
+            return Some(ours.rows, np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), b, a))
+    elif isinstance(a, Same) and isinstance(b, Same) and a.value is b.value:
+        return ours
+    return None
+
+
 class Store:
     """Values by key, each for some of `size` particles."""
 
@@ -76,7 +94,7 @@ class Store:
 
     def resample(self, parents: Rows) -> None:
         """Make particle i a copy of particle `parents[i]`. The parents never fall."""
-        self.parents.append(parents)
+        self.parents[-1:] = [*map(compact, self.parents[-1:]), parents]
         if len(self._entries) > self._sweep_at:
             self._sweep()
 
@@ -95,7 +113,9 @@ class Store:
         epoch, reads = len(self.parents), self.oldest_read
         for key in dict.fromkeys([*reversed(self._entries), *other._entries]):
             ours, theirs = self.all(key), other.all(key)
-            some = join([ours.where(~chosen[ours.rows]), theirs.where(chosen[theirs.rows])])
+            some = _either(ours, theirs, chosen)
+            if some is None:
+                some = join([ours.where(~chosen[ours.rows]), theirs.where(chosen[theirs.rows])])
             if len(some.rows):
                 born = self._entries[key].born if key in self._entries else epoch
                 self._entries[key] = Entry(some, epoch, born)

@@ -61,7 +61,7 @@ def effective(labels: Rows, weights: Floats) -> float:
 
 
 def families(
-    parents: Sequence[Rows], rows: Rows, log_weights: Floats, lingers: bool
+    parents: Sequence[Rows], rows: Rows, log_weights: Floats, remembers: bool
 ) -> tuple[Rows, Rows]:
     """Some particles' `founders` and `kin`. Only a model that forgets may use later families."""
     if not parents or not len(rows):
@@ -78,9 +78,9 @@ def families(
         totals = np.diff(sums[trail[back][1]], append=sums[-1])
         return bool(sums[-1] ** 2 < 2 * LEAST_FAMILIES * np.square(totals).sum())
 
-    kin = trail[-1 if lingers else max(0, bisect(range(len(trail)), False, key=is_too_few) - 1)]
+    kin = trail[-1 if remembers else max(0, bisect(range(len(trail)), False, key=is_too_few) - 1)]
     founders, kin_labels = (np.repeat(a, np.diff(s, append=len(rows))) for a, s in (trail[-1], kin))
-    return founders, kin_labels
+    return founders.astype(np.intp), kin_labels.astype(np.intp)
 
 
 def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) -> Posterior:

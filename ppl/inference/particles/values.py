@@ -187,10 +187,10 @@ def join(parts: Sequence[Some]) -> Some:
     if len(parts) < 2:
         return parts[0] if parts else NONE
     rows = np.concatenate([part.rows for part in parts])
-    if rows.max() < 4 * len(rows):  # sorted by a scatter
-        places = np.full(rows.max() + 1, -1)
+    if (end := max(part.rows[-1] for part in parts) + 1) < 4 * len(rows):  # sorted by a scatter
+        places = np.full(end, -1)
         places[rows] = np.arange(len(rows))
-        order = places[places >= 0]
+        order = places if end == len(rows) else places[places >= 0]
     else:
         order = np.argsort(rows, kind="stable")
     return Some(rows.take(order), take(_end_to_end(parts), order))
@@ -199,7 +199,7 @@ def join(parts: Sequence[Some]) -> Some:
 def _end_to_end(parts: Sequence[Some]) -> Values:
     every = [part.values for part in parts]
     first = every[0]
-    if all(isinstance(v, Same) and v.value is first[0] for v in every):
+    if isinstance(first, Same) and all(type(v) is Same and v[0] is first.value for v in every):
         return first
     if not any(isinstance(values, np.ndarray) for values in every):
         return _merged_codes(parts)
