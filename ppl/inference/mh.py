@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, ImpossibleEvidence, ModelError
+from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded, ModelError
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.model.chain import Chain
 from ppl.model.core import Model, NoRandModel
@@ -90,7 +89,10 @@ class MHSampler(Sampler[ChainState]):
         self.plan = (PlanStep("mh", "objects", "all", "the paper's algorithm, as asked"),)
         steps, real = self._measure()
         self.updates_per_draw = max(LEAST_STEPS, steps)
-        self.warmup = (1_000 if real else 200) if steps <= SMALL else 300 if real else 100
+        if steps > SMALL:
+            self.warmup = 300 if real else 100
+        else:
+            self.warmup = min(1_000, 250 * max(1, steps)) if real else 200
 
     def _measure(self) -> tuple[int, bool]:
         """The sites of a typical world, and whether any is real."""
@@ -103,16 +105,21 @@ class MHSampler(Sampler[ChainState]):
             return sum(sizes), any(m.kind not in ("bool", "int") for m in free)
         sites, real = [], False
         for seed in range(1 if len(models) > SMALL else 4):
-            world = World(Catalog(setup), Dice(np.random.default_rng(seed)))
-            with running(setup), paused_collector():
-                roots = [*map(world.weigher, setup.evidence), *map(world.node_of, setup.report)]
-                for root in roots:
-                    grow(world, [root])
-                    if any(node.fault for node in itertools.islice(world.broken, 8)):
-                        break
+            world = self._pilot(seed)
             sites.append(len(world.sites))
             real |= any(map(is_real, world.sites))
         return round(sum(sites) / len(sites)), real
+
+    def _pilot(self, seed: int) -> World:
+        """A forward draw, which need not meet the evidence."""
+        setup = self.setup
+        world = World(Catalog(setup), Dice(np.random.default_rng(seed)))
+        with running(setup), paused_collector():
+            grow(world, [*map(world.weigher, setup.evidence), *map(world.node_of, setup.report)])
+        errors = [node.fault and node.fault.error for node in world.broken]
+        if errors and all(isinstance(error, LimitExceeded) for error in errors):
+            raise errors[0]  # type: ignore[misc]
+        return world
 
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> ChainState:
         catalog = Catalog(self.setup)

@@ -53,6 +53,7 @@ def _follow(
             return None
         changed[node], log_chance = node.rand, log_chance + math.log(chance)
         changes.append(change := Change(world))
+        change.passed = condition and (node.model, condition)
         change.set(node, value)
         change.run()
         change.assess()

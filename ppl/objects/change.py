@@ -39,6 +39,7 @@ class Change(Update):
 
     backward: dict[Node, Guide | None] | None = None  # the guides of the reverse move's redraws
     carried: dict[Node, Any] | None = None  # proposals that pass to a node's heir
+    passed: Any = None  # the model that is proposed under a condition, and that condition
     weight = proposal = 0.0
     order = sites = 0
 

@@ -27,7 +27,7 @@ Made = dict[Model[Any], Hashable]
 
 CACHE_SIZE = 5_000  # models in cached results, besides a few for each active model
 SHALLOW = 8  # Chains nested deeper than this count as recursion
-RECURSION_WORK = 600_000  # models that recursion may make in one move; each call counts as ten
+RECURSION_WORK = 300_000  # models that recursion may make in one move; each call counts as ten
 
 
 class Mark:
@@ -75,8 +75,8 @@ class Expansions:
         depth = mark.depth if mark else 0
         if depth >= SHALLOW and update.recursion > RECURSION_WORK:
             raise LimitExceeded(
-                f"The recursion in {chain.label} made {RECURSION_WORK:,} models in one run "
-                "and did not end. Give it a case that ends it, or write it as a loop over models."
+                f"The recursion in {_name(chain)} is {depth:,} calls deep and has not ended. "
+                "Give it a case that ends it, or write it as a loop that makes models."
             )
         result, made, count = _call(chain, values)
         if depth >= SHALLOW:
@@ -175,6 +175,11 @@ def _call(chain: Chain[Any], values: list[Any]) -> tuple[Model[Any], Made, int]:
         if type(m) is not Alias
     }
     return result, lines, len(made)
+
+
+def _name(chain: Chain[Any]) -> str:
+    program = getattr(chain.f, "start", None)
+    return f"the program {program.func.__name__}" if program else chain.label
 
 
 def _reached(result: Model[Any], among: set[Model[Any]]) -> set[Model[Any]]:

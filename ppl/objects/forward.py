@@ -10,11 +10,12 @@ import numpy as np
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
-from ppl.objects.catalog import Catalog
+from ppl.objects.catalog import Catalog, first
 from ppl.objects.change import grow, is_free
+from ppl.objects.inverters import is_container
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import NEVER, Dice
-from ppl.objects.nodes import ACTIVE, PIN, Node, weigh
+from ppl.objects.nodes import ACTIVE, PIN, Bind, Node, weigh
 from ppl.objects.proposals import CheckedGuide, check_targets, law_for
 from ppl.objects.recorder import Recorder
 from ppl.objects.routes import Check
@@ -126,7 +127,7 @@ class Forward:
     def likelihood(self, particle: Particle) -> float:
         """The log of the factor that the latest stage's evidence gives a particle's state."""
         facts = self.stages[particle.stage - 1] if particle.stage else ()
-        nodes = dict.fromkeys(map(particle.world.weigher, facts))
+        nodes = _weighers(map(particle.world.weigher, facts))
         return sum([_evidence_weight(node) for node in nodes], 0.0)
 
     def move(
@@ -146,6 +147,7 @@ class Forward:
             return 0
         kernel = Kernel(particle.world, on=on or ())
         kernel.adapting = adapt
+        kernel.strict = particle.stage == len(self.stages)  # later evidence may rule an error out
         if heat != 1:
             kernel.heat = lambda: (heat - 1) * self.likelihood(particle)
         for node in particle.world.sites if self.catalog.tunings else ():
@@ -155,9 +157,26 @@ class Forward:
         return steps - kernel.rejected
 
 
+def _weighers(roots: Iterable[Node]) -> Iterable[Node]:
+    """Some facts' nodes, with the results and the pinned models that take their observations."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    for node in pending:
+        if node.children is None:
+            continue
+        if isinstance(node, Check):
+            below = (node.parents[1], *(goal.node for goal in node.parents[0].rand))
+        elif isinstance(node, Bind):
+            below = node.parents[-1:]
+        else:
+            below = node.parents if node.f is first or is_container(node.model) else ()
+        new = [part for part in dict.fromkeys(below) if part not in found]
+        found |= dict.fromkeys(new)
+        pending += new
+    return [node for node in found if node.children is not None]
+
+
 def _evidence_weight(node: Node) -> float:
-    if isinstance(node, Check):
-        return sum([goal.node.lp for goal in node.parents[0].rand], node.lp)
     return weigh(node.facts, node.value) if node.is_random and not node.pin else node.lp
 
 

@@ -1,5 +1,6 @@
 """Which methods of the extension protocol a user's class defines."""
 
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,13 +27,13 @@ def hooks(model: Any) -> Hooks:
 
 @lru_cache(maxsize=1024)
 def _hooks_of(cls: type) -> Hooks:
-    own = {
-        name
-        for base in cls.__mro__
-        if not base.__module__.startswith("ppl.")
-        for name in vars(base)
-    }
+    own = {name for base in cls.__mro__ if not _is_built_in(base) for name in vars(base)}
     return Hooks(bool(own & _VALUES), *(name in own for name in Hooks._fields[1:]))
+
+
+def _is_built_in(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__) if cls.__module__.startswith("ppl.") else None
+    return getattr(module, cls.__name__, None) is cls
 
 
 def is_own_randomness(model: Model[Any]) -> bool:

@@ -40,6 +40,7 @@ class Kernel:
         self.world, self.tops, self.on = world, tops, on
         self.block = Block()
         self.adapting = False
+        self.strict = True  # a model's error in a proposed state is raised, and not just rejected
         self.rejected = self.failed = 0
         self.heat: Callable[[], float] | None = None  # a term to add to the log weight
         self.records: list[StepRecord] | None = None  # collects a record of each step
@@ -178,7 +179,8 @@ class Kernel:
         except BaseException:
             _undo(changes)
             raise
-        self._decide("a cascade of conditions", changes, log_choice)
+        passed = [change.passed for change in changes if change.passed]
+        self._decide("a cascade of conditions", changes, log_choice, passed)
 
     def _decide(
         self, name: str, changes: list[Change], log_ratio: float, passed: Sequence[Any] = ()
@@ -220,7 +222,7 @@ class Kernel:
     def _raise_fault(self, changes: list[Change], order: int) -> None:
         """Raise a model's error if the state that has it would otherwise have weight."""
         faults = [node.fault for node in self.world.broken]
-        if not all(faults) or order > 0 or len(changes) > 1:
+        if not self.strict or not all(faults) or order > 0 or len(changes) > 1:
             return
         saved = changes[0].saved
         weight = changes[0].weight + sum(saved[node][LP] for node in self.world.broken)

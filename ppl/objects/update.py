@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from ppl.errors import ModelError
+from ppl.objects.expansions import RECURSION_WORK
 from ppl.objects.faults import fault_of
 from ppl.objects.laws import NEVER
 from ppl.objects.nodes import LP, PARENTS, Fault, Node, state_of
@@ -64,6 +65,8 @@ class Update:
         if node.children is not None:
             node.root = True
             if not node.active:
+                if self.recursion <= RECURSION_WORK:
+                    self.recursion = 0  # each root has its own allowance
                 self._gather(node)
 
     def run(self) -> None:

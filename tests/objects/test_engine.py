@@ -211,3 +211,12 @@ def test_a_particle_stops_at_each_fact_and_copies_go_their_own_way():
         forward.move(twin, 5)
     assert len({tuple(forward.finish(twin)) for twin in twins}) > 2
     assert particle.values(coins) == before
+
+
+@pytest.mark.parametrize("observed", [lambda p: ppl.Binomial(2000, p), lambda p: 9 * Normal(p, 1)])
+def test_the_likelihood_of_a_stage_includes_a_chains_result(observed):
+    chance = ppl.Beta(2, 5)
+    Chain(chance, observed).condition(1600)
+    forward = Forward(Problem.of([chance]), np.random.default_rng(0))
+    particle = forward.start()
+    assert forward.advance(particle) == pytest.approx(forward.likelihood(particle))

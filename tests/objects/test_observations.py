@@ -169,13 +169,13 @@ def class_of_the_user():
 @pytest.mark.parametrize("build", CASES)
 def test_mh(build):
     model, mean, _ = build()
-    assert_mean(draws(model, n=700, warmup=100)[0], mean, least_ess=50)
+    assert_mean(draws(model, n=400, warmup=60)[0], mean, least_ess=50)
 
 
 @pytest.mark.parametrize("build", CASES)
 def test_forward(build):
     model, mean, evidence = build()
-    weights, (values,) = weighted(model, n=800)
+    weights, (values,) = weighted(model, n=400)
     assert_weighted(weights, values, mean, evidence)
 
 

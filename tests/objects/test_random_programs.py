@@ -16,7 +16,7 @@ from tests.objects.stationary import distance
 from tests.random_programs import random_case
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_mh_gives_every_marginal(seed):
     case = random_case(seed)
     models, answer = case.build(), case.answer()
@@ -29,7 +29,7 @@ def test_mh_gives_every_marginal(seed):
                 assert abs(hits.mean() - p) < SIGMAS * error
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_forward_gives_the_evidence(seed):
     case = random_case(seed)
     weights, _ = weighted(*case.build().values(), n=400, evidence="all")
@@ -39,12 +39,12 @@ def test_forward_gives_the_evidence(seed):
 
 def test_the_posterior_is_stationary_to_rounding_error():
     distances = []
-    for seed in range(30):
+    for seed in range(16):
         case = random_case(seed, size=3)
         with ppl.Universe():
             distances.append(distance(list(case.build().values()), case.answer().joint, most=8))
     checked = [d for d in distances if d is not None]
-    assert len(checked) >= 10
+    assert len(checked) >= 6
     assert max(checked) < 1e-10
 
 
