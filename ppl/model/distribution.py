@@ -57,9 +57,12 @@ class Distribution(Model[T_co]):
         super().__init__(*[as_numeric(owner, key, arg) for (key, _), arg in pairs], name=name)
         if shape is not None:
             self.size = self._as_shape(shape)
-        if shape is not None or self.event_ndim or any(a.shape != () for a in self.args):
-            self._find_shape()
-        elif any(rule.ndim for _, rule in self.parameters):
+        if (
+            shape is not None
+            or self.event_ndim
+            or any(a.shape != () for a in self.args)
+            or any(rule.ndim for _, rule in self.parameters)
+        ):
             self._find_shape()
         if all(type(arg) is Constant for arg in self.args):
             self.check(*[arg.value for arg in self.args])  # type: ignore[attr-defined]

@@ -19,11 +19,12 @@ from ppl.model.conditions import Equals
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
-from ppl.model.values import SEQUENCES, kind_of, plain, same
+from ppl.model.values import SEQUENCES, kind_of, plain
 from ppl.objects import solvable
 from ppl.objects.inverters import is_container, is_copy
 from ppl.objects.laws import NEVER
 from ppl.objects.nodes import ACTIVE, Bind, Fault, Node, Pin, is_real
+from ppl.objects.pins import merged, same_pin
 from ppl.objects.setup import Setup, is_observation, may_have_density
 
 if TYPE_CHECKING:
@@ -190,7 +191,7 @@ class Route(Node):
             claims += [(self, self._as_pin(goal)) for goal in pins if goal.node is node]
             pin = merged(claims)
             update.save(node)
-            if node.active and not _same_pin(pin, node.pin):
+            if node.active and not same_pin(pin, node.pin):
                 update.touch(node)
             node.claims, node.pin = tuple(claims), pin
         for goal in pins:
@@ -350,28 +351,3 @@ def _meets(goal: Goal) -> bool:
         return False
     close = np.isclose(value, goal.value, rtol=1e-9, atol=1e-12)
     return bool(np.all(close if goal.missing is None else close | goal.missing))
-
-
-def merged(claims: list[tuple[Any, Pin]]) -> Pin | None:
-    """One pin for all the observations of a model. Those that disagree give it weight zero."""
-    if len(claims) < 2:
-        return claims[0][1] if claims else None
-    claims.sort(key=lambda claim: claim[0].fact.handle.serial if claim[0] else 0)
-    value, missing, log_jacobian, order = claims[0][1]
-    for _, pin in claims[1:]:
-        if np.shape(pin.value) != np.shape(value):
-            return Pin(value, missing, NEVER, order)
-        ours, theirs = (
-            np.zeros(np.shape(value), bool) if m is None else m for m in (missing, pin.missing)
-        )
-        agree = np.all(np.isclose(value, pin.value, rtol=1e-12, atol=0) | ours | theirs)
-        if added := int(np.sum(ours & ~theirs)):
-            value, log_jacobian = np.where(ours, pin.value, value), log_jacobian + pin.log_jacobian
-            order += min(added, pin.order)
-            missing = ours & theirs if (ours & theirs).any() else None
-        log_jacobian += 0.0 if agree else NEVER
-    return Pin(value, missing, log_jacobian, order)
-
-
-def _same_pin(a: Pin | None, b: Pin | None) -> bool:
-    return a is b or bool(a and b and all(map(same, a, b)))
