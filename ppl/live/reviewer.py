@@ -14,7 +14,6 @@ from ppl.live.epoch import Draws, Epoch, Review
 from ppl.live.marginal import Floats, Marginal, leading
 from ppl.live.worker import Worker
 from ppl.model.core import Model
-from ppl.model.universe import entered
 from ppl.structure.problem import Problem
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Reviewer:
     def _do(self, job: Callable[[], None]) -> float:
         run = self._run
         try:
-            with entered(run.edit.scope._replace(owner=None)):
+            with run.inside():
                 job()
         except Exception as error:
             self.trouble = error
@@ -104,7 +103,7 @@ class Reviewer:
             epoch.error = error
 
     def _judge(self, epoch: Epoch) -> None:
-        draws, began = epoch.draws, time.monotonic()
+        draws, began = epoch.draws, time.thread_time()
         assert draws is not None
         posterior, last = draws.posterior, epoch.review
         if last and last.draws is draws:
@@ -118,8 +117,8 @@ class Reviewer:
         if epoch.ending:
             epoch.review = review
         self._run.judged(epoch, review)
-        now = time.monotonic()
-        self._due = now + max(PERIOD if self._run.listeners else 0.01, THRIFT * (now - began))
+        rest = THRIFT * (time.thread_time() - began) if last else 0  # the first one loads kernels
+        self._due = time.monotonic() + max(PERIOD if self._run.listeners else 0.01, rest)
 
     def _solve(self, epoch: Epoch) -> None:
         """Find the exact answer, where that is cheap."""
@@ -139,13 +138,10 @@ class Reviewer:
 
     def _lacking_priors(self, epoch: Epoch) -> list[Model[Any]]:
         assert epoch.problem is not None
-        if self._priors_for != (key := (epoch.turns, epoch.problem.interventions)):
-            return list(self._run.catalogue.shown) or self._forget_priors(key)
-        return [model for model in self._run.catalogue.shown if model not in self.priors]
-
-    def _forget_priors(self, key: Hashable) -> list[Model[Any]]:
-        self.priors, self._priors_for = {}, key
-        return []
+        valid = self._priors_for == (epoch.turns, epoch.problem.interventions)
+        return [
+            model for model in self._run.catalogue.shown if not valid or model not in self.priors
+        ]
 
     def _draw_priors(self, epoch: Epoch) -> None:
         assert epoch.problem is not None

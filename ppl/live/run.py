@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -15,20 +16,16 @@ from ppl.live.catalogue import Catalogue
 from ppl.live.edits import Editor
 from ppl.live.epoch import Epoch, Review
 from ppl.live.methods import LIVE, Settings, check_positive
+from ppl.live.pace import FIRST_DRAWS, Pacer
 from ppl.live.reviewer import Reviewer
 from ppl.live.steps import Stepper
-from ppl.live.worker import Worker
+from ppl.live.worker import Relay
 from ppl.model.universe import Universe, entered
 from ppl.structure.problem import Problem
 
-TICK = 1 / 32  # seconds between two batches at a set speed
-SLICE = 0.02  # seconds of sampling between two looks at the controls
-FIRST_DRAWS = 250  # a chain, made at once after an edit unless the run is in slow motion
 ENOUGH_DRAWS, ENOUGH_SECONDS = 2500, 3.0  # a converged run goes on to the nearer of these
 MAX_SECONDS = 120.0  # of sampling, after which a run that has not converged pauses
 MAX_RESTARTS = 20  # for lazy evidence and traces that turn out wrong, in a row
-PATIENCE, MAX_LEFT = 2.0, 2  # seconds that a past epoch may hold up a new one; threads left to them
-IDLE = None, math.inf
 APART = 1.05  # an R-hat at which a compiled sampler is asked to tune itself again
 
 
@@ -71,12 +68,11 @@ class Run:
         self.reviewer, self.stepper = Reviewer(self), Stepper()
         self.wanted = self.closed = False
         self.watched = True
-        self._sampling = Worker("ppl-live-sample", self._turn)
-        self._left: list[Worker] = []
-        self._busy_with: tuple[Epoch | None, float] = IDLE
+        self._sampling = Relay("ppl-live-sample", self._turn)
+        self._pacer = Pacer()
         self._waiting = self._steps = self._restarts = 0
         self._moves: list[bool] = []
-        self._tracing, self._due = True, 0.0
+        self._tracing = True
         self.pace(speed)
 
     # Controls
@@ -129,7 +125,7 @@ class Run:
         """Set the draws a second in each chain. None is as fast as can be."""
         if speed is not None:
             check_positive("speed", speed)
-        self.speed, self._due = speed, 0.0
+        self.speed = speed
         self._stir()
 
     def watch(self, watched: bool) -> None:
@@ -190,7 +186,7 @@ class Run:
                     if time.monotonic() > deadline:
                         raise TimeoutError(f"The run did not end within {timeout} seconds.")
                     self.wanted = self.wanted or not self.stale
-                    self._wake()
+                    self._sampling.wake(self.epoch)
                     self.lock.wait(0.05)
             finally:
                 self._waiting -= 1
@@ -200,6 +196,10 @@ class Run:
             return self.epoch.draws.posterior
 
     # Epochs
+
+    def inside(self) -> AbstractContextManager[None]:
+        """Enter, on any thread, the universe in which this run was made."""
+        return entered(self.edit.scope._replace(owner=None))
 
     def announce(self) -> None:
         """Tell those who listen or wait that something has changed."""
@@ -226,22 +226,10 @@ class Run:
                 epoch.ending = "gave up"
 
     def _stir(self) -> None:
-        if self.wanted or self._steps or self._moves or self.epoch.version >= 0:
-            self._wake()
-        self.announce()
-
-    def _wake(self) -> None:
-        """Wake the sampler. One that is long busy with a past epoch is left to finish alone."""
         with self.lock:
-            epoch, since = self._busy_with
-            self._left = [worker for worker in self._left if worker.busy]
-            is_late = epoch is not self.epoch and time.monotonic() - since > PATIENCE
-            if is_late and len(self._left) < MAX_LEFT and not self.closed:
-                self._sampling.stop()
-                self._left.append(self._sampling)
-                self._sampling = Worker("ppl-live-sample", self._turn)
-                self._busy_with = IDLE
-            self._sampling.wake()
+            if self.wanted or self._steps or self._moves or self.epoch.version >= 0:
+                self._sampling.wake(self.epoch)
+        self.announce()
 
     def _edited(self, text: str, gesture: Hashable) -> None:
         with self.lock:
@@ -255,19 +243,19 @@ class Run:
         with self.lock:
             previous = self.shown.states if warm else []
             self.epoch = Epoch(self.epoch.number + 1, text, self.settings, previous, gesture)
-            self.wanted, self._due = True, 0.0
+            self.wanted = True
         self._stir()
 
     # The sampling thread
 
     def _turn(self) -> float | None:
-        epoch = self.epoch
+        with self.lock:  # so never in the middle of one of this run's own edits
+            epoch, stale = self.epoch, self.stale
         if not (self.watched or self._waiting):
             return None
-        self._busy_with = epoch, time.monotonic()
         try:
-            with entered(self.edit.scope._replace(owner=None)):
-                rest = self._work(epoch)
+            with self._sampling.working_on(epoch), self.inside():
+                rest = self._look(epoch) if stale else self._work(epoch)
         except Restart as restart:
             self._tracing &= restart.tracing is not False
             self._restarts += 1
@@ -278,8 +266,6 @@ class Run:
             rest = 0.0
         except Exception as error:
             epoch.error, rest = error, 0.0
-        if self._busy_with[0] is epoch:
-            self._busy_with = IDLE
         if epoch.latest is not None and epoch is self.epoch:
             self.shown = epoch
         self.announce()
@@ -287,8 +273,6 @@ class Run:
         return rest
 
     def _work(self, epoch: Epoch) -> float | None:
-        if epoch.version != self.version:
-            return self._look(epoch)
         if epoch.sampler is None or epoch.error:
             self._steps, self._moves = 0, []
             return None
@@ -302,7 +286,7 @@ class Run:
         elif self._needs_retuning(epoch):
             epoch.retune()
         else:
-            return self._sample(epoch)
+            return self._pacer.sample(epoch, None if self._waiting else self.speed)
         return 0.0
 
     def _look(self, epoch: Epoch) -> float | None:
@@ -316,7 +300,7 @@ class Run:
                 self._outdated(epoch)
         finally:
             epoch.version = version
-        return self._sample(epoch) if is_new and epoch.sampler and self.running else 0.0
+        return self._work(epoch) if is_new and epoch is self.epoch else 0.0
 
     def _outdated(self, epoch: Epoch) -> None:
         with self.lock:
@@ -340,22 +324,3 @@ class Run:
             return False
         is_compiled = epoch.sampler is not None and epoch.sampler.releases_gil
         return bool(review.verdict.divergences) or (is_compiled and review.verdict.rhat > APART)
-
-    def _sample(self, epoch: Epoch) -> float:
-        began, speed = time.monotonic(), None if self._waiting else self.speed
-        if began < self._due and speed is not None:
-            return self._due - began
-        hurry = speed is None or speed >= LIVE
-        draws = math.inf if speed is None else max(1, round(speed * TICK))
-        period = 0.0 if speed is None else draws / speed
-        made = epoch.latest.made if epoch.latest else 0
-        if hurry and made < FIRST_DRAWS:
-            draws = FIRST_DRAWS - made
-        elif speed is None:
-            draws = max(made // 2, FIRST_DRAWS)  # so that the verdict keeps up
-            period = TICK / 4
-        epoch.advance(draws, SLICE, hurry)
-        spent = time.monotonic() - began
-        epoch.seconds += max(spent, period) if hurry else spent
-        self._due = began + period if epoch is self.epoch else 0.0
-        return max(period - spent, 0.0)

@@ -3,7 +3,8 @@
 from ppl.errors import ImpossibleEvidence, SearchExhausted, Unsupported
 from ppl.live.cards import Data
 from ppl.live.epoch import Draws, Epoch
-from ppl.live.run import APART, FIRST_DRAWS, Run
+from ppl.live.pace import FIRST_DRAWS
+from ppl.live.run import APART, Run
 from ppl.live.steps import from_log
 from ppl.live.wording import describe, explain
 from ppl.model.conditions import Equals

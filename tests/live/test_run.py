@@ -1,5 +1,6 @@
 import gc
 import math
+import sys
 import threading
 import weakref
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import ppl
-from ppl.live import record
+from ppl.live import record, worker
 from ppl.live import run as run_module
 from ppl.live.methods import METHODS
 from ppl.live.run import Run
@@ -32,6 +33,7 @@ def test_a_converged_run_pauses_itself_and_holds_no_thread(lawn, runs, until):
     assert run.posterior.converged
     assert run.posterior.prob(lawn[0]) == near(0.3, run.posterior)
     until(lambda: not live_threads())
+    assert sys.getswitchinterval() == 0.005
 
 
 def test_a_dropped_run_is_freed(lawn, until):
@@ -215,7 +217,7 @@ def test_bad_settings_are_refused_at_once(lawn, options):
 
 
 def test_a_function_that_hangs_does_not_hold_up_the_next_epoch(runs, until, monkeypatch):
-    monkeypatch.setattr(run_module, "PATIENCE", 0.05)
+    monkeypatch.setattr(worker, "PATIENCE", 0.05)
     knob, entered, release = ppl.Knob(1, 0, 1), threading.Event(), threading.Event()
 
     def weight(heads):

@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -42,17 +41,17 @@ def test_a_move_lists_the_conditions_that_were_passed_down(runs, until):
 
 
 @pytest.mark.parametrize("method", ["metropolis", "hmc", "nuts"])
-def test_each_path_passes_through_the_end_of_the_one_before(runs, until, method):
+def test_each_move_ends_on_its_path(runs, until, method):
     point = ppl.Normal(0, 1, shape=2, name="point")
     ppl.Normal(point.sum(), 0.3).condition(1)
-    run = runs(point, method=method)
+    run = runs(point, method=method, step_size=0.3)
     run.wait()
-    told(run, until, 8)
+    moves = told(run, until, 12)
     paths = run.stepper.story.paths
-    for later, earlier in itertools.pairwise(paths):
-        start, points = earlier.end.values(point)[0, 0], later.points.values(point)[0]
-        assert np.isclose(points, start).all(axis=1).any()
-        assert later.moved != np.allclose(later.end.values(point)[0, 0], start)
+    assert [path.moved for path in reversed(paths)] == [move["accepted"] for move in moves]
+    for path in paths:
+        points, end = path.points.values(point)[0], path.end.values(point)[0, 0]
+        assert len(points) > 1 and np.isclose(points, end).all(axis=1).any()
 
 
 @pytest.mark.parametrize(

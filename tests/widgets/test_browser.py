@@ -12,6 +12,7 @@ from tests.widgets import scenes
 from tests.widgets.bench import Bench, picture
 from tests.widgets.lab import open_lab
 
+RUNNING = "[bench.run.running for bench in every]"
 THREADS = "[t.name for t in __import__('threading').enumerate() if t.name.startswith('ppl-live')]"
 
 
@@ -270,14 +271,14 @@ def test_reruns_reloads_and_tabs_leave_no_orphan_and_no_blank(lab):
         first = Bench(lab.rerun(1))
     second = Bench(lab.run("Workbench(rain, wet)"))
 
-    def running_are(wanted):
+    def comes_to(expression, wanted):
         for _ in range(100):
-            if (found := lab.ask("[bench.run.running for bench in every]")) == wanted:
+            if (found := lab.ask(expression)) == wanted:
                 return
             lab.page.wait_for_timeout(300)
         assert found == wanted
 
-    running_are([False] * 5 + [True])
+    comes_to(RUNNING, [False] * 5 + [True])
     assert lab.ask("[bench.comm is None for bench in every]") == [True] * 5 + [False]
     with second.editing():
         first.click("wet", True)
@@ -299,12 +300,11 @@ def test_reruns_reloads_and_tabs_leave_no_orphan_and_no_blank(lab):
     for bench in Bench(lab.cells.nth(1)), Bench(lab.cells.nth(2)):
         expect(bench.facts).to_have_text(["wet = True"])
         assert bench.is_inked(".pw-spark")
-    running_are([False] * 5 + [True])
+    comes_to(RUNNING, [False] * 5 + [True])
 
     lab.clear()
-    running_are([False] * 6)
-    lab.page.wait_for_timeout(1000)
-    assert lab.ask(THREADS) == []
+    comes_to(RUNNING, [False] * 6)
+    comes_to(THREADS, [])
 
 
 def test_methods_with_no_chains_and_panels_on_their_own(lab):

@@ -13,7 +13,6 @@ from ppl.live.run import Run
 from ppl.live.snapshot import Snapshots
 from ppl.live.wording import explain
 from ppl.model.core import Model
-from ppl.model.universe import entered
 from ppl_widgets import plots
 
 
@@ -61,7 +60,7 @@ class Commands:
         try:
             if "model" in args:
                 args = args | {"model": self._run.catalogue.models[args["model"]]}
-            with entered(self._run.edit.scope):
+            with self._run.inside():
                 self._table[command](**args)
         except Exception as error:
             self.complain(explain(error), error.fix if isinstance(error, Mistake) else None)

@@ -12,7 +12,6 @@ from ppl.live.run import Run
 from ppl.live.snapshot import Snapshots
 from ppl.live.wording import explain
 from ppl.live.worker import Worker
-from ppl.model.universe import entered
 from ppl_widgets.commands import Commands
 from ppl_widgets.view import View
 
@@ -93,7 +92,7 @@ class Hub:
 
     def snapshot(self, panels: Collection[str] = ("beliefs",)) -> Data:
         """What these panels would draw now."""
-        with entered(self.run.edit.scope._replace(owner=None)):
+        with self.run.inside():
             return self.snapshots.take(panels)
 
     def close(self) -> None:
