@@ -44,6 +44,7 @@ def prior(problem: Problem, draws: int = DRAWS, seed: Seed = None) -> Posterior:
     root = seed_sequence(seed)
 
     def run(problem: Problem) -> Posterior:
+        problem = problem.having(())
         script, layout = Script.of(problem), Layout(problem.graph, problem.report)
         check_size(draws, sum(layout.widths), "draws")
         sizes, batches, engine = batch_sizes(draws, script.cells + script.widest), [], "compiled"

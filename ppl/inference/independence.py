@@ -23,7 +23,7 @@ from ppl.model.evidence import CONDITION
 from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
-FIRST_BLOCK, LARGEST_BLOCK = 4096, 65_536  # draws that are made at a time
+FIRST_BLOCK, LARGEST_BLOCK = 6_000, 65_536  # draws that are made at a time
 MAX_BLOCKS = 20  # in which a chain looks for its start
 PILOT, LONG_PILOT = 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
@@ -31,7 +31,7 @@ LEVEL = 20  # the largest weights, this many of them, must be nearly equal
 # The largest weight over the mean is about how many proposals make an independent draw. It may be
 # higher in a small model that a gradient sampler would find hard.
 SMOOTH_PEAK, ROUGH_PEAK, ROUGH_CELLS = 8, 500, 400
-PEAK_PER_DRAW = 3
+PEAK_PER_DRAW = 1.5
 
 _peaks: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
 

@@ -70,19 +70,25 @@ class Runs:
 
     def _until_trusted(self, setup: Setup) -> Posterior:
         size = self.size or min(FIRST_SIZE, MAX_CELLS // setup.held)
+        post = None
         while True:
-            swarms = self._swarms(setup, size, self.executor)
-            largest = self.size or self._largest(setup, swarms[0])
+            try:
+                swarms = self._swarms(setup, size, self.executor)
+            except KeyboardInterrupt:
+                if post is None:
+                    raise
+                post.partial = True
+                del post.verdict
+                return post
+            is_last = 2 * size > (largest := self.size or self._largest(setup, swarms[0]))
             try:
                 post = pooled(setup, swarms, self.name, replay=self._replay(setup, size))
             except SearchExhausted:
-                if 2 * size > largest:
+                if is_last:
                     raise
-                ess = 0.0
-            else:
-                if post.converged or 2 * size > largest:
-                    return post
-                ess = post.verdict.ess
+            if post and (post.converged or is_last):
+                return post
+            ess = post.verdict.ess if post else 0.0
             size = min(largest, size * int(np.clip(2 * MIN_ESS / max(ess, 1), 2, 16)))
 
     def _largest(self, setup: Setup, swarm: Swarm) -> int:

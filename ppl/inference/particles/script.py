@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -27,7 +28,9 @@ from ppl.structure.tracing import is_container
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
 _KNOWN = (Distribution, Apply, Chain, Scoped, Constant)
 MANY_CHILDREN = 4
-CHUNK_CELLS = 2**17  # of the widest model, for all the particles that run together
+# Cells of the widest model, for all the particles that run together. Small arrays stay in the
+# processor's cache, but a chunk has a fixed cost, so it takes several particles if it can.
+CHUNK_CELLS, LEAST_CHUNK, MAX_CHUNK_CELLS = 2**15, 32, 2**22
 
 
 class NeedsObjects(Unsupported):
@@ -49,7 +52,8 @@ class Script:
         wide = (m for m, size in sizes.items() if size >= WIDE and isinstance(m, Op))
         self.wide = set(wide).difference(problem.report if problem else ())
         self.widest = max([1, *sizes.values()])
-        self.chunk = max(1, CHUNK_CELLS // self.widest)
+        least = max(1, min(LEAST_CHUNK, MAX_CHUNK_CELLS // self.widest))
+        self.chunk = max(least, CHUNK_CELLS // self.widest) if self.widest >= WIDE else sys.maxsize
         self.cells = len(self.models) + sum(sizes.values()) - sum(map(sizes.__getitem__, self.wide))
         evidence = problem.evidence if problem else ()
         self.observed = {f.model: f for f in evidence if is_observation(f)}

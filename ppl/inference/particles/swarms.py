@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     from ppl.inference.particles.setup import Setup
 
 LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
+TAIL = 100  # the largest weights, whose Pareto shape is estimated
+HEAVY_TAIL = 0.5  # past this shape the weights have infinite variance
+    100,
+    0.5,
+)  # weights that are looked at; past this shape their variance is infinite
 ROUGH_EVIDENCE = 0.5  # an error in the log evidence past this is itself unreliable
 
 
@@ -152,11 +157,20 @@ def _judged(problem: Problem, trace: Trace, weights: Floats, kin: Rows) -> Verdi
         if varies.any() and sizes[varies].min() < ess:
             ess, worst = float(sizes[varies].min()), name
     figures = f"ESS {ess:,.0f} from {trace.draws:,} weighted draws"
+    if ess >= MIN_ESS and _tail(weights) > HEAVY_TAIL:
+        fault = "the largest weights keep rising, so part of the posterior may have been missed"
+        return Verdict(False, f"not converged: {fault} ({figures})", ess=ess)
     if ess >= MIN_ESS:
         return Verdict(True, f"converged: {figures}", ess=ess, worst=worst)
     fault = "the weight has collapsed onto a few particles" if ess < LEAST_FAMILIES else ""
     fault = fault or f"too few effective draws{f' of {worst}' if worst else ''}"
     return Verdict(False, f"not converged: {fault} ({figures})", ess=ess, worst=worst)
+
+
+def _tail(weights: Floats) -> float:
+    """Hill's estimate of the Pareto shape of the largest weights."""
+    largest = np.log(np.partition(weights, -TAIL)[-TAIL:])
+    return float(largest.mean() - largest[0])
 
 
 def extinction(problem: Problem, size: int) -> ModelError:

@@ -29,7 +29,9 @@ def walk(now):
 )
 def test_compositions_keep_the_posterior(compose):
     shifted, x, expectations = mixed_model()
-    post = ppl.sample(shifted, x, method=compose(shifted, x), draws=1500, warmup=100, seed=1)
+    post = ppl.sample(
+        shifted, x, method=compose(shifted, x), draws=1500, chains=2, warmup=100, seed=1
+    )
     check(post, expectations)
 
 

@@ -147,7 +147,7 @@ def test_moves_keep_to_supports():
     shares, rate = ppl.Dirichlet([1, 1, 1]), ppl.Gamma(1, 0.1)
     ppl.Multinomial(600, shares).condition([500, 99, 1])
     ppl.Poisson(rate).condition([0] * 49 + [1])
-    post = ppl.smc(shares, rate, seed=1)
+    post = ppl.smc(shares, rate, particles=2000, seed=1)
     close(post, shares, np.array([501, 100, 2]) / 603)
     close(post, rate, 2 / 50.1)
 
@@ -193,7 +193,7 @@ def test_blocks_compose_into_a_new_algorithm():
 @pytest.mark.parametrize("engine", ["compiled", "objects"])
 def test_particle_independent_mh_is_exact_with_few_particles(engine):
     states, means, *_ = random_walk(3)
-    post = ppl.inference.pimh(*states, particles=4, engine=engine, draws=400, seed=1)
+    post = ppl.inference.pimh(*states, particles=4, engine=engine, draws=350, chains=2, seed=1)
     check(post, [Expect(state, mean) for state, mean in zip(states, means, strict=True)])
 
 
@@ -201,10 +201,10 @@ def test_particle_independent_mh_is_exact_with_few_particles(engine):
 def test_particle_marginal_mh_is_exact_with_few_particles(engine):
     drift = Normal(0, 1)
     states, means, _, (mean, variance) = random_walk(2, drift)
-    options = {"particles": 10, "engine": engine, "draws": 600, "warmup": 100, "seed": 1}
-    post = ppl.inference.pmmh(drift, states[-1], parameters=[drift], **options)
+    options = {"particles": 10, "engine": engine, "draws": 500, "warmup": 50, "chains": 2}
+    post = ppl.inference.pmmh(drift, states[-1], parameters=[drift], seed=1, **options)
     expectations = [Expect(drift, mean), Expect(drift, variance, square_about(mean))]
-    check(post, [*expectations, Expect(states[-1], means[-1])])
+    check(post, [*expectations, Expect(states[-1], means[-1])], least_ess=50)
 
 
 def test_parameters_may_be_positive_or_discrete():

@@ -16,6 +16,12 @@ def test_a_guide_changes_the_weights_and_not_the_answer(engine):
     has_evidence(post, stats.norm(0, np.hypot(100, 0.1)).logpdf(7))
 
 
+def test_a_guide_with_thin_tails_is_not_trusted():
+    x = Normal(0, 1)
+    post = ppl.importance(x, guide={x: Normal(0, 0.4)}, draws=200_000, seed=1)
+    assert not post.converged
+
+
 def test_a_guide_gives_a_flat_prior_something_to_draw_from():
     mean = ppl.Flat()
     Normal(mean, 1).condition([1, 3])

@@ -28,7 +28,7 @@ def test_draws_do_not_depend_on_how_they_are_asked_for(make):
     sampler = make(Problem.of([auction()[2]], evidence="none" if make is ForwardSampler else None))
     whole = sampler.advance(sampler.init(np.random.default_rng(1), 0), 9000)
     state = pickle.loads(pickle.dumps(sampler.init(np.random.default_rng(1), 0)))
-    parts = join([sampler.advance(state, n) for n in (1, 4095, 0, 4904)])
+    parts = join([sampler.advance(state, n) for n in (1, 5999, 0, 3000)])
     assert all((a == b).all() for a, b in zip(whole.blocks, parts.blocks, strict=True))
 
 

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 import ppl
@@ -35,6 +36,14 @@ def test_case(case, method, engine):
         with suppress(ppl.SearchExhausted):
             options = {"moves": 0} if method is ppl.smc else {}
             assert not run(method, models, 300, engine=engine, **options).converged
+        return
+    if case.name == "chinese_restaurant" and method is ppl.smc:
+        # Too few families survive for a run to state its own error, so independent runs give it.
+        posts = [ppl.smc(*models, particles=1500, moves=2, seed=seed) for seed in range(8)]
+        for model, share, f in expectations:
+            found = [post.prob(model, f) for post in posts]
+            error = np.std(found, ddof=1) / math.sqrt(len(found))
+            assert abs(np.mean(found) - share) <= SIGMAS * error < 0.25
         return
     size = (4000 if engine == "compiled" else 600) * RARE.get(case.name, 1)
     post = run(method, models, size, engine=engine)

@@ -10,6 +10,8 @@ from scipy import stats
 
 import ppl
 from ppl import Apply, Chain, Dist, Flip, If, Normal, Uniform
+from ppl.inference.executors import run_all
+from ppl.inference.particles import runs
 
 
 def close(post, model, mean):
@@ -261,6 +263,20 @@ def test_one_seed_gives_the_same_draws_on_any_executor(method):
         assert (shared.draws(x) == alone.draws(x)).all()
         assert (shared.draws(thing) == alone.draws(thing)).all()
         assert shared.log_evidence == alone.log_evidence
+
+
+def test_an_interrupted_run_returns_the_last_size_that_finished(monkeypatch):
+    def run_once(*args):
+        monkeypatch.setattr(runs, "run_all", interrupt)
+        return run_all(*args)
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runs, "run_all", run_once)
+    Normal(x := Normal(0, 1), 0.01).condition(0)
+    post = weigh(x)
+    assert post.partial and str(post.verdict).startswith("partial")
 
 
 @pytest.mark.parametrize(
