@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
 TAIL = 100  # the largest weights, whose Pareto shape is estimated
 HEAVY_TAIL = 0.5  # past this shape the weights have infinite variance
-    100,
-    0.5,
-)  # weights that are looked at; past this shape their variance is infinite
 ROUGH_EVIDENCE = 0.5  # an error in the log evidence past this is itself unreliable
 
 
