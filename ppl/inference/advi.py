@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ppl.inference.asking import restarting
 from ppl.inference.continuous.forms import better_form
 from ppl.inference.continuous.lowering import lower_for
+from ppl.inference.continuous.metric import quiet_algebra
 from ppl.inference.continuous.variational import Fit, FitSampler, Optimiser
 from ppl.inference.mixed import with_summed
 from ppl.inference.posterior import Posterior
@@ -23,6 +25,7 @@ CHAINS, DRAWS = 4, 1000
 STRIDE = 50  # steps of Adam at a time, between which other threads may use BLAS
 USABLE_K = 0.7
 EVEN = 0.1  # the spread of log weights below which a fit is as good as exact
+EFFECTIVE, WIDENING = 0.9, 0.15  # of a close fit: the least ESS a draw, and most missed variance
 
 
 def advi(
@@ -35,7 +38,8 @@ def advi(
     """Fit a normal distribution to the posterior, in unconstrained coordinates.
 
     `family` is "meanfield" (independent coordinates) or "fullrank". The result has `elbo`, the
-    evidence lower bound at each step, and `pareto_k`; it is `converged` if that is at most 0.7.
+    evidence lower bound at each step, and `pareto_k`. It is `converged` if that is at most 0.7, or
+    if its importance weights are nearly even.
 
     >>> mean = ppl.Normal(0, 1)
     >>> _ = ppl.Normal(mean, 1).condition(2.0)
@@ -70,12 +74,13 @@ def posterior_of(problem: Problem, optimiser: Optimiser, state: Fit) -> Posterio
     batches = [sampler.advance(sampler.init(rng, 0), DRAWS) for rng in state.rng.spawn(CHAINS)]
     log_ratios = np.concatenate([batch.stats.pop("log_ratio") for batch in batches])
     k = pareto_k(log_ratios)
+    close = k > USABLE_K and is_close(optimiser, state, log_ratios)
     return Posterior(
         problem,
         Trace(sampler.columns, batches),
         sampler.plan,
         independent=True,
-        verdict=judge_fit(state, optimiser.family, k),
+        verdict=judge_fit(state, optimiser.family, k, close),
         details={"elbo": np.array(state.elbo), "pareto_k": k},
     )
 
@@ -94,11 +99,31 @@ def pareto_k(log_ratios: Vector) -> float:
     return math.inf if math.isnan(k) else k
 
 
-def judge_fit(state: Fit, family: str, k: float) -> Verdict:
+def is_close(optimiser: Optimiser, state: Fit, log_ratios: Vector) -> bool:
+    """Whether the importance weights are nearly even, and the posterior is hardly wider.
+
+    Pareto k takes no account of scale, so it can be large for weights that barely differ. The
+    width is measured on widened draws, since the fit's own seldom reach a heavy tail.
+    """
+    size = len(state.centre)
+    variance = 1 + 3 / math.sqrt(size)
+    noise = math.sqrt(variance) * state.rng.standard_normal((CHAINS * DRAWS, size))
+    with quiet_algebra(), np.errstate(all="ignore"):
+        _, lps, own, _ = optimiser.look(state, state.best, noise)
+        squares = np.square(noise).sum(axis=1)
+        undo = squares / (2 * variance)
+        widening = (softmax(lps + undo) - softmax(own + undo)) @ squares
+        effective = 1 / np.square(softmax(log_ratios)).sum() / len(log_ratios)
+    return bool(effective >= EFFECTIVE and widening <= WIDENING * math.sqrt(size))
+
+
+def judge_fit(state: Fit, family: str, k: float, close: bool) -> Verdict:
     steps = f"{len(state.elbo):,} steps"
     if not state.converged:
         advice = "Check that the posterior is proper, or use ppl.sample."
         return Verdict(False, f"not converged: the fit still moves after {steps}. {advice}")
+    if close:
+        return Verdict(True, f"converged: a usable fit after {steps}, with nearly even weights")
     if k > USABLE_K:
         advice = 'Use family="fullrank" or' if family == "meanfield" else "Use"
         fault = f"a poor fit (Pareto k {k:.2f}), whose spread is likely too narrow"

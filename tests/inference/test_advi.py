@@ -27,6 +27,16 @@ def test_logistic_regression():
     assert post.std(beta) == pytest.approx(sd, rel=0.08)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_pareto_k_condemns_heavy_tails_but_not_nearly_even_weights(seed):
+    x = np.linspace(2, 10, 60)
+    slope = ppl.Normal(0, 1)
+    ppl.Flip(logit=ppl.Normal(0, 2.5) + slope * x).condition(x + 4 * np.sin(7 * x) > 6)
+    close = ppl.advi(slope, family="fullrank", seed=seed)
+    assert close.pareto_k > 0.7 and close.converged
+    assert not ppl.advi(ppl.StudentT(3, 0, 1), seed=seed).converged
+
+
 @pytest.mark.parametrize("family", ["meanfield", "fullrank"])
 def test_scales_far_apart_and_bounded_supports(family):
     wide, narrow = ppl.Normal(3e9, 1e9), ppl.LogNormal(2, 1e-4)
