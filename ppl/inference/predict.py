@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,20 +41,11 @@ class Predictor:
         if isinstance(model, Distribution) and seen and model not in self.recall.problem.forced:
             model = _shaped_like(model, seen.value)
             if seen.missing is not None and model.event_ndim:
-                return gather(model, self._completed(model, seen, rows, rng), len(rows))
+                # Vectors with gaps keep their data; the others are new.
+                gapped = seen.missing.any(axis=tuple(range(-model.event_ndim, 0)), keepdims=True)
+                return self.recall.completed(model, seen.value, seen.missing | ~gapped, rng, rows)
         chunks = self.recall.chunks([model], rows, rng, self._own(model))
         return gather(model, (values for (values,) in chunks), len(rows))
-
-    def _completed(
-        self, model: Distribution[Any], seen: Equals, rows: Rows, rng: np.random.Generator
-    ) -> Iterator[NDArray[Any]]:
-        """Vectors with gaps keep their data and have the gaps drawn given it; others are new."""
-        assert seen.missing is not None
-        has_gaps = seen.missing.any(axis=tuple(range(-model.event_ndim, 0)), keepdims=True)
-        drawn = seen.missing | ~has_gaps
-        for arguments in self.recall.chunks(model.args, rows, rng):
-            params = (model.prepare(*values)[1] for values in zip(*arguments, strict=True))
-            yield np.array([model.complete(rng, seen.value, drawn, *p) for p in params])
 
     def _own(self, model: Model[Any]) -> set[Model[Any]]:
         """A model, and the unnamed parts that are its own randomness rather than its inputs."""

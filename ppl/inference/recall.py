@@ -14,6 +14,7 @@ from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Knob, Model, NoRandModel, knob_settings, pinned_knobs
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.model.multivariate import MultivariateNormal
 from ppl.model.universe import serials, universe_of
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
@@ -22,6 +23,7 @@ Replay = Callable[[Problem], Trace]  # the same run, recording what this problem
 Rows = NDArray[np.intp]
 
 CHEAP_NUMBERS = 2000  # cells a draw that are recorded unasked, of continuous models
+CHEAP_MODELS = 2_000  # of a finite problem, past which its latents are not even looked at
 CHEAP_CHOICES = 64  # and of the others
 CHUNK_CELLS = 2**22  # the largest array of values that is computed at a time
 
@@ -40,6 +42,8 @@ def facts_of(problem: Problem) -> list[Fact]:
 
 def with_latents(problem: Problem) -> Problem:
     """The problem, also recording the unobserved models that `predict` needs, if they are few."""
+    if len(problem.models) > CHEAP_MODELS and all(problem.graph.domains.values()):
+        return problem  # it has no continuous numbers, and too many choices
     roots = [*problem.report, *(fact.model for fact in problem.evidence)]
     newest = max([m.serial for m in problem.report] + [f.handle.serial for f in problem.evidence])
     active = dict.fromkeys(roots)  # recording a model makes it active, so it must be so already
@@ -49,7 +53,7 @@ def with_latents(problem: Problem) -> Problem:
             for arg in model.args:
                 if not arg.fixed and (counts or (arg.serial < newest and _is_harmless(arg))):
                     active[arg] = None
-    known = {*problem.report, *_observed(problem), *problem.forced}
+    known = {*problem.report, *_observed(problem), *_completable(problem), *problem.forced}
     numbers: list[Model[Any]] = []
     choices: list[Model[Any]] = []
     for model in filter(lambda m: m not in known and not m.fixed, active):
@@ -79,6 +83,22 @@ def _observed(problem: Problem) -> dict[Model[Any], Any]:
     return {model: data.value for model, data in seen if data.missing is None}
 
 
+def _completable(problem: Problem) -> dict[Model[Any], Equals]:
+    """Normal vectors whose gaps nothing reads, so that they can be drawn after the run."""
+    found: dict[Model[Any], Equals] = {
+        fact.model: fact.payload
+        for fact in problem.evidence
+        if type(fact.model) is MultivariateNormal
+        and isinstance(fact.payload, Equals)
+        and fact.payload.missing is not None
+    }
+    if not found or problem.graph.hidden:
+        return {}
+    read = {used for model in problem.models for used in problem.graph.uses(model)}
+    read.update(f.model for f in problem.evidence if f.payload is not found.get(f.model))
+    return {m: seen for m, seen in found.items() if m not in read and m not in problem.forced}
+
+
 class Moment(NamedTuple):
     """When a result was made: the serial that later models and evidence exceed, and the knobs."""
 
@@ -101,6 +121,7 @@ class Recall:
         frozen = problem.graph.domains
         self.knobs = {knob: (frozen.get(knob) or [at])[0] for knob, at in made.knobs.items()}
         self._traces = [trace]
+        self._gapped = _completable(problem)
         self._inputs: dict[Model[Any], NDArray[Any]] = {}
         self._inside = set(problem.graph.domains if problem.graph.hidden else problem.models)
         self._handles = {fact.handle for fact in (*facts_of(problem), *problem.unobserved)}
@@ -110,6 +131,8 @@ class Recall:
         """A model that was recorded, or is determined by those that were."""
         if (stored := self.stored(model)) is not None:
             return stored
+        if model in self._gapped:
+            return self.as_input(model)
         return gather(model, (found for (found,) in self.chunks([model])), self.size)
 
     def stored(self, model: Model[Any]) -> NDArray[Any] | None:
@@ -122,11 +145,26 @@ class Recall:
 
     def as_input(self, model: Model[Any]) -> NDArray[Any]:
         """The values of a model that the run drew, kept for computing others."""
+        if model not in self._inputs and model in self._gapped and self.stored(model) is None:
+            seen, rng = self._gapped[model], np.random.default_rng(list(self._gapped).index(model))
+            self._inputs[model] = self.completed(model, seen.value, seen.missing, rng)
         if model not in self._inputs:
             if not self.is_known(model):
                 self.fetch([model])
             self._inputs[model] = self.values(model)
         return self._inputs[model]
+
+    def completed(
+        self, model: Any, data: Any, drawn: Any, rng: np.random.Generator, rows: Rows | None = None
+    ) -> NDArray[Any]:
+        """A distribution's data at some rows, with the `drawn` entries drawn given the others."""
+
+        def complete(arguments: list[NDArray[Any]]) -> NDArray[Any]:
+            params = (model.prepare(*values)[1] for values in zip(*arguments, strict=True))
+            return np.array([model.complete(rng, data, drawn, *p) for p in params])
+
+        chunks = map(complete, self.chunks(model.args, rows, rng))
+        return gather(model, chunks, self.size if rows is None else len(rows))
 
     def chunks(
         self,
@@ -153,7 +191,8 @@ class Recall:
 
     def is_known(self, model: Model[Any]) -> bool:
         """Whether a model's values are at hand."""
-        return model in self.settled or any(model in trace.columns for trace in self._traces)
+        recorded = any(model in trace.columns for trace in self._traces)
+        return recorded or model in self.settled or model in self._gapped
 
     def is_latent(self, model: Model[Any]) -> bool:
         """Whether the run drew this model, so that it must not be drawn anew."""

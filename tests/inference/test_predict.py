@@ -89,6 +89,9 @@ def test_missing_entries_of_a_vector_are_drawn_given_the_others():
     expected = gain @ [2, 1], np.sqrt(joint[1, 1] - gain @ joint[seen, 1])
     assert_normal(post.predict(f)[..., 1], *expected)
     assert_normal(post.predict(f[1]), *expected)
+    assert_normal(post.draws(f)[..., 1], *expected)
+    assert (post.draws(f[1]) == post.draws(f)[..., 1]).all()
+    assert f not in post.trace.columns  # the sampler is spared the gaps
 
 
 @pytest.mark.parametrize("infer", [ppl.sample, ppl.exact], ids=["sample", "exact"])
