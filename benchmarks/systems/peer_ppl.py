@@ -32,14 +32,14 @@ class Session:
 
 def rate(report, method, short, long):
     """Updates per CPU second, from the difference of two runs; the first run's time; memory."""
-    timers = []
+    timers, memory = [], None
     with ThreadPoolExecutor(1) as here:  # so that this process's clock sees all the work
         options = {"method": method, "warmup": 0, "chains": 1, "executor": here, "progress": False}
         for draws in (short, short, long):
             with Timer() as t:
                 ppl.sample(**report, draws=draws, seed=1, **options)
             timers.append(t)
-    memory = peak_mb()
+            memory = memory or peak_mb()
     updates = (long - short) * plan(Problem.of([], report), method).updates_per_draw
     return updates / (timers[2].cpu - timers[1].cpu), timers[0].wall, memory
 
@@ -73,7 +73,7 @@ def exact(name, save):
 
 
 if __name__ == "__main__":
-    ppl_models.load_kernels()
+    ppl_models.load_kernels(finite=sys.argv[1].startswith(("sprinkler", "smokers")))
     if sys.argv[1].endswith("+exact"):
         exact(sys.argv[1].partition("+")[0], Result("ppl", sys.argv[1]).save)
     else:

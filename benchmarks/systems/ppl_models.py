@@ -73,14 +73,14 @@ def logistic(d):
     return observed(Flip(logit=d["X"] @ beta), d, beta=beta)
 
 
-def load_kernels(method="auto"):
+def load_kernels(finite):
     """Import the engines and load their cached kernels, on models that no benchmark times."""
     with ppl.Universe():
         coin, mean, cut = Flip(0.4), Normal(0, 2, shape=2), Uniform(0, 1)
         If(coin, Flip(0.3), Flip(0.6)).condition(True)
         Normal(mean, 0.01).condition([1, 2])
         If(Flip(0.5), cut, 0.3).constrain(lambda value: 2 - value)
-        for model in (coin, mean, cut):
-            ppl.sample(model, method=method, draws=200, seed=0).draws(model)
+        for model in [coin] if finite else [coin, mean, cut]:
+            ppl.sample(model, draws=200, seed=0).draws(model)
         ppl.sample(coin, method="gibbs", draws=10, seed=0)
         ppl.exact(coin).prob(coin)

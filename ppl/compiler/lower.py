@@ -18,7 +18,7 @@ from ppl.compiler.traces import Traces, as_written
 from ppl.compiler.values import Form, scope_of
 from ppl.compiler.walk import Walk
 from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
-from ppl.structure.collector import paused_collector
+from ppl.model.collector import paused_collector
 from ppl.structure.problem import Problem
 
 

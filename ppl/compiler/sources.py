@@ -44,6 +44,7 @@ class Sources:
         self.absorbing = Absorbing(context, choices)
         self._forms: dict[int, tuple[Form, Domain]] = {}
         self._tables: dict[Hashable, Form] = {}
+        self._priors: dict[Any, Any] = {}  # shared by like distributions of one constant
         self._risky: list[tuple[Model[Any], Any, Any]] = []
 
     # Densities
@@ -180,7 +181,16 @@ class Sources:
         if many and isinstance(model, Distribution) and self._has_tape:
             return self._counts(model, (), None)
         x = self.algebra.variable(self._form(allowed))
-        self.prior(model, self.density(model, x, domain), partial(math.log, 1 / len(domain)))
+        key = None
+        if len(model.args) == 1 and model.args[0].fixed and isinstance(model, Distribution):
+            key = model.family, id(model.args[0]), id(domain), id(allowed)
+        if (weight := self._priors.get(key)) is not None:
+            self.context.weights.add(Table(x.scope, weight) if type(weight) is Form else weight)
+            return x
+        weight = self.density(model, x, domain)
+        self.prior(model, weight, partial(math.log, 1 / len(domain)))
+        if key and not has_failed(weight):
+            self._priors[key] = weight.form if type(weight) is Table else weight
         return x
 
     def _form(self, domain: Domain) -> Form:

@@ -13,7 +13,7 @@ from ppl.compiler.operations import attempt
 from ppl.compiler.restate import restated
 from ppl.compiler.routes import Route, Routes
 from ppl.compiler.sources import Sources
-from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Late, Table
+from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Form, Late, Plate, Table
 from ppl.compiler.weights import has_failed
 from ppl.model.chain import Chain, Scoped
 from ppl.model.compose import Apply
@@ -23,8 +23,15 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.program import identity
-from ppl.structure.callables import failure
+from ppl.structure.callables import failure, function_key
 from ppl.structure.tracing import is_container
+
+
+def _is_plain(value: Any, variables: int) -> bool:
+    """Whether a value is a table of plain values over so many single variables."""
+    if type(value) is not Table or len(value.scope) != variables:
+        return False
+    return not (value.form.symbolic or value.form.failed or values.plates(value))
 
 
 class Walk:
@@ -41,6 +48,8 @@ class Walk:
         self.weighed: list[Fact] = []  # the evidence that is counted as weights on values
         self._rules: dict[type, Callable[[Any], Any]] = {}
         self._special: set[Model[Any]] = set()
+        # The tables of functions of two variables, and of evidence, which large models repeat.
+        self._forms: dict[Any, Form] = {}
         context.step = self.step
 
     def run(self) -> None:
@@ -205,6 +214,15 @@ class Walk:
         args = [known[arg] for arg in model.args]
         if model.f is identity:
             return args[0]
+        if len(args) == 2 and type(args[0]) is Table is type(args[1]):
+            first, second = args
+            form = self._forms.get((id(self.graph.tables.get(model)), first.form, second.form))
+            if (
+                form
+                and first.scope != second.scope
+                and type(first.scope[0]) is int is type(second.scope[0])
+            ):
+                return Table(first.scope + second.scope, form)
         if model in self.graph.tables and not (
             isinstance(model, Op) and self.context.operations.is_long_sum(model, args)
         ):
@@ -227,7 +245,13 @@ class Walk:
                     return Late(model.f, args, model, partial(self._tabled, model))
                 args[place] = context.finite(model.args[place], arg)
         value = self.algebra.apply(id(table), partial(self._look_up, model), args)
-        return self._doubted(model, value) if table.errors else value
+        if table.errors:
+            return self._doubted(model, value)
+        if _is_plain(value, 2) and len(args) == 2 and all(_is_plain(arg, 1) for arg in args):
+            is_product = value.scope == args[0].scope + args[1].scope
+            if is_product and not (isinstance(model, Op) and model.kind != "bool"):
+                self._forms[id(table), args[0].form, args[1].form] = value.form
+        return value
 
     def _look_up(self, model: Apply[Any], *cells: Any) -> Any:
         table, domains = self.graph.tables[model], self.graph.domains
@@ -257,9 +281,19 @@ class Walk:
     def _count_evidence(self) -> None:
         context, routes = self.context, self.routes
         nodes, add = context.nodes, context.weights.add
+        known, domains = context.values, self.graph.domains
         for fact in self.weighed:
-            nodes.owner = fact.model
-            add(self.facts.weigh(fact), routes.counts(fact) if routes.holders else True)
+            model, kind, payload, _ = fact
+            nodes.owner, value, key = model, known[model], None
+            if type(value) is Table and Plate not in map(type, value.scope):
+                key = kind, function_key(payload), value.form, id(domains[model])
+            if form := self._forms.get(key):
+                weight = Table(value.scope, form)
+            else:
+                weight = self.facts.weigh(fact)
+                if key and _is_plain(weight, len(value.scope)) and weight.scope == value.scope:
+                    self._forms[key] = weight.form
+            add(weight, routes.counts(fact) if routes.holders else True)
         routes.count(self.facts.equals)
         self.sources.finish()
 

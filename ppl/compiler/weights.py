@@ -102,7 +102,7 @@ class Weights:
         elif kind is values.Late:
             self.add(self.algebra.definite(weight))
         else:
-            self.constant += float(np.sum(weight))
+            self.constant += weight if kind is float else float(np.sum(weight))
 
     def _add_table(self, table: Table) -> None:
         plated = Plate in map(type, table.scope)

@@ -64,6 +64,8 @@ def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]
 def _by_need(problem: Problem, method: str) -> dict[int, Problem]:
     """The independent parts, with those that need the same kind of sampler put together."""
     graph, part_of = problem.graph, problem.part_labels
+    if all(graph.domains.values()) and not graph.opaque:
+        return {FINITE: problem}
     needs: dict[int, int] = {}
     informed = {part_of[fact.model] for fact in problem.evidence}
     for model in problem.models:

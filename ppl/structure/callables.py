@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -53,7 +53,7 @@ def function_key(f: Any) -> Any:
         return id(f.__code__), id(f.__globals__), *held
     if type(f) is MethodType:
         return function_key(f.__func__), id(f.__self__)
-    return f if isinstance(f, Hashable) else id(f)
+    return f if f.__hash__ is not None else id(f)
 
 
 def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> ModelError:

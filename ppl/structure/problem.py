@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from ppl.errors import BadType, BadValue, LimitExceeded
+from ppl.model.collector import paused_collector
 from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
 from ppl.model.core import Knob, Model
 from ppl.model.evidence import Fact
 from ppl.model.universe import Universe, current_universe, scope, universe_of
 from ppl.structure.audit import check_observations, repeated_data
-from ppl.structure.collector import paused_collector
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
 from ppl.structure.reach import reach

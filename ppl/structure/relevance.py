@@ -68,7 +68,9 @@ def label_parts(graph: Graph) -> dict[Model[Any], int]:
     for label in tied:
         parent[find(label)] = find(tied[0])
     roots = [*map(find, range(len(parent))), CERTAIN]
-    return {model: roots[label] for model, label in labels.items()}
+    for model, label in labels.items():
+        labels[model] = roots[label]
+    return labels
 
 
 def _is_uncertain(model: Model[Any], graph: Graph) -> bool:
