@@ -28,7 +28,7 @@ from ppl.objects.start import Search
 from ppl.objects.tuning import CALM
 from ppl.objects.watch import running
 from ppl.objects.world import World
-from ppl.structure.collector import paused_collector
+from ppl.model.collector import paused_collector
 from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 

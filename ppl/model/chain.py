@@ -176,7 +176,7 @@ class If(Switch[T_co]):
     """`then` where `test` is true, else `otherwise`. An array-valued test picks by entry.
 
     >>> wet = ppl.If(ppl.Flip(0.5), ppl.Flip(0.5), False)
-    >>> ppl.exact(wet).prob(wet)
+    >>> round(ppl.exact(wet).prob(wet), 6)
     0.25
     """
 
@@ -212,7 +212,7 @@ class Dist(Switch[T_co]):
     """One of several `(weight, model)` clauses, chosen in proportion to its weight.
 
     >>> mission = ppl.Dist((1, "attack"), (3, "defend"))
-    >>> ppl.exact(mission).prob(mission, "attack")
+    >>> round(ppl.exact(mission).prob(mission, "attack"), 6)
     0.25
     """
 

@@ -153,7 +153,7 @@ class First(Apply[T_co]):
     """The first half of a pair.
 
     >>> left = ppl.First(ppl.Pair(ppl.Flip(0.25), "x"))
-    >>> ppl.exact(left).prob(left)
+    >>> round(ppl.exact(left).prob(left), 6)
     0.25
     """
 
@@ -167,7 +167,7 @@ class Second(Apply[T_co]):
     """The second half of a pair.
 
     >>> right = ppl.Second(ppl.Pair("x", ppl.Flip(0.25)))
-    >>> ppl.exact(right).prob(right)
+    >>> round(ppl.exact(right).prob(right), 6)
     0.25
     """
 

@@ -275,11 +275,13 @@ class Univariate(Distribution[T_co]):
         batch, params = self.prepare(*values)
         if isinstance(condition, Between) and self.proper:
             return self._forward_between(rng, batch, condition.low, condition.high, params)
-        if self.continuous or batch:
+        if self.continuous:
             return None
         if isinstance(condition, Equals) and condition.missing is None:
+            if batch:
+                return self._forward_to(np.asarray(condition.value), batch, params)
             condition = OneOf([condition.value])
-        if type(condition) is not OneOf:
+        if batch or type(condition) is not OneOf:
             return None
         listed = {plain(v) for v in condition.values if kind_of(v) and not np.ndim(v)}
         allowed = sorted(int(v) for v in listed if v % 1 == 0)
@@ -288,6 +290,15 @@ class Univariate(Distribution[T_co]):
             return None
         x = allowed[rng.choice(len(allowed), p=np.exp(np.subtract(logs, total)))]
         return bool(x) if self.kind == "bool" else x, total
+
+    def _forward_to(
+        self, data: NDArray[Any], batch: Shape, params: tuple[Any, ...]
+    ) -> tuple[Any, float] | None:
+        if data.shape != batch or not kind_of(data):
+            return None
+        total = float(np.sum(self.pointwise(data + 0, *params)))
+        typed = data.astype(bool if self.kind == "bool" else np.int64)
+        return (typed, total) if total > -math.inf else None
 
     def _forward_between(
         self, rng: Rng, batch: Shape, low: Any, high: Any, params: tuple[Any, ...]

@@ -181,7 +181,7 @@ class Catalog:
             if own:
                 node.pin = pin_of(model, own.payload)
                 node.facts = tuple(fact for fact in node.facts if fact is not own)
-            elif guide and guide.sure and not model.continuous and model.shape == ():
+            elif guide and guide.sure and model.kind in ("bool", "int"):
                 node.pin = pin_of(model, guide.payload)
         if node.pin:
             node.claims, node.guide = ((None, node.pin),), None

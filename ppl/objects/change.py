@@ -170,7 +170,7 @@ class Change(Update):
                     inherited.add(elder)
         for node, before in self.saved.items():
             if node.is_random and before[ACTIVE] and is_free(pin := before[PIN]):
-                pinned = not is_free(node.pin)
+                pinned = node.pin is not None and node.pin.missing is None
                 if pinned and node.active and node in self.wishes:
                     self.refused = True
                 elif (pinned or node in drawn or not node.active) and node not in inherited:
@@ -184,7 +184,8 @@ class Change(Update):
             return before[LAW].log_completion(before[RAND], pin.missing)  # type: ignore[no-any-return]
         guide = node.guide
         if node.active and node in self.wishes:
-            guide = (self.backward or self.wishes).get(node)
+            wish = (self.backward or self.wishes).get(node)
+            guide = wish if wish is None or isinstance(wish, Guide) else guide
         return guides.log_drawn(before[LAW], guide, before[RAND], self.world.dice)
 
     def commit(self) -> None:

@@ -98,7 +98,8 @@ class Family(Law):
 
     def draw(self, dice: Dice) -> Any:
         if self.model.proper:
-            return plain(self.model.draw(dice.rng, self.batch or None, *self.values))
+            drawn = self.model.draw(dice.rng, self.batch or None, *self.values)
+            return drawn if type(drawn) is float else plain(drawn)
         x = dice.rng.standard_cauchy(self.shape)
         if self._positive():
             x = abs(x)

@@ -240,7 +240,9 @@ class Bind(Node):
         """The key of some values of the arguments, and the result for them."""
         if self.model.results is not None:
             return None, self.model.expand(*values)
-        key = value_key(values[0] if len(values) == 1 else values)
+        key = values[0] if len(values) == 1 else values
+        if type(key).__eq__ is not object.__eq__:  # a plain object is its own key
+            key = value_key(key)
         if self.active and self.law is not None and key == self.rand:
             return key, self.law
         return key, update.world.catalog.expansions.result(self.model, key, values, update)

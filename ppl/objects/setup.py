@@ -186,12 +186,13 @@ def pin_of(model: Model[Any], seen: Any) -> Pin | None:
                 f"{model.label} has no density for data with missing entries. Derive its class "
                 "from `Distribution`, or observe a model for each entry."
             )
-        return Pin(seen.value, seen.missing) if np.ndim(seen.value) else None
+        if not np.ndim(seen.value):
+            return None
     try:
         typed = observation(model, seen.value)
     except (BadValue, TypeError, ValueError):
         return None
-    return Pin(typed.value) if typed.missing is None else None
+    return Pin(typed.value, seen.missing) if typed.missing is None else None
 
 
 def _inverted(

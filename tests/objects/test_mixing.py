@@ -140,3 +140,16 @@ def test_a_condition_rules_out_a_bad_parameter():
     x.condition(ppl.Between(-50, 50))
     sd.condition(lambda v: v > 0)
     assert_mean(draws(sd)[0], math.sqrt(2 / math.pi))
+
+
+@pytest.mark.parametrize(("last", "mean"), [(8, 97 / 13), (None, 89 / 12)])
+def test_counts_observed_through_a_chain(last, mean):
+    rate = ppl.Gamma(1, 1)
+    Chain(rate, lambda r: ppl.Poisson(r, shape=12)).condition([8] * 11 + [last])
+    assert_mean(draws(rate, n=300, warmup=60)[0], mean, least_ess=40)
+
+
+def test_a_start_far_from_the_prior():
+    n = ppl.Poisson(5)
+    ppl.Binomial(n, 0.5).condition(40)
+    assert_mean(draws(n, n=500)[0], 42.5)
