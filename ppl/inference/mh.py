@@ -12,6 +12,7 @@ import numpy as np
 from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded, ModelError
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.model.chain import Chain
+from ppl.model.collector import paused_collector
 from ppl.model.core import Model, NoRandModel
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION
@@ -28,7 +29,6 @@ from ppl.objects.start import Search
 from ppl.objects.tuning import CALM
 from ppl.objects.watch import running
 from ppl.objects.world import World
-from ppl.model.collector import paused_collector
 from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
