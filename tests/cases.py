@@ -407,18 +407,46 @@ def hidden_markov_model():
     return [Expect(state, belief[k] / belief.sum(), equal_to(k)) for k in range(3)]
 
 
-@case(finite=False)
-def chinese_restaurant():
-    data = [10, 11, 12, -100, -150, -200, 0.001, 0.01, 0.005, 0]
-    precisions = [Gamma(1, 10) for _ in data]
-    means = [Normal(0, (100 * t) ** -0.5) for t in precisions]
-    tables = []  # a table is known by the first customer at it
-    for i, x in enumerate(data):
-        tables.append(table := Dist(*[(1, other) for other in tables], (1.72, i)))
-        Chain(table, lambda k: Normal(means[k], precisions[k] ** -0.5)).condition(x)
+DINERS = [10, 11, 12, -100, -150, -200, 0.001, 0.01, 0.005, 0]
+
+
+def seat_diners():
+    """Each diner's table, which is known by the first diner at it, and the answers."""
+    tables = []
+    for i in range(len(DINERS)):
+        tables.append(Dist(*[(1, other) for other in tables], (1.72, i)))
     count = sum(table == i for i, table in enumerate(tables))
     shares = {2: 0.028267, 3: 0.211466, 4: 0.367488, 5: 0.273805, 6: 0.100060}
-    return [Expect(count, share, equal_to(k)) for k, share in shares.items()]
+    return tables, [Expect(count, share, equal_to(k)) for k, share in shares.items()]
+
+
+@case(finite=False)
+def chinese_restaurant():
+    precisions = [Gamma(1, 10) for _ in DINERS]
+    means = [Normal(0, (100 * t) ** -0.5) for t in precisions]
+    tables, expectations = seat_diners()
+    for table, x in zip(tables, DINERS, strict=True):
+        Chain(table, lambda k: Normal(means[k], precisions[k] ** -0.5)).condition(x)
+    return expectations
+
+
+@case(finite=False, compiled=False)
+def chinese_restaurant_integrated():
+    """The same, with each table's mean and precision integrated out in closed form."""
+
+    def log_likelihood(seating):
+        total = 0.0
+        for table in set(seating):
+            xs = [x for x, at in zip(DINERS, seating, strict=True) if at == table]
+            n = len(xs)
+            rate = 10 + (sum(x * x for x in xs) - sum(xs) ** 2 / (100 + n)) / 2
+            total += math.lgamma(1 + n / 2) + math.log(10) - (1 + n / 2) * math.log(rate)
+            total += math.log(100 / (100 + n)) / 2
+        return total
+
+    tables, expectations = seat_diners()
+    ListModel(tables).log_constrain(log_likelihood)
+    return expectations
 
 
 @case(finite=False, compiled=False)

@@ -7,8 +7,9 @@ from tests.cases import CASES, ROUNDING, check, models_of
 
 FINITE = [case for case in CASES if case.finite]
 
-# Its log density mixes so slowly that a run to convergence takes minutes, so it gets a set length.
-DRAWS = {"chinese_restaurant": 3000}
+# A far-off diner opens a table only when its precision is drawn tiny, so methods other than "auto"
+# take many minutes to converge on this form. They are tested on the integrated one.
+QUICK = [case for case in CASES if case.name != "chinese_restaurant"]
 
 
 def named(cases):
@@ -18,17 +19,17 @@ def named(cases):
 @named(CASES)
 def test_auto_converges_to_the_answer(case):
     expectations = case.build()
-    post = ppl.sample(models_of(expectations), draws=DRAWS.get(case.name), seed=1)
+    post = ppl.sample(models_of(expectations), seed=1)
     check(post, expectations)
-    assert post.converged or case.name in DRAWS
+    assert post.converged
     assert all(step.engine == "compiled" for step in post.plan) == case.compiled
 
 
-@named(CASES)
+@named(QUICK)
 @pytest.mark.parametrize("method", ["mh", "gibbs", "metropolis"])
 def test_each_method_gives_the_answer(case, method):
     expectations = case.build()
-    post = ppl.sample(models_of(expectations), method=method, draws=DRAWS.get(case.name), seed=1)
+    post = ppl.sample(models_of(expectations), method=method, seed=1)
     check(post, expectations)
 
 
