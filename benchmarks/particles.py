@@ -3,6 +3,8 @@
 ppl, through `ppl.smc` and with the building of its model counted, beside a vectorised NumPy filter
 and the `particles` package, if that is installed. All resample systematically when fewer than half
 the particles are effective. The figure is the median CPU time of several runs.
+
+`particles` pins an old NumPy but runs on the present one: `pip install --no-deps particles joblib`.
 """
 
 import statistics

@@ -37,6 +37,9 @@ Confined = tuple[NDArray[Any], Any, Callable[[NDArray[Any]], NDArray[np.bool_]]]
 class Site:
     """A distribution with checked parameters, lined up behind an axis of particles."""
 
+    batch: tuple[int, ...]  # of one particle's independent draws
+    shape: tuple[int, ...]  # of one particle's value
+
     def __init__(self, model: Distribution[Any], given: Sequence[Any], size: int) -> None:
         shapes = [shape_of(operand) for operand in given]
         self.model, self.size = model, size
