@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BURST = 4096  # pieces of evidence that mark a large model in the making
+BURST = 10_007  # models that mark a large one in the making; prime, as evidence takes numbers too
 RARELY = 500  # collections of the middle generation for each full one; Python's default is 10
 
 _usual: list[int] = []

@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadType, BadValue
 from ppl.model import pickling
+from ppl.model.collector import BURST, expect_many
 from ppl.model.conditions import Condition
 from ppl.model.data import frozen, is_array, split
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, LOG_CONSTRAINT, Evidence
 from ppl.model.move import Move
-from ppl.model.origin import Origin, describe, user_frame
+from ppl.model.origin import Origin, describe, origin_of, user_frame
 from ppl.model.syntax import Syntax
 from ppl.model.universe import Universe, scope, serials
 from ppl.model.values import SCALARS, kind_of, plain, show
@@ -56,10 +57,16 @@ class Model(Syntax, Generic[T_co]):
 
     def __init__(self, *args: Any, name: str | None = None) -> None:
         here, frame = scope.get(), user_frame()
-        self.args = tuple([a if isinstance(a, Model) else as_model(a) for a in args])
-        self.serial = next(serials)
+        for arg in args:
+            if not isinstance(arg, Model):
+                args = tuple(map(as_model, args))
+                break
+        self.args = args
+        self.serial = serial = next(serials)
+        if not serial % BURST and here.branch is None:
+            expect_many()
         self.home = here.universe
-        self.origin = frame.f_code.co_filename, frame.f_lineno
+        self.origin = origin_of(frame)
         if name is not None:
             self.name = str(name)
         if here.made is not None:
@@ -168,7 +175,7 @@ class Model(Syntax, Generic[T_co]):
 
     def join(self, others: Iterable[Model[Any]]) -> None:
         """Record that this model uses `others`."""
-        ours = self.group()
+        ours = self.group() if self._older is not None else self
         for other in others:
             other.used = True
             if not other.fixed and (theirs := other.group()) is not ours:

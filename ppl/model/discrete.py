@@ -1,5 +1,6 @@
 """Distributions of Booleans and whole numbers."""
 
+import math
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -22,6 +23,15 @@ from ppl.model.supports import (
 )
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+def _count(x: Any) -> Any:
+    return np.clip(np.floor(x), 0, 2.0**53)
+
+
+def _log_tail(x: Any, upper: bool, tail: Any, low: Any, high: Any) -> Any:
+    """The log of a tail that holds from `low` to just under `high`, and is 0 or 1 beyond."""
+    return np.log(np.where(x < low, float(upper), np.where(x >= high, float(not upper), tail)))
 
 
 class Discrete(Univariate[T_co]):
@@ -164,6 +174,11 @@ class Binomial(Discrete[int]):
     def draw(self, rng: Rng, size: Shape | None, n: Any, p: Any) -> Any:
         return rng.binomial(np.int64(n), p, size)
 
+    def log_tail(self, x: Any, upper: bool, n: Any, p: Any) -> Any:
+        k = np.clip(np.floor(x), 0, n - 1)
+        tail = special.betainc(k + 1, n - k, p) if upper else special.betainc(n - k, k + 1, 1 - p)
+        return _log_tail(x, upper, tail, 0, n)
+
     def scipy(self, n: Any, p: Any) -> tuple[Any, ...]:
         return stats.binom, n, p
 
@@ -189,6 +204,10 @@ class Poisson(Discrete[int]):
     def draw(self, rng: Rng, size: Shape | None, rate: Any) -> Any:
         return rng.poisson(rate, size)
 
+    def log_tail(self, x: Any, upper: bool, rate: Any) -> Any:
+        tail = (special.gammainc if upper else special.gammaincc)(_count(x) + 1, rate)
+        return _log_tail(x, upper, tail, 0, math.inf)
+
     def scipy(self, rate: Any) -> tuple[Any, ...]:
         return stats.poisson, rate
 
@@ -213,6 +232,10 @@ class Geometric(Discrete[int]):
 
     def draw(self, rng: Rng, size: Shape | None, p: Any) -> Any:
         return rng.geometric(p, size)
+
+    def log_tail(self, x: Any, upper: bool, p: Any) -> Any:
+        above = special.xlog1py(_count(x), -p)
+        return _log_tail(x, upper, np.exp(above) if upper else -np.expm1(above), 1, math.inf)
 
     def scipy(self, p: Any) -> tuple[Any, ...]:
         return stats.geom, p
@@ -242,6 +265,11 @@ class NegativeBinomial(Discrete[int]):
 
     def draw(self, rng: Rng, size: Shape | None, mean: Any, dispersion: Any) -> Any:
         return rng.poisson(rng.gamma(dispersion, mean / dispersion, size))
+
+    def log_tail(self, x: Any, upper: bool, mean: Any, dispersion: Any) -> Any:
+        k, total = _count(x) + 1, mean + dispersion
+        shape = (k, dispersion, mean / total) if upper else (dispersion, k, dispersion / total)
+        return _log_tail(x, upper, special.betainc(*shape), 0, math.inf)
 
     def scipy(self, mean: Any, dispersion: Any) -> tuple[Any, ...]:
         return stats.nbinom, dispersion, dispersion / (mean + dispersion)

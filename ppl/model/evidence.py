@@ -11,7 +11,7 @@ from ppl.errors import BadType, BadValue
 from ppl.model.cells import cells
 from ppl.model.conditions import Condition, Equals, Predicate, is_predicate
 from ppl.model.data import observation
-from ppl.model.origin import describe, user_frame
+from ppl.model.origin import describe, origin_of, user_frame
 from ppl.model.universe import Universe, scope, serials, universe_of
 from ppl.model.values import ByIdentity, kind_of, show
 
@@ -100,8 +100,7 @@ class Evidence:
 
     __slots__ = (
         "_enabled",
-        "_file",
-        "_line",
+        "_origin",
         "cell",
         "fact",
         "owner",
@@ -115,7 +114,7 @@ class Evidence:
         self.fact = Fact(model, kind, _payload(model, kind, given), self)
         self.serial = next(serials)
         self._enabled, self.removed = True, False
-        self._file, self._line = frame.f_code.co_filename, frame.f_lineno
+        self._origin = origin_of(frame)
         self.owner = here.owner
         self.cell: str | None = None
         self.universe: Universe | None = None
@@ -153,7 +152,7 @@ class Evidence:
     @property
     def origin(self) -> str:
         """The line that attached this, or "workbench"."""
-        place = describe((self._file, self._line))
+        place = describe(self._origin)
         return "workbench" if self.owner == "workbench" else place
 
     @property

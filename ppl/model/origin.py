@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+from functools import lru_cache
 from types import FrameType
 
 Origin = tuple[str, int]  # file and line
@@ -22,6 +23,16 @@ def user_frame() -> FrameType:
         if not library or frame.f_back is None:
             return frame
         frame = frame.f_back
+
+
+def origin_of(frame: FrameType) -> Origin:
+    """A frame's place, as one object for all the models that a line in a loop makes."""
+    return _shared(frame.f_code.co_filename, frame.f_lineno)
+
+
+@lru_cache(maxsize=256)
+def _shared(file: str, line: int) -> Origin:
+    return file, line
 
 
 def describe(origin: Origin) -> str:

@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ppl.model.cells import cells
-from ppl.model.collector import BURST, expect_many
 
 if TYPE_CHECKING:
     from ppl.model.core import Model
@@ -86,8 +85,6 @@ class Universe:
                 self._sole[handle.kind][handle.model] = handle
             self._groups.setdefault(handle.model.group(), []).append(handle)
             self._size += 1
-            if not self._size % BURST:
-                expect_many()
             self._edits += 1
 
     def discard(self, handle: Evidence) -> None:

@@ -82,6 +82,16 @@ def test_truncation_renormalises(model, peer):
         assert np.mean(x == low) == pytest.approx(peer.pmf(low) / mass, abs=2 / math.sqrt(len(x)))
 
 
+def test_a_truncated_count_with_a_random_rate_has_a_gradient():
+    rate, counts = ppl.Gamma(2, 1), [1, 1, 2, 1, 3, 1, 1, 2]
+    ppl.Truncated(ppl.Poisson(rate), low=1).condition(counts)
+    grid = np.linspace(0.001, 8, 4000)
+    likelihood = stats.poisson.pmf(np.c_[counts], grid) / stats.poisson.sf(0, grid)
+    answer = np.average(grid, weights=stats.gamma(2).pdf(grid) * likelihood.prod(axis=0))
+    post = ppl.sample(rate, method="nuts", seed=1)
+    assert post.mean(rate) == pytest.approx(answer, abs=4 * post.std(rate) / math.sqrt(1000))
+
+
 def test_edges_of_the_parameters():
     assert log_density(ppl.Poisson(0), 0) == 0
     assert log_density(ppl.Flip(1), True) == 0
