@@ -24,6 +24,7 @@ from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
 FIRST_BLOCK, LARGEST_BLOCK = 6_000, 65_536  # draws that are made at a time
+HASTY_BLOCKS = 320, 8_192  # the same two, for a live run
 MAX_BLOCKS = 20  # in which a chain looks for its start
 PILOT, LONG_PILOT = 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
@@ -51,6 +52,10 @@ class _InBlocks(Sampler[Stock]):
     releases_gil = False
     script: Script
     stride = 1  # proposals for each draw
+    first, largest = FIRST_BLOCK, LARGEST_BLOCK
+
+    def hasten(self) -> None:
+        self.first, self.largest = HASTY_BLOCKS
 
     def advance(self, state: Stock, n: int) -> Batch:
         parts = [state.ahead or self._next(state)]
@@ -62,7 +67,7 @@ class _InBlocks(Sampler[Stock]):
 
     def _next(self, state: Stock) -> Batch:
         fits = max(64, BATCH_CELLS // (self.script.cells + self.script.widest))
-        size = min(self.stride * FIRST_BLOCK << min(state.blocks, 8), LARGEST_BLOCK, fits)
+        size = min(self.stride * self.first << min(state.blocks, 8), self.largest, fits)
         size = max(size, self.stride)
         state.blocks += 1
         return self._block(state, size, np.random.default_rng(state.rng.integers(2**63)))

@@ -57,6 +57,10 @@ class JoinedSampler(Sampler[list[Any]]):
             {k: _COMBINE[k](v, axis=0) if k in _COMBINE else v[0] for k, v in stats.items()},
         )
 
+    def hasten(self) -> None:
+        for part in self.parts:
+            part.hasten()
+
     def retune(self, states: list[list[Any]]) -> bool:
         answers = [part.retune([s[i] for s in states]) for i, part in enumerate(self.parts)]
         return any(answers)

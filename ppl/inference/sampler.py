@@ -49,6 +49,9 @@ class Sampler(ABC, Generic[State]):
     def advance(self, state: State, n: int) -> Batch:
         """Move `state` in place by `n` draws, warm-up ones included, and return them."""
 
+    def hasten(self) -> None:  # noqa: B027 - most samplers have nothing to do
+        """Prefer prompt draws to many, since someone is watching. Call it before `init`."""
+
     def retune(self, states: list[State]) -> bool:
         """Make chains that diverged more careful. If so, they start their warm-up again."""
         return False

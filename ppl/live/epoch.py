@@ -94,6 +94,7 @@ class Epoch:
                 self.latest = Draws(solve(problem, self.settings))
                 return
             sampler = planner.plan(problem, self.settings.method, **self.settings.options)
+            sampler.hasten()
             most = sampler.warmup if sampler.releases_gil else MAX_OBJECT_WARMUP
             self.warmup = min(sampler.warmup, most)
             generators = chain_generators(self.settings.seed, self.settings.chains)
