@@ -85,7 +85,7 @@ def test_other_models_in_the_notebook_do_no_harm(run):
         ppl.DiscreteUniform(1, 6).condition(7)
         crowd = [ppl.Flip(0.5) for _ in range(20_000)]
         for a, b in zip(crowd, crowd[1:]): (a == b).constrain(triple)
-        for mean in range(8): ppl.Chain(ppl.Normal(mean, 1), lambda m: ppl.Normal(m, 1)).condition(0)
+        for k in range(8): ppl.Chain(ppl.Normal(k, 1), lambda m: ppl.Normal(m, 1)).condition(0)
     """
     run(others, "others")
     query = (

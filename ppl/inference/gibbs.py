@@ -102,7 +102,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
 
 def _budget(settled: Settled, coupling: Coupling) -> int:
     """The most cells that exact draws may cost."""
-    tables = TABLE_PASSES * int(settled.index.size.sum())
+    tables = TABLE_PASSES * int(settled.incidence.size.sum())
     by_coupling = STRONG_CELLS
     if coupling.weak:
         by_coupling = min(WEAK_CELLS, WEAK_CELLS_PER_VARIABLE * len(settled.base))

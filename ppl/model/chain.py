@@ -184,7 +184,7 @@ class If(Switch[T_co]):
         if not getattr(test, "shape", None):
             return super().__new__(cls)
         given = [*branches, *(options[k] for k in ("then", "otherwise") if k in options)]
-        chosen: Any = np.where(as_model(test), *given)  # type: ignore[call-overload]
+        chosen: Any = np.where(as_model(test), *given)
         chosen.name = options.get("name")
         return chosen
 

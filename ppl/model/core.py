@@ -207,7 +207,7 @@ class Model(Syntax, Generic[T_co]):
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Model[Any]:
         from ppl.model import operators  # it builds subclasses of Model
 
-        return operators.call(function, args, options)
+        return operators.call(function, args, options)  # type: ignore[no-any-return]
 
     def __bool__(self) -> NoReturn:
         raise BadType(
@@ -344,7 +344,7 @@ class Knob(Constant[float]):
     def value(self) -> float:
         """The current setting. Assigning to it counts as an edit in every workbench."""
         pinned = _pinned.get()
-        return pinned.get(self, self._value) if pinned else self._value  # type: ignore[no-any-return]
+        return pinned.get(self, self._value) if pinned else self._value
 
     @value.setter
     def value(self, value: float) -> None:

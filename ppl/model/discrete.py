@@ -1,7 +1,6 @@
 """Distributions of Booleans and whole numbers."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,7 +62,7 @@ class Flip(Discrete[bool]):
         super().__init__(p, shape=shape, name=name)
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         return type(self), self.by_logit
 
     def support(self, p: Any) -> Support:

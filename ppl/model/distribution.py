@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -47,7 +47,7 @@ class Distribution(Model[T_co]):
     continuous = True
     proper = True  # it has a prior to draw from
     event_ndim = 0
-    shape = ()
+    shape: Shape | None = ()
     size: Shape = ()  # the batch's shape as `shape=` or the data gave it
     expanded = False  # the data gave it
 
@@ -94,7 +94,7 @@ class Distribution(Model[T_co]):
         return True, ""
 
     @property
-    def family(self) -> Hashable:
+    def family(self) -> Any:
         """A key shared by models whose methods agree, so that they can be batched."""
         return type(self)
 

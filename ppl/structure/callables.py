@@ -83,7 +83,7 @@ def agree(a: Any, b: Any) -> bool:
         a, b = np.asarray(a), np.asarray(b)
         if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf"):
             return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12, equal_nan=True))
-        return a.shape == b.shape
+        return bool(a.shape == b.shape)
     return type(a) is type(b) and (type(a) not in SCALARS or bool(a == b))
 
 

@@ -113,7 +113,7 @@ def _join(g: Neighbours, a: int, b: int, by_fill: bool, limit: float) -> None:
             if g.edges[_find(g.edges, b, c)[0]]:
                 shared += size[c]
                 node[c, FILL] -= size[a] * size[b]
-                _rescore(g, np.int64(c), by_fill, limit)
+                _rescore(g, np.int64(c), by_fill, limit)  # type: ignore[arg-type]
         elif previous:
             links[previous, 1] = following
         else:
@@ -149,7 +149,7 @@ def _remove(g: Neighbours, v: int, around: NDArray[np.int32], by_fill: bool, lim
     node, size = g.node, g.cardinality
     for i in range(len(around) if node[v, FILL] else 0):
         for j in range(i):
-            if not _connect(g, np.int64(around[i]), np.int64(around[j]), by_fill, limit):
+            if not _connect(g, np.int64(around[i]), np.int64(around[j]), by_fill, limit):  # type: ignore[arg-type]
                 return False
     node[v, GONE] = 1
     set_score(g.queue, v, np.inf)
@@ -158,7 +158,7 @@ def _remove(g: Neighbours, v: int, around: NDArray[np.int32], by_fill: bool, lim
         node[a, DEGREE] -= 1
         node[a, FILL] -= size[v] * (node[a, WEIGHT] - node[v, WEIGHT] + size[a])
         g.bits[a] -= math.log2(size[v])
-        _rescore(g, np.int64(a), by_fill, limit)
+        _rescore(g, np.int64(a), by_fill, limit)  # type: ignore[arg-type]
     return True
 
 

@@ -40,7 +40,7 @@ class Coupling(NamedTuple):
 def measure(settled: Settled) -> Coupling:
     """The couplings of a graph."""
     graph = settled.graph
-    strength, floor = couplings(graph, settled.index)
+    strength, floor = couplings(graph, settled.incidence)
     strength[strength >= RIGID] = np.inf
     arity = np.diff(graph.scope_start)
     pull = (np.tanh(strength / 4) * (arity - 1)).repeat(arity)

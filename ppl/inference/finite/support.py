@@ -35,7 +35,7 @@ class Settled(NamedTuple):
     """
 
     graph: FactorGraph
-    index: Incidence
+    incidence: Incidence
     base: Ints
 
 
@@ -48,7 +48,7 @@ def settle(graph: FactorGraph) -> Settled:
         domains = kernels.new_domains(graph, hard)
         if not kernels.propagate(graph, index, domains, _effort(index, hard)):
             raise impossible()
-        fixed = domains.count == 1
+        fixed = domains.left == 1
         base = _lowest_values(domains) * fixed
     if not fixed.any():
         return Settled(graph, index, base)
@@ -96,13 +96,13 @@ class Starts:
     """Dispersed states of positive weight: they heed what is forbidden, and no other weight."""
 
     def __init__(self, settled: Settled) -> None:
-        hard = kernels.hard_factors(settled.graph, settled.index)
+        hard = kernels.hard_factors(settled.graph, settled.incidence)
         allowed = np.where(settled.graph.tables > -np.inf, 0, -np.inf)
         self.graph = only_factors(settled.graph, hard)._replace(tables=allowed)
         self.plan = None
         self.effort = 0  # the cells that searches have looked at
         if hard.any():
-            cells = settled.index.size[hard].sum() + self.graph.cardinality.sum()
+            cells = settled.incidence.size[hard].sum() + self.graph.cardinality.sum()
             budget = min(START_CELLS + START_PASSES * cells, MOST_START_CELLS)
             self.plan = plan_elimination(self.graph, budget)
 
@@ -123,7 +123,7 @@ class Starts:
         found = search(self.graph, stream, 1)
         self.effort += found.effort
         if len(found.states):
-            return found.states[0].astype(np.int64)
+            return np.array(found.states[0], np.int64)
         if found.complete:
             raise impossible()
         raise SearchExhausted(
@@ -156,4 +156,4 @@ def _effort(index: Incidence, hard: NDArray[np.bool_]) -> int:
 
 def _lowest_values(domains: kernels.Domains) -> Ints:
     places = np.flatnonzero(~domains.removed)
-    return places[domains.count.cumsum() - domains.count] - domains.first
+    return np.asarray(places[domains.left.cumsum() - domains.left] - domains.first)

@@ -28,7 +28,7 @@ def log_partition(code: Ints, tables: Floats, work: Floats) -> float:
     total = load_tables(code, tables, work)
     if not total > -np.inf:
         return total
-    return total + eliminate(code, work, code, np.int64(0), np.bool_(False))
+    return total + eliminate(code, work, code, np.int64(0), np.bool_(False))  # type: ignore[arg-type]
 
 
 @kernel(_nrt=False)
@@ -43,7 +43,7 @@ def table_gradient(code: Ints, tables: Floats, work: Floats, out: Floats) -> Non
 @kernel(_nrt=False)
 def draw(code: Ints, tables: Floats, work: Floats, stream: Stream, state: Ints) -> None:
     """Write into `state` an exact joint draw, after a finite `log_partition`."""
-    draw_block(code, work, stream, state, np.int64(0))
+    draw_block(code, work, stream, state, np.int64(0))  # type: ignore[arg-type]
 
 
 @kernel(_nrt=False)

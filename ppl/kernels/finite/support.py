@@ -23,7 +23,7 @@ class Domains(NamedTuple):
     first: Ints
     removed: NDArray[np.bool_]  # by place
     supported: NDArray[np.bool_]  # by place: scratch
-    count: Ints  # by variable: the values left
+    left: Ints  # by variable: how many values are left
     blame: Ints  # by variable: 1, plus the dead ends that it took part in
     open: Tournament  # undecided variables, the fewest values for their blame first
     trail: Ints  # (variable, place) of each removal
@@ -60,14 +60,14 @@ def new_domains(graph: FactorGraph, hard: NDArray[np.bool_]) -> Domains:
 
 @kernel(_nrt=False, forceinline=True)
 def _rank(d: Domains, v: int) -> None:
-    set_score(d.open, v, d.count[v] / d.blame[v] if d.count[v] > 1 else np.inf)
+    set_score(d.open, v, d.left[v] / d.blame[v] if d.left[v] > 1 else np.inf)
 
 
 @kernel(_nrt=False)
 def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
     """Take a value away, and queue the hard factors that it touches."""
     d.removed[place] = True
-    d.count[v] -= 1
+    d.left[v] -= 1
     d.trail[d.counters[TRAIL], 0], d.trail[d.counters[TRAIL], 1] = v, place
     d.counters[TRAIL] += 1
     d.counters[EFFORT] += 1 + (index.start[v + 1] - index.start[v]) // 8
@@ -156,14 +156,14 @@ def _undo(d: Domains, length: int) -> None:
         d.counters[TRAIL] -= 1
         v, place = d.trail[d.counters[TRAIL], 0], d.trail[d.counters[TRAIL], 1]
         d.removed[place] = False
-        d.count[v] += 1
+        d.left[v] += 1
         _rank(d, v)
 
 
 @kernel(_nrt=False)
 def _decide(graph: FactorGraph, index: Incidence, d: Domains, v: int, stream: Stream) -> int:
     """Keep one of a variable's values at random, and return its place."""
-    skip, kept = int(uniform(stream) * d.count[v]), -1
+    skip, kept = int(uniform(stream) * d.left[v]), -1
     for place in range(d.first[v], d.first[v] + graph.cardinality[v]):
         if not d.removed[place]:
             if skip == 0:
@@ -199,7 +199,7 @@ def search(
     then until it has the first. `decisions` has a row for each variable: room for (variable,
     place, length of the trail).
     """
-    for v in range(len(d.count)):
+    for v in range(len(d.left)):
         _rank(d, v)
     found, depth, dead_ends, patience = 0, 0, 0, FIRST_RESTART
     while True:

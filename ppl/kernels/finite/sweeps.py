@@ -19,7 +19,7 @@ class Moves(NamedTuple):
     """What every chain does. The *layers* are plans of blocks, which take turns."""
 
     graph: FactorGraph
-    index: Incidence
+    incidence: Incidence
     sites: Sites
     code: Ints  # the layers, end to end
     layer_start: Ints
@@ -67,14 +67,14 @@ def _log_weight(graph: FactorGraph, index: Incidence, state: Ints) -> float:
 
 @kernel(_nrt=False)
 def _walk(moves: Moves, walker: Walker, watched: Ints, out: NDArray[np.int32], lp: Floats) -> None:
-    graph, index, state, stream = moves.graph, moves.index, walker.state, walker.stream
+    graph, index, state, stream = moves.graph, moves.incidence, walker.state, walker.stream
     for d in range(len(lp)):
         sweep_sites(graph, index, moves.sites, state, walker.weights, stream)
         turn, wait = divmod(walker.draws[0], moves.block_period)
         if len(moves.layer_start) and wait == 0:
             code = moves.code[moves.layer_start[turn % len(moves.layer_start)] :]
             for block in range(code[at.BLOCK_COUNT]):
-                eliminate(code, walker.work, state, block, np.bool_(False))
+                eliminate(code, walker.work, state, block, np.bool_(False))  # type: ignore[arg-type]
                 draw_block(code, walker.work, stream, state, block)
         if len(moves.floor):
             swap_clusters(graph, index, moves.floor, state, walker.scratch, walker.weights, stream)
