@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,16 @@ from ppl.errors import ModelError, Unsupported
 from ppl.model.chain import Chain, If, Scoped, Switch
 from ppl.model.compose import Apply
 from ppl.model.core import Constant, Model
-from ppl.model.discrete import Flip, Select
+from ppl.model.discrete import Flip
 from ppl.model.distribution import Distribution
 from ppl.model.operators import Op
-from ppl.model.supports import Integers
-from ppl.model.syntax import index
 from ppl.model.universe import serials
 from ppl.model.values import SCALARS, value_key
-from ppl.structure import replay
+from ppl.structure import finite, replay
 from ppl.structure.callables import failure, impurity
 from ppl.structure.tables import BOOLEANS, Domain, Table, Tables
 from ppl.structure.tracing import Fork, Tracer, is_container
 
-MAX_DOMAIN = 100_000  # values of one distribution that count as a finite domain
 MAX_TABLE = 65_536  # combinations on which one function is called
 MAX_CONTAINER = 4_096  # combinations of a list or tuple of models
 MAX_CALLS = 300_000  # calls for all tables together, after which only small ones are made
@@ -236,7 +233,7 @@ class Graph:
         if _overrides(cls, _PROPOSALS):
             self.opaque[model] = "has its own proposal scheme"
         if isinstance(model, Distribution):
-            return self._entries(model) if self._is_scalar(model) else None
+            return finite.entries(self, model) if finite.is_scalar(self, model) else None
         if isinstance(model, Chain):
             return (yield from self._chain(model))
         if isinstance(model, Apply):
@@ -252,56 +249,6 @@ class Graph:
         sizes = [len(self.domains[arg] or ()) for arg in model.args]
         return math.prod(map(float, sizes)) if all(sizes) else math.inf
 
-    # Distributions
-
-    def _is_scalar(self, model: Distribution[Any]) -> bool:
-        if model.shape is not None or model.event_ndim or model.size:
-            return model.shape == ()
-        for arg, (_, rule) in zip(model.args, model.parameters, strict=True):
-            shape, domain = self.source(arg).shape, self.domains[arg]
-            if shape is not None:
-                ranks = {len(shape)}
-            else:
-                values = domain or [world[0] for world in self._examples.of([arg])]
-                ranks = {np.ndim(value) for value in values if value is not None}
-            if ranks != {rule.ndim}:
-                return False
-        return True
-
-    def _entries(self, model: Distribution[Any]) -> Domain | None:
-        """The values of each entry of a distribution, if they are finite."""
-        if model.kind != "int" or model.event_ndim:
-            return BOOLEANS if model.kind == "bool" else None
-        bounds = [math.inf, -math.inf]
-        choices = [self._known_domain(arg) or [self._unknown(arg)] for arg in model.args]
-        if math.prod(map(len, choices)) > MAX_TABLE:
-            return None
-        for params in itertools.product(*choices):
-            try:
-                support = model.support(*map(np.asarray, params))
-            except (IndexError, TypeError):
-                if isinstance(model, Select) and self.domains.get(model.args[0]):
-                    continue  # a bad parameter, which raises only if it has weight
-                return None
-            if not isinstance(support, Integers):
-                return None
-            low, high = float(np.min(support.low)), float(np.max(support.high))
-            if not high - low < MAX_DOMAIN:
-                return None
-            bounds = [min(bounds[0], low), max(bounds[1], high)]
-        if not 0 <= bounds[1] - bounds[0] < MAX_DOMAIN:
-            return None
-        return self.shared.integers(int(bounds[0]), int(bounds[1]))
-
-    def _unknown(self, arg: Model[Any]) -> Any:
-        """NaN in the shape of a model, so that a bound that depends on it is NaN."""
-        source = self.source(arg)
-        shape = (len(source.args),) if is_container(source) else source.shape
-        if shape is None and arg in self.results:
-            shapes = {r.shape for r in self.results[arg] if isinstance(r, Model)}
-            shape = shapes.pop() if len(shapes) == 1 else None
-        return np.broadcast_to(math.nan, shape or ())
-
     # Functions
 
     def _apply(self, model: Apply[Any]) -> Visit:
@@ -315,19 +262,10 @@ class Graph:
             self.tables[model] = table
             return table.domain
         if isinstance(model, Op):
-            return self._op(model)
+            return finite.of_operation(self, model)
         if is_container(model):
             return None
         return (yield from self._traced(model))
-
-    def _op(self, model: Op) -> Domain | None:
-        if model.shape != ():
-            return None
-        if model.kind == "bool":
-            return BOOLEANS
-        whole = model.args[0]
-        is_entry = getattr(model.f, "function", None) is index and whole not in self.forced
-        return self._entries(whole) if is_entry and isinstance(whole, Distribution) else None
 
     def _new_table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
         values = [domain[-1] for domain in domains]
@@ -345,18 +283,19 @@ class Graph:
                 self._checked.add(code)
 
     @cached_property
-    def _examples(self) -> replay.Examples:
+    def examples(self) -> replay.Examples:
+        """A few draws from the prior, to try functions on."""
         return replay.Examples(self)
 
     def _traced(self, model: Apply[Any] | Chain[Any]) -> Visit:
-        examples = self._examples.of(model.args)
+        examples = self.examples.of(model.args)
         call = model.expand if isinstance(model, Chain) else model.f
         for values in examples[:1]:
             self._check_purity(model, model.f, lambda values=values: call(*values), values)
         try:
             if not self.tracing:
                 raise Unsupported("its trace did not match it")
-            stand_in = Tracer(self._known_domain, self.source).trace(model)
+            stand_in = Tracer(partial(finite.known, self), self.source).trace(model)
             if not all(self._agrees(model, stand_in, values) for values in examples):
                 raise Unsupported("its trace did not match it")
         except Exception as error:
@@ -367,18 +306,6 @@ class Graph:
             self.opaque[model] = reason
             return None
         return (yield from self._stand_in(model, stand_in))
-
-    def _known_domain(self, model: Model[Any]) -> Domain | None:
-        """A domain that needs no exploring, which cannot be done in the middle of a trace."""
-        if model in self.domains:
-            return self.domains[model]
-        if isinstance(model, Constant):
-            return (model.value,)
-        if isinstance(model, Distribution) and model.shape == ():
-            return self._entries(model)
-        if isinstance(model, Switch) and all(isinstance(r, Constant) for r in model.results):
-            return self.shared.domain(result.compute_value(None) for result in model.results)
-        return BOOLEANS if (model.kind, model.shape) == ("bool", ()) else None
 
     def _agrees(self, model: Model[Any], stand_in: Model[Any], values: list[Any]) -> bool:
         try:
@@ -399,7 +326,7 @@ class Graph:
         if isinstance(chain, Switch):
             if cells <= max(MAX_TABLE, 2 * len(chain.results)):
                 return (yield from self._expanded(chain))
-            if isinstance(chain, If) and self._is_single(chain.args[0]):
+            if isinstance(chain, If) and finite.is_single(self, chain.args[0]):
                 test = chain.args[0] != 0
                 test.shape = ()
                 return (yield from self._stand_in(chain, Fork(test, *chain.results)))
@@ -422,11 +349,6 @@ class Graph:
         if not nested:
             self._nests.pop()
         return domain
-
-    def _is_single(self, model: Model[Any]) -> bool:
-        if (shape := self.source(model).shape) is not None:
-            return shape == ()
-        return all(type(world[0]) in (bool, int, float) for world in self._examples.of([model]))
 
     def _expanded(self, chain: Chain[Any]) -> Visit:
         results: list[Model[Any] | Exception] = []
@@ -464,7 +386,7 @@ class Graph:
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key != "_examples"}
+        state = {key: value for key, value in vars(self).items() if key != "examples"}
         return state | {"_checked": set(), "_endless": set()}
 
 
