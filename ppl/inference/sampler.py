@@ -49,7 +49,7 @@ class Sampler(ABC, Generic[State]):
     def advance(self, state: State, n: int) -> Batch:
         """Move `state` in place by `n` draws, warm-up ones included, and return them."""
 
-    def hasten(self) -> None:  # noqa: B027 - most samplers have nothing to do
+    def hasten(self) -> None:
         """Prefer prompt draws to many, since someone is watching. Call it before `init`."""
 
     def retune(self, states: list[State]) -> bool:
