@@ -49,6 +49,10 @@ class Sampler(ABC, Generic[State]):
     def advance(self, state: State, n: int) -> Batch:
         """Move `state` in place by `n` draws, warm-up ones included, and return them."""
 
+    def init_all(self, rngs: list[np.random.Generator]) -> list[State | None]:
+        """The states of all the chains, if they are cheaper together. None leaves one to `init`."""
+        return [None] * len(rngs)
+
     def hasten(self) -> None:
         """Prefer prompt draws to many, since someone is watching. Call it before `init`."""
 
