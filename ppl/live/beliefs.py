@@ -44,16 +44,18 @@ class Beliefs:
         self._segments: dict[tuple[str, str], Data] = {}
         self._past: deque[Past] = deque(maxlen=PAST_EPOCHS)
 
-    def belief(self, model: Model[Any], epoch: Epoch, draws: Draws) -> Data:
+    def belief(self, model: Model[Any], epoch: Epoch, draws: Draws, small: bool = False) -> Data:
+        """A model's card. A `small` one, in the graph, has no room for marks on its bars."""
         run = self._run
         if model not in self.cards:
             self.cards[model] = Card(run.catalogue, model)
         self._steady = {p: self._steady.get(p, {}) for p in (run.before, epoch.exact) if p}
+        marked = not small or self.cards[model].kind != "bars"
         sources = Sources(
             Marginal.of(draws.posterior, model),
             run.reviewer.priors.get(model),
-            self._marginal(run.before, model) if epoch is run.epoch else None,
-            self._marginal(epoch.exact, model),
+            self._marginal(run.before, model) if marked and epoch is run.epoch else None,
+            self._marginal(epoch.exact, model) if marked else None,
         )
         facts = [handle.fact for handle in run.edit.own(model)]
         return self.cards[model].belief(sources, _ess(model, epoch, draws), facts)

@@ -127,7 +127,9 @@ class Epoch:
             draws -= 0 if hurry and warmup > 0 else size
             now = time.perf_counter()
             self._cost, self._size = (now - began) / size, max(size, self._size)
-            if now + self._cost > deadline:
+            if self._warm.made + self._kept.made == 1:  # its cost was mostly that of starting
+                deadline = now + seconds
+            elif now + self._cost > deadline:
                 break
         self._gather()
 

@@ -8,6 +8,7 @@ from ppl.live.methods import LIVE
 TICK = 1 / 32  # seconds between two batches at a set speed
 FULL_TICK = TICK / 4
 SLICE = 0.02  # seconds of sampling between two looks at the controls
+FIRST_SLICE = 0.006  # before the first frame of an epoch
 FIRST_DRAWS = 250  # a chain, made at once after an edit unless the run is in slow motion
 
 
@@ -29,8 +30,9 @@ class Pacer:
         else:
             draws = max(1, round(speed * TICK))
             period = draws / speed
+        seconds = SLICE if epoch.latest else FIRST_SLICE
         hurry = speed is None or speed >= LIVE
-        epoch.advance(max(draws, FIRST_DRAWS - made) if hurry else draws, SLICE, hurry)
+        epoch.advance(max(draws, FIRST_DRAWS - made) if hurry else draws, seconds, hurry)
         spent = time.monotonic() - began
         epoch.seconds += max(spent, period) if hurry else spent
         self._for, self._due = (epoch.number, speed), began + period

@@ -193,7 +193,9 @@ class Snapshots:
         models = [node.model for node in nodes.values() if node.model in catalogue.ids]
 
         def believe() -> dict[int, Data]:
-            return {catalogue.ids[model]: beliefs.belief(model, epoch, draws) for model in models}
+            return {
+                catalogue.ids[model]: beliefs.belief(model, epoch, draws, True) for model in models
+            }
 
         found = self._keep("nodes", (*sources, nodes), believe)
         sizes = repr([(beliefs.cards[m].kind, len(beliefs.cards[m].rows)) for m in models])

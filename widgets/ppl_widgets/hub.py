@@ -17,6 +17,7 @@ from ppl_widgets.view import View
 
 FRAME = 1 / 40  # seconds between frames, at the least
 THRIFT = 2  # and at least this many times what the last one took to make
+HOLD = 0.1  # seconds
 BEAT = 1.0  # seconds between a page's heartbeats
 MISSES = 3  # heartbeats, after which a page counts as gone
 MAX_LAG = 120  # frames that a page may be behind before it is sent no more
@@ -44,6 +45,7 @@ class Hub:
         self._answered: dict[str, int] = {}
         self._publisher = Worker("ppl-live-publish", self._publish)
         self._due, self._shown = 0.0, (-1, False)
+        self._held = 0.0  # since when frames have waited for an epoch's first draws
         self._grace, self._ticking = MISSES, False
         self._loop = _running_loop()
         _HUBS.add(self)
@@ -105,6 +107,11 @@ class Hub:
     def _publish(self) -> float | None:
         began, epoch = time.monotonic(), self.run.epoch
         shown = epoch.number, epoch.draws is not None or epoch.error is not None
+        if not shown[1]:  # one frame with the edit and its first draws is quicker than two
+            self._held = self._held or began
+            if began < self._held + HOLD:
+                return self._held + HOLD - began
+        self._held = 0.0
         if began < self._due and shown == self._shown:  # an epoch's first draws never wait
             return self._due - began
         spent = time.thread_time()

@@ -24,7 +24,11 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 export function setText(node, text) {
-  if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
+  const words = text ?? "";
+  if (node.textContent === words) return;
+  // Keeping the text node spares the notebook from matching its style rules again.
+  if (words && node.firstChild) node.firstChild.data = words;
+  else node.textContent = words;
 }
 
 export function setAttribute(node, name, value) {

@@ -91,7 +91,7 @@ function render({ model, el }) {
     "data-lm-suppress-shortcuts": true,
     onkeydown: (event) => event.stopPropagation(),
   });
-  let [serial, waiting, received] = [0, false, 0];
+  let [serial, waiting, received, busyUntil, later] = [0, false, 0, 0, null];
   const app = {
     id: Math.random().toString(36).slice(2),
     state: {},
@@ -117,6 +117,8 @@ function render({ model, el }) {
 
   function paint() {
     waiting = false;
+    const began = performance.now();
+    setTimeout(() => (busyUntil = 1.5 * performance.now() - 0.5 * began)); // once the browser has painted
     const { status } = app.state;
     if (!status || !root.isConnected) return;
     if (!root.firstChild) root.append(...elements);
@@ -135,7 +137,16 @@ function render({ model, el }) {
   function receive(message, buffers) {
     Object.assign(app.state, unpack(message.sections, buffers));
     received = message.frame;
-    schedule();
+    // More draws may wait, so that a slow page keeps some time for the user. News may not.
+    const { status } = app.state;
+    const isNews =
+      "answered" in message.sections ||
+      root.dataset.stale ||
+      root.dataset.epoch !== `${status.epoch}`;
+    const rest = isNews ? 0 : Math.min(busyUntil - performance.now(), 200);
+    clearTimeout(later);
+    if (rest > 0) later = setTimeout(schedule, rest);
+    else schedule();
   }
   /** Says that this view is alive, what it shows and how far it has read; with no state, hello. */
   function beat() {
