@@ -13,10 +13,11 @@ from ppl.model.core import Model
 from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.multivariate import Multinomial
-from ppl.structure.collector import paused_collector
+from ppl.model.operators import Op
+from ppl.model.collector import paused_collector
 from ppl.structure.problem import Problem
 
-LEAST_CELLS = 100  # in all the Dirichlets and Betas; with fewer, NUTS on the sum does as well
+LEAST_CELLS = 25  # in all the Dirichlets and Betas; with fewer, NUTS on the sum does as well
 
 _FAMILIES = (*PRIORS, Select, Flip, Multinomial)
 
@@ -70,8 +71,15 @@ def _sources(problem: Problem, reader: Reader) -> list[Model[Any]]:
         if model in reader.parameters or model in reader.choices or model in reader.settled:
             found.append(model)
             continue
-        remade = isinstance(model, Chain) and not isinstance(model, Switch)
-        need(model not in reader.absorbed and not (remade and model in reader.values))
+        need(model not in reader.absorbed)
+        if isinstance(model, Chain) and model in reader.values:
+            need(all(_predates(used, model) for used in problem.graph.uses(model)))
         pending += [used for used in problem.graph.uses(model) if used not in seen]
         seen.update(problem.graph.uses(model))
     return found
+
+
+def _predates(used: Model[Any], chain: Model[Any]) -> bool:
+    """Whether a model would have the same value if the Chain's function made it again."""
+    parts = used.args if isinstance(used, Op) and used.serial > chain.serial else (used,)
+    return isinstance(chain, Switch) or all(m.fixed or m.serial < chain.serial for m in parts)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.conjugate.rows import Shelf, need
+from ppl.compiler.conjugate.shortcuts import with_shortcuts
 from ppl.compiler.conjugate.sites import Sites
 from ppl.compiler.conjugate.urns import Floats, Ints, Urns
 
@@ -66,7 +67,7 @@ def arrange(shelf: Shelf, sites: Sites) -> Arranged:
     parent, children = np.divmod(np.unique(parents[child, place] * len(base) + child), len(base))
     moved = np.flatnonzero(hidden)
     urns = Urns(
-        *(prior, cell_row, np.bincount(cell_row, prior), gain, start, step, lookup),
+        *(prior, cell_row, np.bincount(cell_row, prior).astype(float), gain, start, step, lookup),
         *(base, parents, strides, width, observed),
         first_child=np.searchsorted(parent, np.arange(len(base) + 1)),
         children=children,
@@ -75,9 +76,11 @@ def arrange(shelf: Shelf, sites: Sites) -> Arranged:
         barren=np.flatnonzero(~needed),
         family=moved,
         tokens=np.zeros((0, 5), np.uint32),
+        classes=moved[:0],
+        edges=np.zeros((0, 5), np.uint32),
         others=moved,
     )
-    return Arranged(_with_tokens(urns)._replace(family=_families(urns)), pools, places)
+    return Arranged(with_shortcuts(urns)._replace(family=_families(urns)), pools, places)
 
 
 def _needed(seen: Mask, parents: Ints, strides: Ints) -> Mask:
@@ -116,7 +119,8 @@ def _cells(
     size = sum(weights.size for weights, _ in shelf.blocks)
     prior, cell_row, gain = np.empty(size), np.empty(size, np.int64), np.empty(row)
     start, step = np.empty((2, row, 2), np.int64)
-    pools, places, first = [], {}, 0
+    places: dict[int, tuple[Pool, int]] = {}
+    pools, first = [], 0
     for (width, across, learns), blocks in groups.items():
         rows = np.concatenate([np.arange(at, at + len(weights)) for at, weights in blocks])
         pool = Pool(first, len(rows), width, across)
@@ -130,26 +134,6 @@ def _cells(
         pools += [pool] * learns
         first += cells.size
     return prior, cell_row, gain, start.ravel(), step.ravel(), pools, places
-
-
-def _with_tokens(urns: Urns) -> Urns:
-    """Set apart the simple sites, which have a quicker kernel."""
-    sites = urns.hidden[np.diff(urns.first_child)[urns.hidden] == 1]
-    child = urns.children[urns.first_child[sites]]
-    own, first = urns.lookup[urns.base[sites]], urns.lookup[urns.base[child]]
-    simple = (urns.observed[child] >= 0) & (np.count_nonzero(urns.strides[child], axis=1) == 1)
-    simple &= ~urns.strides[sites].any(axis=1) & (urns.step[own] == 1) & (urns.gain[own >> 1] == 1)
-    stride, width = urns.strides[child].sum(axis=1), urns.width[sites]
-    for value in range(width.max(initial=0)):
-        at = np.minimum(value, width - 1)
-        view = urns.lookup[urns.base[child] + at * stride * simple]
-        simple &= (view == first + 2 * at) & (urns.start[view] == urns.start[first] + at)
-        simple &= (urns.step[view] == urns.step[first]) & (urns.gain[view >> 1] == 1)
-        simple &= view >> 1 != own >> 1
-    cell = urns.start[first] + urns.observed[child] * urns.step[first]
-    tokens = np.column_stack([sites, width, urns.start[own], cell, first >> 1])[simple]
-    others = np.setdiff1d(urns.hidden, sites[simple], assume_unique=True)
-    return urns._replace(tokens=tokens.astype(np.uint32), others=others)
 
 
 def _families(urns: Urns) -> Ints:

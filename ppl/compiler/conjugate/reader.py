@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,11 @@ from ppl.model.functions import Call, Slot, stack
 from ppl.model.multivariate import Dirichlet, Multinomial
 from ppl.model.operators import Op, Ufunc
 from ppl.model.syntax import index
+from ppl.model.values import SCALARS
 from ppl.structure.problem import Problem
 
 PRIORS = (Dirichlet, Beta, Uniform)
-LEAST_CONCENTRATION = 1e-6  # less would be lost in rounding, beside a count
+LEAST_CONCENTRATION, MOST_CONCENTRATION = 1e-6, 1e9  # else it or a count is lost in rounding
 MOST_TRIALS = 20  # of a Multinomial, on average for each class that occurs
 
 _MOVES = (np.reshape, np.ravel, np.transpose, np.repeat, np.tile, np.expand_dims, np.broadcast_to)
@@ -69,7 +70,7 @@ class Reader:
             result
             for model in models
             for result in graph.results.get(model, ())
-            if type(result) in (Select, Flip) and result not in model.args
+            if type(result) in (Select, Flip)
         }
         users = Counter(used for model in models for used in graph.uses(model) if used in results)
         return {m for m, n in users.items() if n == 1 and m not in self._data} - set(graph.forced)
@@ -83,6 +84,8 @@ class Reader:
         args = [self.values[arg] for arg in model.args]
         if kind is Select or kind is Flip:
             return self._draw(model, args[0])
+        if model in graph.tables and (mapped := self._mapped(model, args)):
+            return mapped
         if kind is Op or kind is Ufunc:
             return self._operation(model, args)
         if kind in PRIORS:
@@ -109,7 +112,8 @@ class Reader:
             weights = np.broadcast_to(args[0], shape)
         else:
             weights = np.stack([np.broadcast_to(arg, shape) for arg in args[::-1]], axis=-1)
-        need(weights.size and weights.min() >= LEAST_CONCENTRATION and weights.max() < np.inf)
+        need(weights.size)
+        need(weights.min() >= LEAST_CONCENTRATION and weights.max() <= MOST_CONCENTRATION)
         self.parameters[model] = self.shelf.count
         return self.shelf.add(weights.astype(float), True, vector)
 
@@ -144,16 +148,33 @@ class Reader:
         self.settled[model] = counts
         return counts
 
+    def _mapped(self, model: Model[Any], args: list[Any]) -> "Choice | _Mapped | None":
+        """A function of one choice that gives single values, such as `topic == 0`."""
+        domain, codes, errors = self.graph.tables[model]
+        choice = next((arg for arg in args if type(arg) is Choice), None)
+        if choice is None or errors or any(type(value) not in SCALARS for value in domain):
+            return None
+        others = [arg for arg, value in zip(model.args, args, strict=True) if value is not choice]
+        need(codes.size == choice.width and all(arg.fixed for arg in others))
+        values = [domain[code] for code in codes.flat]
+        if values == list(range(choice.width)) and set(map(type, values)) == {int}:
+            return choice._replace(boolean=False)
+        return _Mapped(choice, codes.ravel().tolist())
+
     def _chain(self, chain: Model[Any], args: list[Any]) -> Any:
-        choices = []
+        choices, places = [], [0]
         for arg, value in zip(chain.args, args, strict=True):
-            domain = self.graph.domains[arg] or ()
+            size = len(self.graph.domains[arg] or ())
             if type(value) is Choice:
-                need(domain == tuple(range(value.width)))
-                choices.append(value)
+                need(size == value.width)
+                value = _Mapped(value, range(size))
+            if type(value) is _Mapped:
+                choices.append(value.choice)
+                places = [place * size + code for place in places for code in value.codes]
             else:
-                need(len(domain) == 1)
-        results = [self.values.get(result) for result in self.graph.results[chain]]  # type: ignore[arg-type]
+                need(size == 1)
+        found: list[Any] = self.graph.results[chain]
+        results: list[Any] = [self.values.get(found[place]) for place in places]
         if type(results[0]) is not _Draw:
             return self._picked(choices, results)
         shape = results[0].shape
@@ -186,7 +207,7 @@ class Reader:
         f = model.f
         if f is stack:
             return self._stacked(args)
-        function = f.function if type(f) is Call else getattr(f, "ufunc", None)
+        function: Any = f.function if type(f) is Call else getattr(f, "ufunc", None)
         if function is index:
             return self._entry(model, args)
         first, last = args[0], args[-1]
@@ -231,7 +252,6 @@ class Reader:
         return Rows(base, ((choice.sites, stride),), width, vector)
 
     def _indexed(self, whole: Any, key: tuple[Any, ...]) -> Any:
-        key = tuple(Choice(*k) if type(k) is Choice else k for k in key)  # each its own object
         if type(whole) is Blend:
             return whole._replace(weights=indexed(whole.weights, key))
         if type(whole) is Choice:
@@ -240,11 +260,18 @@ class Reader:
         return _once_known(lambda vector: indexed(self.shelf.rows(whole, vector), key), [whole])
 
 
-class _Draw:
+class _Draw(NamedTuple):
     """A Chain's result, which becomes a site only together with the other results."""
 
-    def __init__(self, source: Rows | Blend, shape: tuple[int, ...]) -> None:
-        self.source, self.shape = source, shape
+    source: Rows | Blend
+    shape: tuple[int, ...]
+
+
+class _Mapped(NamedTuple):
+    """For each value of a choice, the place of a function's value in its domain."""
+
+    choice: Choice
+    codes: Sequence[int]
 
 
 def _once_known(make: Any, parts: list[Any]) -> Any:

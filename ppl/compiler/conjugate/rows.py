@@ -143,19 +143,22 @@ def indexed(rows: Rows, key: tuple[Any, ...]) -> Rows:
     if rows.vector:
         need(type(key[-1]) is slice and key[-1] == slice(None))
         key = key[:-1]
-    plain = tuple(_zeros(k) if type(k) is Choice else k for k in key)
+    plain = tuple(np.zeros_like(k.sites) if type(k) is Choice else k for k in key)
     found = rows.each(lambda part: part[plain])
     terms = list(found.terms)
-    for axis, choice in enumerate(k for k in key if k is not None):
-        if type(choice) is Choice:
-            terms.append((_placed(choice, key, base.shape), _stride(rows, axis, choice.width)))
+    for axis, at in enumerate(i for i, k in enumerate(key) if k is not None):
+        if type(choice := key[at]) is Choice:
+            stride = _stride(rows, axis, choice.width)
+            # Index an array that holds the sites along this axis, so NumPy's own rules place them.
+            sites = np.asarray(choice.sites)
+            source = np.expand_dims(sites.ravel(), tuple(set(range(base.ndim)) - {axis}))
+            shape = (*base.shape[:axis], sites.size, *base.shape[axis + 1 :])
+            own = np.arange(sites.size).reshape(sites.shape)
+            placed = np.broadcast_to(source, shape)[(*plain[:at], own, *plain[at + 1 :])]
+            terms.append((placed, stride))
     if np.ndim(found.base):
         return found._replace(terms=tuple(terms))
     return Rows(int(found.base), tuple((int(s), n) for s, n in terms), rows.width, rows.vector)
-
-
-def _zeros(choice: Choice) -> Ints:
-    return np.zeros(np.shape(choice.sites), np.int64)
 
 
 def _by_axis(key: tuple[Any, ...], axes: int) -> tuple[Any, ...]:
@@ -176,17 +179,3 @@ def _stride(rows: Rows, axis: int, width: int) -> int:
     steps = np.diff(rows.base, axis=axis)
     need(not steps.size or steps.min() == steps.max())
     return int(steps.flat[0]) if steps.size else 0
-
-
-def _placed(choice: Choice, key: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
-    """The site of a choice in the key, for each entry of the indexed array."""
-    if not np.ndim(choice.sites):
-        source, own = np.broadcast_to(choice.sites, shape), _zeros(choice)
-    else:
-        axis = next(i for i, k in enumerate(k for k in key if k is not None) if k is choice)
-        sites = np.expand_dims(choice.sites.ravel(), tuple(set(range(len(shape))) - {axis}))
-        source = np.broadcast_to(sites, (*shape[:axis], sites.size, *shape[axis + 1 :]))
-        own = np.arange(sites.size).reshape(choice.sites.shape)
-    at = next(i for i, k in enumerate(key) if k is choice)
-    plain = [_zeros(k) if type(k) is Choice else k for k in key]
-    return source[(*plain[:at], own, *plain[at + 1 :])]

@@ -35,10 +35,16 @@ class Urns(NamedTuple):
     counted: Ints  # those, and their observed children
     barren: Ints  # unobserved sites that no data depends on
     family: Ints  # by hidden site: those of one family trade labels together
-    tokens: NDArray[np.uint32]  # for each simple hidden site, the columns below
-    others: Ints  # the hidden sites that are not simple
+    tokens: NDArray[np.uint32]  # a row for each of the hidden sites that are tokens
+    classes: Ints  # those that are classes
+    edges: NDArray[np.uint32]  # a row for each entry of `children`, if there are classes
+    others: Ints  # the rest of them
 
 
-# A simple site has no hidden parent and one observed child. For its values in turn, its own cells,
-# its child's cells and its child's rows are all consecutive, and these columns hold the first.
+# A token has no hidden parent and one observed child. For its values in turn, its own cells, its
+# child's cells and its child's rows are all consecutive, and these columns hold the first.
 SITE, WIDTH, OWN_CELL, CHILD_CELL, CHILD_ROW = range(5)
+
+# A class has no hidden parent and only observed children. Under its value v, a child has the cell
+# `CELL + v * GAP` and the row `ROW + v * GAP`, which so many earlier children have too.
+CELL, ROW, GAP, SAME_CELL, SAME_ROW = range(5)

@@ -1,15 +1,20 @@
 """The moves of a chain over the hidden sites of `Urns`."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.conjugate.urns import (
+    CELL,
     CHILD_CELL,
     CHILD_ROW,
+    GAP,
     OWN_CELL,
+    ROW,
+    SAME_CELL,
+    SAME_ROW,
     SITE,
     WIDTH,
     Floats,
@@ -20,7 +25,8 @@ from ppl.kernels.jit import kernel
 from ppl.kernels.stream import Stream, uniform
 
 Values = NDArray[np.uint32]
-SMALL = 1e-150  # a product below this moves into its logarithm
+SMALL = 1e-60  # a product below this moves into its logarithm
+CHUNK = 12  # so many chances can be multiplied with no underflow
 
 
 class Tally(NamedTuple):
@@ -54,7 +60,7 @@ def new_tally(urns: Urns, stream: Stream) -> Tally:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _view(urns: Urns, values: Values, site: int) -> int:
+def _view(urns: Urns, values: Values, site: Any) -> int:
     at = urns.base[site]
     for j in range(urns.parents.shape[1]):
         at += urns.strides[site, j] * values[np.uint64(urns.parents[site, j])]
@@ -62,7 +68,7 @@ def _view(urns: Urns, values: Values, site: int) -> int:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _cell(urns: Urns, values: Values, site: int) -> np.uint64:
+def _cell(urns: Urns, values: Values, site: Any) -> np.uint64:
     view = np.uint64(_view(urns, values, site))
     return np.uint64(urns.start[view] + values[site] * urns.step[view])
 
@@ -108,7 +114,7 @@ def recount(urns: Urns, tally: Tally) -> None:
     for row in range(len(urns.gain)):
         tally.total[row] = urns.prior_total[row]
     mass, total, tokens = tally.mass, tally.total, urns.tokens
-    if len(urns.others):
+    if len(tokens) < len(urns.hidden):
         for site in urns.counted:
             _put(urns, tally, _cell(urns, tally.values, np.uint64(site)), 1.0)
         return
@@ -166,6 +172,53 @@ def _sweep_tokens(tokens: NDArray[np.uint32], tally: Tally) -> None:
 
 
 @kernel(_nrt=False, forceinline=True)
+def _choose_scaled(tally: Tally, width: int) -> int:
+    """Draw a value in proportion to `weights * exp(logs)`."""
+    weights, logs = tally.weights, tally.logs
+    top, total = -np.inf, 0.0
+    for value in range(width):
+        top = max(top, logs[value]) if weights[value] > 0 else top
+    for value in range(width):
+        if logs[value] < top:
+            weights[value] *= math.exp(logs[value] - top)
+        total += weights[value]
+    return _choose(weights, 0, 1, width, uniform(tally.stream) * total)
+
+
+@kernel(_nrt=False)
+def _sweep_classes(urns: Urns, tally: Tally) -> None:
+    """Under the present value the children's draws are in the urns, so their counts run down."""
+    mass, total, edges = tally.mass, tally.total, urns.edges
+    for site in urns.classes:
+        old, view = tally.values[site], urns.lookup[urns.base[site]]
+        first, last = urns.first_child[site], urns.first_child[site + 1]
+        for value in range(urns.width[site]):
+            sign, shift = (-1.0, -1.0) if value == old else (1.0, 0.0)
+            product = (
+                mass[urns.start[view] + value * urns.step[view]] + shift * urns.gain[view >> 1]
+            )
+            log = 0.0
+            for chunk in range(first, last, CHUNK):
+                above = below = 1.0
+                for j in range(np.uint64(chunk), np.uint64(min(chunk + CHUNK, last))):
+                    at = np.uint64(value * edges[j, GAP])
+                    above *= mass[edges[j, CELL] + at] + (sign * edges[j, SAME_CELL] + shift)
+                    below *= total[edges[j, ROW] + at] + (sign * edges[j, SAME_ROW] + shift)
+                product, log = _rescaled(product * (above / below), log)
+            tally.weights[value], tally.logs[value] = product, log
+        new = _choose_scaled(tally, urns.width[site])
+        if new != old:
+            _put_all(urns, tally, site, -1.0)
+            tally.values[site] = new
+            _put_all(urns, tally, site, 1.0)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _rescaled(product: float, log: float) -> tuple[float, float]:
+    return (1.0, log + math.log(product)) if 0 < product < SMALL else (product, log)
+
+
+@kernel(_nrt=False, forceinline=True)
 def _put_all(urns: Urns, tally: Tally, site: int, sign: float) -> tuple[float, float]:
     """`_put` a site and its children. Their joint chance is `product * exp(log)`."""
     first = urns.first_child[site]
@@ -174,9 +227,7 @@ def _put_all(urns: Urns, tally: Tally, site: int, sign: float) -> tuple[float, f
         member = urns.children[np.uint64(first + j - 1)] if j else site
         cell = _cell(urns, tally.values, np.uint64(member))
         tally.taken[j] = cell
-        product *= _put(urns, tally, cell, sign)
-        if 0 < product < SMALL:
-            product, log = 1.0, log + math.log(product)
+        product, log = _rescaled(product * _put(urns, tally, cell, sign), log)
     return product, log
 
 
@@ -185,19 +236,14 @@ def _sweep_others(urns: Urns, tally: Tally) -> None:
     """Children may share an urn, so each value is tried by putting their draws in one by one."""
     weights, logs = tally.weights, tally.logs
     for site in urns.others:
-        width, top, total = urns.width[site], -np.inf, 0.0
+        width = urns.width[site]
         _put_all(urns, tally, site, -1.0)
         for value in range(width):
             tally.values[site] = value
             weights[value], logs[value] = _put_all(urns, tally, site, 1.0)
-            top = max(top, logs[value]) if weights[value] > 0 else top
             for j in range(urns.first_child[site + 1] - urns.first_child[site] + 1):
                 _put(urns, tally, np.uint64(tally.taken[j]), -1.0)
-        for value in range(width):
-            if logs[value] < top:
-                weights[value] *= math.exp(logs[value] - top)
-            total += weights[value]
-        tally.values[site] = _choose(weights, 0, 1, width, uniform(tally.stream) * total)
+        tally.values[site] = _choose_scaled(tally, width)
         _put_all(urns, tally, site, 1.0)
 
 
@@ -206,6 +252,7 @@ def sweep(urns: Urns, tally: Tally, times: int) -> None:
     """Draw each hidden site given all the others, several times over."""
     for _ in range(times):
         _sweep_tokens(urns.tokens, tally)
+        _sweep_classes(urns, tally)
         _sweep_others(urns, tally)
 
 
