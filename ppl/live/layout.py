@@ -1,6 +1,7 @@
 """Places the boxes of a directed graph in rows, with causes above their effects."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
@@ -35,6 +36,11 @@ def place(sizes: Sequence[Point], edges: Sequence[Edge], across: int) -> Layout:
 
     The boxes come in topological order; an edge against that order pulls, but sets no row.
     """
+    return _place(tuple(sizes), tuple(edges), across)
+
+
+@lru_cache(maxsize=64)  # most edits leave the graph as it was
+def _place(sizes: tuple[Point, ...], edges: tuple[Edge, ...], across: int) -> Layout:
     rows = _rows(len(sizes), [(a, b) for a, b in edges if a < b], across)
     paths = _add_lanes(rows, edges)
     padded = [*sizes, *[(LANE - GAP, 0.0)] * (sum(map(len, rows)) - len(sizes))]

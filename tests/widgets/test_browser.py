@@ -38,7 +38,8 @@ def lab(session, request):
     session.clear()
     yield session
     picture(session.page, request.node.name)
-    assert not session.errors
+    errors, session.errors = session.errors, []
+    assert not errors
 
 
 def show(lab, model, arguments):

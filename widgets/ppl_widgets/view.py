@@ -1,6 +1,6 @@
 """The widget that carries commands from a page to the kernel, and frames back."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anywidget
 import traitlets
@@ -42,7 +42,8 @@ class View(anywidget.AnyWidget):
             name: data for name, data in sections.items() if sent.get(name, _UNSENT) is not data
         }
         if news:
+            whole = not sent
             sent |= news
             self.frames += 1
-            message: dict[str, Any] = {"frame": self.frames, "sections": pack(news, buffers)}
+            message = {"frame": self.frames, "whole": whole, "sections": pack(news, buffers)}
             self.send(message, buffers)

@@ -104,7 +104,9 @@ export function graphPanel(app) {
   }
   function update({ graph, catalogue }) {
     if (!graph) return;
-    if (graph !== drawn) outline((drawn = graph));
+    graph.signature ??= JSON.stringify([graph.width, graph.height, graph.edges, graph.groups]);
+    if (graph.signature !== drawn) outline(graph);
+    drawn = graph.signature;
     const full = app.theme.size * 1.1;
     const most = Math.max(full, Math.min(1.2 * full, (36 * full) / graph.height));
     const fitted = Math.min(most, (room - 2) / graph.width);

@@ -135,6 +135,7 @@ function render({ model, el }) {
     waiting = true;
   }
   function receive(message, buffers) {
+    if (!app.state.status && !message.whole) return; // it was meant for an older view
     Object.assign(app.state, unpack(message.sections, buffers));
     received = message.frame;
     // More draws may wait, so that a slow page keeps some time for the user. News may not.
