@@ -20,6 +20,7 @@ from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.program import identity
 from ppl.model.values import plain, same, show, value_key
+from ppl.structure.kinds import Kinds
 from ppl.structure.problem import Problem
 from ppl.structure.tables import Domain
 
@@ -31,7 +32,7 @@ class Context:
 
     def __init__(self, problem: Problem, jacobian: bool, centred: bool) -> None:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
-        self.centred = centred
+        self.centred, self.kinds = centred, Kinds(self.graph)
         self.funnels: dict[Model[Any], None] = {}
         self.slots: dict[Model[Any], slice] = {}
         self.algebra = Algebra()

@@ -87,6 +87,9 @@ class Operations:
 
     def apply(self, f: Any, args: Sequence[Any]) -> Any:
         """`f` of values whose plates, if any, it treats entry by entry."""
+        lists = {list, tuple}.intersection(map(type, args))  # beside an array, they are arrays
+        if lists and any(values.plates(leaf) for arg in args for leaf in values.leaves(arg)):
+            args = [np.asarray(arg) if type(arg) in lists else arg for arg in args]
         return self.algebra.apply(f, partial(self.cell, f), args, SYMBOLIC_CELLS)
 
     def _by_entry(self, op: Op, args: list[Any]) -> Any:

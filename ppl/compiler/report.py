@@ -128,9 +128,7 @@ class Report:
             return reading.Add(tuple(map(self.step, value.parts)))
         if type(value) is Late:
             args = value.model.args if len(value.model.args) == len(value.args) else ()
-            kinds = [self.context.graph.source(arg).kind for arg in args] or [None] * len(
-                value.args
-            )
+            kinds = [self.context.kinds[arg] for arg in args] or [None] * len(value.args)
             return reading.Call(
                 value.function, tuple(map(self.step, value.args)), tuple(kinds), value.model
             )

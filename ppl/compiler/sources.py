@@ -114,9 +114,13 @@ class Sources:
         return model.family, *[argument_key(self.context.values[arg]) for arg in model.args]
 
     def _mix(self, *cells: Any) -> Any:
-        """The log of a weighted sum, from the logs of the weights and then those of the terms."""
+        """The log of a weighted sum, from the logs of the weights and then those of the terms.
+
+        One choice is made for the whole of an array, so its entries' densities are added first.
+        """
+        add, total = self.algebra.add, self.algebra.total
         terms = [
-            chance if type(part) is float and part == 0 else self.algebra.add(chance, part)
+            chance if type(part) is float and part == 0 else add(chance, total(part))
             for chance, part in zip(cells, cells[len(cells) // 2 :], strict=False)
             if type(part) is not float or part > -math.inf
         ]

@@ -23,6 +23,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.program import identity
+from ppl.model.syntax import index
 from ppl.structure.callables import failure, function_key
 from ppl.structure.tracing import is_container
 
@@ -228,10 +229,28 @@ class Walk:
         ):
             return self._tabled(model, args)
         if isinstance(model, Op):
+            if self._has_mask(model, args):
+                return Late(model.f, args, model, partial(self._masked, model))
             return self._doubted(model, self.context.operations.lower(model, args))
         if is_container(model):
             return self.context.operations.sequence(model, args)
         return Late(model.f, args, model, partial(self._plainly, model))
+
+    def _has_mask(self, op: Op, args: list[Any]) -> bool:
+        """Whether an index may be a random array of Booleans, which a tape takes for numbers."""
+        return getattr(op.f, "function", None) is index and any(
+            type(value) in UNKNOWN
+            and key.shape != ()
+            and self.context.kinds[key] in ("bool", None)
+            and (type(value) is Late or values.shape_of(value))
+            for key, value in zip(op.args[1:], args[1:], strict=True)
+        )
+
+    def _masked(self, op: Op, args: list[Any]) -> Any:
+        args = list(map(self.algebra.whole, args))
+        if any(values.varies(key) and values.shape_of(key) for key in args[1:]):
+            raise self.algebra.refuse("is indexed by a mask, so it has no fixed shape", op)
+        return self._doubted(op, self.context.operations.apply(op.f, args))
 
     def _tabled(self, model: Apply[Any], args: list[Any]) -> Any:
         """A function that has been called on all combinations of its arguments' values."""

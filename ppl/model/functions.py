@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.model.values import ByIdentity, plain, same, value_key
+from ppl.model.values import ByIdentity, kind_of, plain, same, value_key
 
 # On Python's own values these keep Python's meaning: integers do not overflow, strings add, and
 # dividing by zero raises.
@@ -51,10 +51,13 @@ def _is_arraylike(value: Any) -> bool:
 
 
 class Elementwise:
-    """A ufunc that counts Booleans as 0 and 1. There is one for each ufunc: see `elementwise`."""
+    """A ufunc that counts Booleans as 0 and 1. There is one for each ufunc: see `elementwise`.
 
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.ufunc = ufunc
+    One that is `whole` gives integers, as `math.floor` does.
+    """
+
+    def __init__(self, ufunc: np.ufunc, whole: bool = False) -> None:
+        self.ufunc, self.whole = ufunc, whole
         self.__name__ = ufunc.__name__
         self._python = _PYTHON.get(ufunc)
         self.logical = all(t.endswith(("?", "O")) for t in ufunc.types)  # gives Booleans
@@ -69,10 +72,13 @@ class Elementwise:
                 return self._python(*map(plain, values))
         if self.ufunc is np.power:
             return _power(*values)
-        return plain(self.ufunc(*(map(counted, values) if self._counts else values)))
+        result = self.ufunc(*(map(counted, values) if self._counts else values))
+        if self.whole and kind_of(result) and np.all(abs(result) < 2**63):
+            result = result.astype(np.int64)
+        return plain(result)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return elementwise, (self.ufunc,)
+        return to_integer if self.whole else elementwise, (self.ufunc,)
 
     def __repr__(self) -> str:
         return self.__name__
@@ -91,6 +97,12 @@ def _power(base: Any, exponent: Any) -> Any:
 def elementwise(ufunc: np.ufunc) -> Elementwise:
     """The shared function for a ufunc."""
     return Elementwise(ufunc)
+
+
+@cache
+def to_integer(rounding: np.ufunc) -> Elementwise:
+    """The shared function that rounds to integers."""
+    return Elementwise(rounding, whole=True)
 
 
 class Slot(NamedTuple):

@@ -28,10 +28,18 @@ def _method(function: Any) -> Callable[..., Model[Any]]:
 
 
 def index(container: Any, key: Any) -> Any:
-    """`container[key]`, where a list may be indexed as an array is."""
+    """`container[key]`, where a list may be indexed as an array is, and a Boolean is 0 or 1."""
+    if type(key) is bool or (type(key) is tuple and hasattr(container, "shape")):
+        key = _counted(key)
     if isinstance(container, list | tuple) and not isinstance(key, int | slice):
         container = np.asarray(container)
     return container[key]
+
+
+def _counted(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_counted, key))
+    return int(key) if type(key) is bool else key
 
 
 class Syntax(ByIdentity):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ppl.model.values import plain
 from ppl.objects.laws import NEVER
 from ppl.objects.nodes import Bind, Function, Node, UserFunction, has_nan, weigh
 
@@ -32,7 +33,7 @@ def glance(site: Node, new: Any) -> tuple[float, list[State]] | None:
             elif child.children:
                 return None
             elif (kind is Function or kind is UserFunction) and not child.dynamic:
-                value = child.f(*[parent.value for parent in child.parents])
+                value = plain(child.f(*[parent.value for parent in child.parents]))
                 if kind is UserFunction and has_nan(value):
                     return None
             elif kind is Bind and not child.f and site not in child.parents[:-1]:

@@ -38,6 +38,7 @@ class Setup:
         self.domains = problem.graph.domains if problem else {}
         self.closed = False
         self.fused: set[Switch[Any]] = set()
+        self.dead: dict[Model[Any], set[Model[Any]]] = {}  # results that a switch never picks
         self.addresses: dict[Model[Any], int] = {}
         self.facts: dict[Model[Any], tuple[Fact, ...]] = {}
         self.guides: dict[Model[Any], Guide] = {}
@@ -55,6 +56,8 @@ class Setup:
         self.users.update(model for model in self.report if model in self.users)
         switches = [m for m in models if isinstance(m, Switch) and m not in self.forced]
         for number, switch in enumerate(switches):
+            if dead := set(switch.results).difference(graph.uses(switch)[len(switch.args) :]):
+                self.dead[switch] = dead
             own = [r for r in switch.results if isinstance(r, Distribution) and self._is_own(r)]
             if self.closed and len(own) == len(switch.results) and self._fuses(switch):
                 self.fused.add(switch)
@@ -122,6 +125,8 @@ class Setup:
             if model in self.fused:
                 continue
             for part, condition, by_branch in _inverted(model, guide.payload, self.forced):
+                if by_branch and part in self.dead.get(model, ()):
+                    continue
                 if not isinstance(part, Constant) and part not in self.forced:
                     straight = direct and not by_branch and always(part)
                     passed = Guide(condition, guide.sure and (straight or is_private(part)))

@@ -36,8 +36,8 @@ def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
 
 def _may_fail(model: Model[Any], graph: Graph) -> bool:
     """Whether a function raised for some values, which may be the real fault."""
-    table = graph.tables.get(model)
-    return graph.domains[model] == (None,) and bool(table.errors if table else True)
+    table, domain = graph.tables.get(model), graph.domains[model] or ()
+    return len(domain) == 1 and domain[0] is None and bool(table.errors if table else True)
 
 
 def _check_support(fact: Fact, model: Distribution[Any], seen: Equals) -> None:

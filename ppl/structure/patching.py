@@ -4,16 +4,19 @@ Each replacement is the original on plain values.
 """
 
 import builtins
+import dis
 import functools
 import math
 import operator
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ppl.errors import Unsupported
 from ppl.model.core import Wrapper
+from ppl.model.functions import to_integer
 from ppl.model.special import special
 from ppl.structure.callables import captured, is_library, names_in
 
@@ -56,8 +59,10 @@ def truth(value: Any) -> Any:
 
 def _whole(rounding: Any) -> Callable[[Any], Any]:
     def traced(value: Any) -> Any:
-        result = value + 0 if value.model.kind in ("bool", "int") else rounding(value)
-        result.model.kind = "int"
+        if value.model.kind in ("bool", "int"):
+            return value + 0
+        result = rounding(value)
+        result.model.f, result.model.kind = to_integer(rounding), "int"
         return result
 
     return traced
@@ -126,10 +131,23 @@ def patched(f: Any, seen: dict[int, Any] | None = None) -> Any:
         return functools.partial(patched(f.func, seen), *f.args, **f.keywords)
     if type(f) is not FunctionType or is_library(f.__module__):
         return f
+    if _catches(f.__code__):
+        return _either(f, _refuse_handler)
     if id(f) not in seen:
         seen[id(f)] = f
         seen[id(f)] = _copy(f, seen)
     return seen[id(f)]
+
+
+@functools.lru_cache(256)
+def _catches(code: CodeType) -> bool:
+    """Whether a function has a `try`, whose way depends on errors that no stand-in raises."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
+
+
+def _refuse_handler(*args: Any, **options: Any) -> NoReturn:
+    raise Unsupported("it catches errors")
 
 
 def _copy(f: FunctionType, seen: dict[int, Any]) -> FunctionType:

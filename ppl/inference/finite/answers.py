@@ -52,8 +52,8 @@ class Answers:
         self._prepare_scopes()
         lookups, shape = self.program.lookups[model], self.program.columns[model].shape
         marginals = [self._marginal(lookup) for lookup in lookups]
-        if not shape:
-            return marginals[0]
+        if not shape or any(marginal.values.ndim > 1 for marginal in marginals):
+            return marginals[0]  # one table holds its whole values
         most = max((len(marginal.values) for marginal in marginals), default=1)
         values = np.array([np.resize(marginal.values, most) for marginal in marginals])
         weights = np.zeros((len(lookups), most))
@@ -94,7 +94,8 @@ class Answers:
             free, codes = self._sliced(lookup)
             chosen = codes[tuple(states[v] for v in free)]
             entries.append(self._domain(lookup)[np.broadcast_to(chosen, kept.shape)])
-        values = np.array(entries).T.reshape(len(kept), *self.program.columns[model].shape)
+        values = np.array(entries, ndmin=2).swapaxes(0, 1)
+        values = values.reshape(len(kept), *self.program.columns[model].shape)
         return Outcomes(values, weights[kept] / weights.sum())
 
     def trace(self, chains: int, draws: int) -> Trace:
