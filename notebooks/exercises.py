@@ -181,7 +181,7 @@ def non_centred(f: Any) -> None:
     spread = ppl.HalfCauchy(5)
     measured = ppl.Normal(f(ppl.Normal(0, 5), spread), [15, 10, 16, 11, 9, 11, 10, 18])
     measured.condition([28, 8, -3, 7, -1, 1, 18, 12])
-    verdict = ppl.sample(spread, method="hmc", step_size=0.3, draws=1000, seed=1).verdict
+    verdict = ppl.sample(spread, method="hmc", step_size=0.2, draws=1000, seed=1).verdict
     print(verdict)
     expect(verdict.divergences < 10 and verdict.ess > 400, "The funnel is still there.")
 

@@ -97,6 +97,7 @@ FIGURES = {
     "13": {
         "probability 82%": "mean(topic_of[35] == topic_of[32])",
         "probability 33%": "mean(topic_of[35] == topic_of[36])",
+        "rises to 73%": "mean(topic_of[35] == topic_of[36], blend, 20)",
     },
     "15": {
         "birds, 333": "len(penguins)",
@@ -172,7 +173,7 @@ def worked(cells):
             solution = re.search(r"<details>.*```python\n(.*)```", after.source, re.S)[1]
             yield new_code_cell(solution.replace(*SLIPS[cell.id]) + last_line, id=f"{cell.id}-slip")
             yield new_code_cell(solution + last_line, id=f"{cell.id}-solved")
-        elif last_line.startswith(("Workbench(", "bench")):
+        elif last_line.startswith("Workbench("):
             yield new_code_cell(FAILS if "fails" in tags(cell) else CONVERGES)
 
 
