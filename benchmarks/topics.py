@@ -3,7 +3,7 @@
 Both watch quantities that are the same under any labelling of the topics: the chances of five
 words in the first document. The figure is their least bulk ESS for each CPU second. Ours counts
 all of a default `ppl.sample`. JAGS's counts only its kept draws, not compiling or warm-up, and its
-chains start from the true parameters.
+chains start from the true parameters. JAGS needs many minutes at the default size.
 """
 
 import argparse

@@ -8,13 +8,13 @@ from ppl.compiler.conjugate.reader import PRIORS, Reader
 from ppl.compiler.conjugate.rows import NoMatch, need
 from ppl.inference.sampler import Sampler
 from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.collector import paused_collector
 from ppl.model.conditions import Equals
 from ppl.model.core import Model
 from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.multivariate import Multinomial
 from ppl.model.operators import Op
-from ppl.model.collector import paused_collector
 from ppl.structure.problem import Problem
 
 LEAST_CELLS = 25  # in all the Dirichlets and Betas; with fewer, NUTS on the sum does as well

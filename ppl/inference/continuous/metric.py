@@ -5,13 +5,12 @@ Fisher divergence from a standard normal, as nutpie's does, and it is exact for 
 as soon as the draws span the space, however little of it they have explored.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from ppl.inference.continuous.threads import one_blas_thread
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
 
@@ -23,17 +22,10 @@ FEWEST_FOR_DIRECTIONS = 12
 EXACT_RIDGE, SPARSE_RIDGE = 1e-12, 0.05  # for draws that span the space, and for too few to
 
 
-_blas = ThreadpoolController().select(user_api="blas")
-_blas_lock = threading.RLock()
-
-
 @contextmanager
 def quiet_algebra() -> Iterator[None]:
-    """Overflow passes in silence, and BLAS keeps to one thread.
-
-    Its own threads would fight the chains for the cores, and make draws depend on their number.
-    """
-    with _blas_lock, _blas.limit(limits=1), np.errstate(all="ignore"):
+    """Overflow passes in silence, and BLAS keeps to one thread."""
+    with one_blas_thread(), np.errstate(all="ignore"):
         yield
 
 

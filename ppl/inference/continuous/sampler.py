@@ -11,6 +11,7 @@ from ppl.compiler.program import Blocks, Program
 from ppl.inference.continuous.chain import Chain, Draws, Record, explain_failure, new_chain
 from ppl.inference.continuous.metric import log_volume
 from ppl.inference.continuous.start import find_start, inherit, try_states
+from ppl.inference.continuous.threads import one_blas_thread
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.kernels.continuous.target import Matrix
 from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS
@@ -63,6 +64,7 @@ class TapeSampler(Sampler[Chain]):
     def trace_path(self, chain: Chain) -> tuple[Batch, Matrix, int]:
         """One draw, the positions looked at, and the row among them of the old position."""
 
+    @one_blas_thread()
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Chain:
         chain = new_chain(self.program, rng)
         tuned = placed = False
@@ -85,6 +87,7 @@ class TapeSampler(Sampler[Chain]):
         """Switch the tuning of steps and widths on or off."""
         chain.tuning[ADAPTING] = chain.moves.adapting[0] = adapting
 
+    @one_blas_thread()
     def advance(self, state: Chain, n: int) -> Batch:
         parts = []
         while n > 0 and state.done < state.warmup:
