@@ -14,11 +14,21 @@ class ModelError(Exception):
 
 
 class BadValue(ModelError, ValueError):
-    """An argument, a datum or a function's result is one that the model cannot take."""
+    """An argument, a datum or a function's result is one that the model cannot take.
+
+    >>> ppl.Flip(0.5, name="coin").condition("heads")
+    Traceback (most recent call last):
+    ppl.errors.BadValue: coin takes False and True (or 0 and 1), but the data has 'heads'...
+    """
 
 
 class BadType(ModelError, TypeError):
-    """Something is used where its kind makes no sense, such as a model in a Python `if`."""
+    """Something is used where its kind makes no sense, such as a model in a Python `if`.
+
+    >>> bool(ppl.Flip(0.5, name="coin"))
+    Traceback (most recent call last):
+    ppl.errors.BadType: coin is a model, so Python's `if`...
+    """
 
 
 class ImpossibleEvidence(ModelError):
@@ -39,15 +49,32 @@ class ImpossibleEvidence(ModelError):
 
 
 class SearchExhausted(ModelError):
-    """A bounded search found no state that satisfies the evidence, though one may exist."""
+    """A bounded search found no state that satisfies the evidence, though one may exist.
+
+    >>> x = ppl.Normal(0, 1)
+    >>> _ = x.condition(lambda value: str(value) == "0.5")
+    >>> ppl.importance(x, draws=10, seed=1)
+    Traceback (most recent call last):
+    ppl.errors.SearchExhausted: ...
+    """
 
 
 class LimitExceeded(ModelError):
-    """A job is past one of the stated limits."""
+    """A job is past one of the stated limits.
+
+    >>> ppl.forward(ppl.Normal(0, 1), draws=10**12)
+    Traceback (most recent call last):
+    ppl.errors.LimitExceeded: ...
+    """
 
 
 class Unsupported(ModelError):
-    """A method or an engine cannot run this model. The message names the model responsible."""
+    """A method or an engine cannot run this model. The message names the model responsible.
+
+    >>> ppl.exact(ppl.Normal(0, 1, name="height"))
+    Traceback (most recent call last):
+    ppl.errors.Unsupported: Exact inference needs finite models, but height is continuous...
+    """
 
 
 class Restart(Exception):

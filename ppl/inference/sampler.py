@@ -27,6 +27,13 @@ class Sampler(ABC, Generic[State]):
 
     Samplers and states pickle, and `advance` may run on several threads at once for different
     states. A chain's draws do not depend on how they are split into calls to `advance`.
+
+    >>> from ppl.inference.planner import plan
+    >>> from ppl.structure.problem import Problem
+    >>> sampler = plan(Problem.of([ppl.Flip(0.5)]))
+    >>> state = sampler.init(np.random.default_rng(1), warmup=0)
+    >>> sampler.advance(state, 10).blocks[0].shape
+    (10, 1)
     """
 
     columns: "dict[Model[Any], Column]"  # where each reported model lies in a batch
