@@ -42,7 +42,7 @@ class Card:
 
     def __init__(self, catalogue: Catalogue, model: Model[Any]) -> None:
         self.model, self.name = model, catalogue.name(model)
-        self.kind = "remark"
+        self.kind = ""  # "bars", "histogram" or "intervals", from its first belief on
         self.rows: dict[Hashable, tuple[int, Any]] = {}  # each bar's number and value, by its key
         self.focus: Hashable = None  # the key of the value whose share the trace follows
         self.entries: list[str] = []  # the suffix of each number in the value, such as "[2]"
@@ -103,7 +103,10 @@ class Card:
             self.focus = max(self.rows, key=lambda key: (key is True, now.chance(key)))
         tallest = max(row.get(name, 0) for row in rows for name in ("p", "prior", "before"))
         top = next((end for end in AXIS_ENDS if tallest < end and len(rows) > FEW_BARS), 1)
-        note = f"bars to {top:.0%}" if top < 1 else ""
+        notes = [f"{len(rows)} values"] * (len(rows) > 2 * FEW_BARS) + [f"bars to {top:.0%}"] * (
+            top < 1
+        )
+        note = ", ".join(notes)
         return {"rows": rows, "top": top, "note": note, "error": max(r["error"] for r in rows)}
 
     def _choose_rows(self, sources: Sources) -> None:

@@ -32,6 +32,8 @@ class Catalogue:
         self.names_of = {model: name for name, model in reversed(self.names.items())}
         self.models = [m for m in dict.fromkeys(self.names.values()) if not isinstance(m, Knob)]
         self.ids = {model: i for i, model in enumerate(self.models)}
+        variables = reversed(self.variables().items())
+        self._held = {v: key for key, v in variables if isinstance(v, Model) and key[0] != "_"}
         self.shown = self._first_shown()
         self.selected: Model[Any] | None = None
 
@@ -40,8 +42,7 @@ class Catalogue:
         if known := self._known(model):
             return known
         if isinstance(model, Constant):
-            variables = self.variables().items()
-            return next((key for key, v in variables if v is model and key[0] != "_"), repr(model))
+            return repr(model)
         kind = repr(model).partition("(")[0]
         if holder := self._holders.get(model):
             return f"the {kind} in {holder}"
@@ -59,7 +60,7 @@ class Catalogue:
         }
 
     def _known(self, model: Model[Any]) -> str | None:
-        return self.names_of.get(model) or model.name
+        return self.names_of.get(model) or model.name or self._held.get(model)
 
     def label(self, value: Any) -> str:
         """A value in a few words."""

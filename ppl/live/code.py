@@ -11,7 +11,7 @@ from ppl.errors import Unsupported
 from ppl.live import expressions
 from ppl.live.excerpt import excerpt
 from ppl.live.listing import Listing
-from ppl.live.methods import PARTICLES, WEIGHTED_DRAWS, Settings
+from ppl.live.methods import Settings
 from ppl.live.run import Run
 from ppl.live.wording import OWNER, typed_text
 from ppl.model.conditions import Between, Equals, NoneOf, OneOf
@@ -50,8 +50,8 @@ def _call(settings: Settings, models: str) -> str:
         )
     return {
         "exact": f"ppl.exact({models})",
-        "importance": f"ppl.importance({models}, draws={WEIGHTED_DRAWS}, {seed})",
-        "smc": f"ppl.smc({models}, particles={PARTICLES}, {seed})",
+        "importance": f"ppl.importance({models}, {seed})",
+        "smc": f"ppl.smc({models}, {seed})",
         "advi": f"ppl.advi({models}, {seed})",
         "fullrank": f"ppl.advi({models}, family='fullrank', {seed})",
     }[settings.method]

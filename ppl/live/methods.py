@@ -1,5 +1,6 @@
 """The methods that a run offers, and its settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -76,11 +77,17 @@ def solve(problem: Problem, settings: Settings) -> Posterior:
     if settings.method == "importance":
         from ppl.inference.importance import weigh
 
-        return weigh(problem, WEIGHTED_DRAWS, settings.seed)
+        return _enough(lambda size: weigh(problem, size, settings.seed), WEIGHTED_DRAWS)
     if settings.method == "smc":
         from ppl.inference.smc import run_smc
 
-        return run_smc(problem, PARTICLES, settings.seed)
+        return _enough(lambda size: run_smc(problem, size, settings.seed), PARTICLES)
     from ppl.inference.advi import fit
 
     return fit(problem, "meanfield" if settings.method == "advi" else "fullrank", settings.seed)
+
+
+def _enough(run: Callable[[int | None], Posterior], size: int) -> Posterior:
+    """A run of the usual size, or if that falls short, one that grows until it converges."""
+    posterior = run(size)
+    return posterior if posterior.converged else run(None)

@@ -31,12 +31,12 @@ EXACT_BUDGET = 2_000_000  # cells
 class Reviewer:
     """Runs on a thread of its own, so that slow work never holds up a frame.
 
-    Errands, such as plots, have a further thread, so that they never hold up a verdict.
+    Each kind of errand, such as a plot, has a further thread, so that none holds up another.
     """
 
     def __init__(self, run: "Run") -> None:
         self.worker = Worker("ppl-live-review", self._turn)
-        self.runner = Worker("ppl-live-errands", self._run_errand)
+        self._runners: dict[str, Worker] = {}
         self._errands: dict[str, Callable[[], None]] = {}
         self.priors: dict[Model[Any], Marginal | None] = {}
         self.trouble: Exception | None = None  # from a job that the run can do without
@@ -52,10 +52,18 @@ class Reviewer:
     def ask(self, name: str, errand: Callable[[], None]) -> None:
         """Have a job done soon, in place of any of that name which has not begun."""
         self._errands[name] = errand
-        self.runner.wake()
+        if name not in self._runners:
+            self._runners[name] = Worker(f"ppl-live-{name}", lambda: self._run_errand(name))
+        self._runners[name].wake()
 
-    def _run_errand(self) -> float | None:
-        return self._do(self._errands.pop(next(iter(self._errands)))) if self._errands else None
+    @property
+    def busy(self) -> bool:
+        """Whether a verdict, a comparison or an errand is in hand."""
+        return any(worker.busy for worker in [self.worker, *self._runners.values()])
+
+    def _run_errand(self, name: str) -> float | None:
+        errand = self._errands.pop(name, None)
+        return None if errand is None or self._run.closed else self._do(errand)
 
     def _turn(self) -> float | None:
         run, now = self._run, time.monotonic()

@@ -139,7 +139,6 @@ class Run:
         self.closed = True
         self._sampling.stop()
         self.reviewer.worker.stop()
-        self.reviewer.runner.stop()
         self.announce()
 
     # Results

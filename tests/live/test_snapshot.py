@@ -10,6 +10,7 @@ from scipy import stats
 import ppl
 from ppl.live import outline, traces
 from ppl.live.layout import place
+from ppl.live.run import Run
 from ppl.live.snapshot import PANELS, Snapshots
 
 
@@ -21,7 +22,7 @@ def settled(until):
         run.listeners = [lambda: None]
         run.wait()
         run.reviewer.poke()
-        until(lambda: not run.reviewer.worker.busy)
+        until(lambda: not run.reviewer.busy)
         assert run.reviewer.trouble is None
         return (snapshots or Snapshots(run)).take(panels)
 
@@ -165,3 +166,11 @@ def test_a_long_list_of_evidence_is_cut_to_what_matters(runs, settled):
     texts = [item["text"] for item in evidence["items"]]
     assert texts[:2] == ["coins[9] = True", "weight on Pair(coins[98], coins[99])"]
     assert len(texts) + evidence["more"] == 100
+
+
+def test_evidence_on_a_model_that_has_no_card_goes_by_its_variable(settled):
+    rate = ppl.Beta(2, 2)
+    nights = ppl.Binomial(10, rate)
+    nights.condition(7)
+    run = Run([rate])
+    assert [item["text"] for item in settled(run)["evidence"]["items"]] == ["nights = 7"]

@@ -23,7 +23,7 @@ def drawn(models, method):
         for _ in range(2):
             hub.snapshot(PANELS)
             run.reviewer.poke()
-            while run.reviewer.worker.busy or run.reviewer.runner.busy:
+            while run.reviewer.busy:
                 time.sleep(0.005)
         snapshot = hub.snapshot(PANELS)
         for error in filter(None, [run.epoch.error, run.reviewer.trouble]):

@@ -67,7 +67,7 @@ def test_frames_hold_only_what_changed_and_a_resting_run_sends_none(coins):
         page = Page(bench)
         page.until(lambda state: len(page.messages) > 20)
         page.send("pause")
-        while bench.run.reviewer.worker.busy or bench._hub._publisher.busy:
+        while bench.run.reviewer.busy or bench._hub._publisher.busy:
             time.sleep(0.05)
         sent = Counter(name for message in page.messages for name in message["sections"])
         assert (

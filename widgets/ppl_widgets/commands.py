@@ -118,7 +118,8 @@ class Commands:
 
     def _draw(self, kind: str, posterior: Posterior) -> None:
         try:
-            png = plots.as_png(plots.plot(kind, posterior, self._run.catalogue.shown))
+            with plots.DRAWING:
+                png = plots.as_png(plots.plot(kind, posterior, self._run.catalogue.shown))
             reply = {"text": plots.PLOTS[kind].advice, "png": base64.b64encode(png).decode()}
         except Exception as error:
             reply = {"text": f"This plot cannot be drawn. {explain(error)}"}

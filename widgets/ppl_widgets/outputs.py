@@ -43,7 +43,9 @@ class Still:
     def draw(self) -> None:
         """Bring the picture up to date."""
         if self._ids:
-            png = base64.b64encode(plots.as_png(still.figure(self._hub.snapshot()))).decode()
+            snapshot = self._hub.snapshot()
+            with plots.DRAWING:
+                png = base64.b64encode(plots.as_png(still.figure(snapshot))).decode()
             for key in self._ids:
                 publish({"image/png": png}, transient={"display_id": key}, update=True)
 

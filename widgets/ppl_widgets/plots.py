@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHAINS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#a89c1a", "#777777")
+DRAWING = threading.Lock()  # Matplotlib, and its import, are not safe on two threads at once
 MAX_PANES = 6
 PREDICTED = 60  # data sets drawn in the predictive check
 PANE = 3.3, 2.3  # inches

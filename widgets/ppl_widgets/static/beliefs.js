@@ -6,12 +6,7 @@ import { count, number, toStep } from "./format.js";
 import { histogram, intervals } from "./numbers.js";
 import { traceLines } from "./traces.js";
 
-function remark() {
-  const el = h("p.empty");
-  return { el, update: (belief) => setText(el, belief.text) };
-}
-
-export const BELIEFS = { bars, histogram, intervals, remark };
+const BELIEFS = { bars, histogram, intervals };
 
 export function headline(belief) {
   if (belief.kind !== "histogram") return belief.note ?? "";
@@ -65,17 +60,28 @@ function card(app, first) {
   return { el, update };
 }
 
-// A key's field, its words, its mark, and whether it is for bars, for other cards or for both.
+// Each key's field, its words, its mark on bars and its mark on other cards.
 const KEYS = [
   ["exact", "exact", "exact"],
-  ["prior", "prior", "prior", true],
-  ["prior", "prior", "dotted", false],
+  ["prior", "prior", "prior", "dotted"],
   ["before", "before the last edit", "before"],
 ];
 
-function has(belief, [key, , , forBars]) {
-  if (forBars != null && forBars !== (belief.kind === "bars")) return false;
-  return belief[key] != null || (belief.rows ?? []).some((row) => row[key] != null);
+function legendKey([field, text, ...marks]) {
+  const swatches = marks.map((mark) => h("span.swatch", {}, h(`i.${mark}`)));
+  const el = h("span.key", {}, swatches, text);
+  function update(beliefs) {
+    const marked = beliefs.filter((b) => [b, ...(b.rows ?? [])].some((x) => x[field] != null));
+    show(el, marked.length);
+    if (swatches.length === 1) return;
+    swatches.forEach((swatch, i) =>
+      show(
+        swatch,
+        marked.some((b) => (b.kind === "bars") === !i),
+      ),
+    );
+  }
+  return { el, update };
 }
 
 export function beliefsPanel(app) {
@@ -85,20 +91,24 @@ export function beliefsPanel(app) {
     (belief) => `${belief.id} ${belief.kind}`,
     (belief) => card(app, belief),
   );
-  const keys = KEYS.map(([, text, mark]) =>
-    h("span.key", {}, h("span.swatch", {}, h(`i.${mark}`)), text),
-  );
+  const keys = KEYS.map(legendKey);
   const [more, error] = [h("span.more"), h("span", {}, "± Monte Carlo error")];
-  const el = h("div", {}, grid, h("div.legend", {}, keys, error, more));
+  const el = h(
+    "div",
+    {},
+    grid,
+    h(
+      "div.legend",
+      {},
+      keys.map((key) => key.el),
+      error,
+      more,
+    ),
+  );
   function update({ beliefs = [], catalogue }) {
     cards(beliefs);
     setAttribute(grid, "data-few", beliefs.length <= 3 || null);
-    KEYS.forEach((key, i) =>
-      show(
-        keys[i],
-        beliefs.some((belief) => has(belief, key)),
-      ),
-    );
+    for (const key of keys) key.update(beliefs);
     show(
       error,
       beliefs.some((belief) => belief.error),

@@ -96,10 +96,11 @@ export function diagnosticsPanel(app) {
   const plan = keyed(steps, (step) => JSON.stringify(step), planRow);
   const curve = surface(app, "curve", paintCurve);
   const progress = h("section.card", {}, h("header", {}, title), curve.el);
-  const plots = plotView(app);
+  const [plots, waiting] = [plotView(app), h("p.empty", {}, "The figures are on their way.")];
   function update(state) {
     const found = state.diagnostics ?? { rows: [], plan: [], notes: [] };
     show(table, found.rows.length);
+    show(waiting, !state.diagnostics);
     const columns = COLUMNS.map(([key]) => key).filter((key) =>
       found.rows.some((row) => key in row),
     );
@@ -111,5 +112,5 @@ export function diagnosticsPanel(app) {
     if (found.curve) curve.update(found.curve);
     plots.update(state);
   }
-  return { el: h("div.stack", {}, table, progress, plots.el, steps), update };
+  return { el: h("div.stack", {}, waiting, table, progress, plots.el, steps), update };
 }

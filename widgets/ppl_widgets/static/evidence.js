@@ -122,11 +122,11 @@ function codeView(app) {
     readonly: true,
     "aria-label": "Python code",
     wrap: "off",
-    rows: 9,
+    rows: 12,
   });
   const said = h("span.hint");
   const box = h(
-    "div.stack",
+    "div.stack.drawer",
     { hidden: true },
     text,
     h(
@@ -142,6 +142,7 @@ function codeView(app) {
     sent = null;
     text.value = code;
     show(box, true);
+    box.scrollIntoView({ block: "nearest" });
     try {
       await navigator.clipboard.writeText(code);
       setText(said, "Copied to the clipboard.");
@@ -215,7 +216,6 @@ export function evidencePanel(app) {
     probability,
     typed.el,
     code.open,
-    code.box,
   );
   function update(state) {
     const { evidence, likelihood } = state;
@@ -244,5 +244,5 @@ export function evidencePanel(app) {
     typed.update(state);
     code.update(state);
   }
-  return { el, update };
+  return { el, update, drawer: code.box };
 }

@@ -121,7 +121,7 @@ function render({ model, el }) {
     setTimeout(() => (busyUntil = 1.5 * performance.now() - 0.5 * began)); // once the browser has painted
     const { status } = app.state;
     if (!status || !root.isConnected) return;
-    if (!root.firstChild) root.append(...elements);
+    if (!root.firstChild) root.append(...elements, ...parts.flatMap((part) => part.drawer ?? []));
     if (!app.theme?.size) app.theme = readTheme(root);
     if (app.view.chain >= app.state.settings.chains) app.view.chain = null;
     setAttribute(root, "data-stale", status.stale || null);
