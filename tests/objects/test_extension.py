@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 import ppl
 from ppl import Beta, Flip, If, Normal
@@ -59,14 +60,25 @@ def test_the_papers_select():
 
 
 def test_a_scheme_of_ones_own_mixes_better_than_the_default():
+    class Distance(ppl.NoRandModel):
+        def compute_value(self, rand, east, north):
+            return math.hypot(east, north)
+
+    class TurningDistance(Distance):
+        def proposal_scheme(self, move, condition):
+            move.propose_jointly(self.args, turn)
+
+    def turn(rng, east, north):
+        point = complex(east, north) * np.exp(1j * rng.normal(0, 1.5))
+        return (point.real, point.imag), 0.0
+
     sizes = []
-    for cls in (Total, TradingTotal):
-        with ppl.Universe():
-            parts = [Normal(0, 1) for _ in range(4)]
-            Normal(cls(*parts), 0.01).condition(2.0)
-            (first,) = draws(parts[0], n=1_000, warmup=50)
-            sizes.append(effective_size(first))
-    assert_mean(first, 0.5)
+    for cls in (Distance, TurningDistance):
+        east = Normal(1, 2)
+        Normal(cls(east, Normal(0, 2)), 0.01).condition(3.0)
+        drawn = ppl.sample(east, method="mh", draws=1_000, seed=1).draws(east)
+        sizes.append(effective_size(drawn))
+    assert_mean(drawn, 3 * special.i1(0.75) / special.i0(0.75))  # the angle is von Mises
     assert sizes[1] > 10 * sizes[0]
 
 
