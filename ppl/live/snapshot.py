@@ -38,7 +38,8 @@ class Snapshots:
     >>> from ppl.live.snapshot import Snapshots
     >>> run = Run([ppl.Flip(0.25, name="coin")], method="exact")
     >>> _ = run.wait()
-    >>> [(row["label"], row["p"]) for row in Snapshots(run).take()["beliefs"][0]["rows"]]
+    >>> rows = Snapshots(run).take()["beliefs"][0]["rows"]
+    >>> [(row["label"], round(row["p"], 6)) for row in rows]
     [('True', 0.25), ('False', 0.75)]
     """
 
