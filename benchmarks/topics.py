@@ -1,9 +1,10 @@
-"""A topic model, side by side with JAGS: python benchmarks/topics.py [--tokens 100000]
+"""A topic model, side by side with JAGS: python benchmarks/topics.py [--tokens N]
 
 Both watch quantities that are the same under any labelling of the topics: the chances of five
 words in the first document. The figure is their least bulk ESS for each CPU second. Ours counts
 all of a default `ppl.sample`. JAGS's counts only its kept draws, not compiling or warm-up, and its
-chains start from the true parameters. JAGS needs many minutes at the default size.
+chains start from the true parameters. JAGS is very slow to compile a large corpus, so for one of
+100,000 tokens pass `--jags-draws 0`, which leaves it out.
 """
 
 import argparse
@@ -78,13 +79,15 @@ def show(system, draws, spent, memory):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=100_000)
+    parser.add_argument("--tokens", type=int, default=10_000)
     parser.add_argument("--jags-draws", type=int, default=200, help="in each of its two chains")
     arguments = parser.parse_args()
     ours(*corpus(2 * LENGTH)[:2], draws=10)  # imports, and loading kernels
     document, words, truth = corpus(arguments.tokens)
     print("| System | ESS | CPU, s | ESS a CPU second | MB | Means |\n" + "|---" * 6 + "|")
     rate = show("ppl", *ours(document, words))
+    if not arguments.jags_draws:
+        sys.exit()
     if not shutil.which("jags"):
         sys.exit("JAGS is not installed, so it is skipped.")
     peer = show("JAGS", *jags(document, words, truth, arguments.jags_draws))
