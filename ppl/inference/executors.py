@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -83,19 +83,29 @@ def run_all(executor: Executor | None, function: Callable[..., T], jobs: Iterabl
     An object that is sent to another process comes back as the original, so a job returns new
     objects rather than changing its arguments.
     """
+    return list(run_each(executor, function, jobs))
+
+
+def run_each(
+    executor: Executor | None, function: Callable[..., T], jobs: Iterable[Any]
+) -> Generator[T, None, None]:
+    """The results of `run_all`, in order, as they come. Closing it cancels the jobs that wait."""
     check_executor(executor)
     if executor is None:
-        return [function(*job) for job in jobs]
+        yield from (function(*job) for job in jobs)
+        return
     futures: list[Future[Any]] = []
     try:
         if shares_memory(executor):
             futures.extend(submit(executor, function, *job) for job in jobs)
-            return [future.result() for future in futures]
+            yield from (future.result() for future in futures)
+            return
         from ppl.inference.shipping import pack, read_reply
 
         parcels = [pack((function, job)) for job in jobs]
         futures.extend(submit(executor, _run_parcel, parcel) for parcel, _ in parcels)
-        return [read_reply(collect(f), sent) for f, (_, sent) in zip(futures, parcels, strict=True)]
+        for future, (_, sent) in zip(futures, parcels, strict=True):
+            yield read_reply(collect(future), sent)
     finally:
         for future in futures:
             future.cancel()

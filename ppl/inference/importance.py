@@ -19,12 +19,14 @@ def importance(
     engine: str = "auto",
     executor: Executor | None = None,
     evidence: str | None = None,
+    progress: bool | None = None,
     **named: Any,
 ) -> Posterior:
     """Weighted draws from the prior or a guide, and the log evidence with its error.
 
     By default there are enough draws for an ESS of 1,000, up to a cap. `guide` maps some of the
     model's distributions to others to draw from; it is checked against the model first.
+    Ctrl-C returns the draws so far, marked `partial`.
 
     >>> mean = ppl.Normal(0, 10)
     >>> _ = ppl.Normal(mean, 1).condition(3)
@@ -34,7 +36,8 @@ def importance(
     """
     size = None if draws is None else count("draws", draws)
     problem = Problem.of(models, named, evidence)
-    return weigh(problem, size, seed, guide=guide, engine=engine, executor=executor)
+    options = {"guide": guide, "engine": engine, "executor": executor, "progress": progress}
+    return weigh(problem, size, seed, **options)
 
 
 def weigh(

@@ -2,7 +2,6 @@
 
 import math
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +14,8 @@ from ppl.inference.particles.population import Population
 from ppl.inference.particles.script import Script, is_observation
 from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm
+from ppl.inference.particles.values import Rows
+from ppl.inference.particles.world import Floats
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.inference.trace import cut, join, length
 from ppl.kernels.particles.chain import accept_in_turn
@@ -25,6 +26,7 @@ from ppl.structure.problem import Problem
 
 FIRST_BLOCK, LARGEST_BLOCK = 6_000, 65_536  # draws that are made at a time
 HASTY_BLOCKS = 320, 8_192  # the same two, for a live run
+SHARED_DRAWS = 256  # each chain's first, whose proposals are made for all the chains together
 MAX_BLOCKS = 20  # in which a chain looks for its start
 PILOT, LONG_PILOT = 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
@@ -33,8 +35,6 @@ LEVEL = 20  # the largest weights, this many of them, must be nearly equal
 # higher in a small model that a gradient sampler would find hard.
 SMOOTH_PEAK, ROUGH_PEAK, ROUGH_CELLS = 8, 500, 400
 PEAK_PER_DRAW = 1.5
-
-_peaks: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
 
 
 class Stock:
@@ -65,9 +65,11 @@ class _InBlocks(Sampler[Stock]):
         state.ahead = cut(whole, slice(n, None))
         return cut(whole, slice(n))
 
+    def _fits(self) -> int:
+        return max(64, BATCH_CELLS // (self.script.cells + self.script.widest))
+
     def _next(self, state: Stock) -> Batch:
-        fits = max(64, BATCH_CELLS // (self.script.cells + self.script.widest))
-        size = min(self.stride * self.first << min(state.blocks, 8), self.largest, fits)
+        size = min(self.stride * self.first << min(state.blocks, 8), self.largest, self._fits())
         size = max(size, self.stride)
         state.blocks += 1
         return self._block(state, size, np.random.default_rng(state.rng.integers(2**63)))
@@ -101,16 +103,29 @@ class IndependenceSampler(_InBlocks):
 
     warmup = 50
 
-    def __init__(self, problem: Problem) -> None:
-        self.setup = Setup(problem, engine="compiled")
+    def __init__(self, problem: Problem, pilot: tuple[Setup, float] | None = None) -> None:
+        self.setup = pilot[0] if pilot else Setup(problem, engine="compiled")
         self.script, self.columns = self.setup.script, self.setup.layout.columns
-        peak = _peaks.get(problem) or _peak(self.setup)
+        peak = pilot[1] if pilot else _peak(self.setup)
         self.stride = self.updates_per_draw = math.ceil(min(peak, ROUGH_PEAK) / PEAK_PER_DRAW)
         reason = "the evidence is mild, so whole draws from the prior are often accepted"
         self.plan = (PlanStep("independence", "compiled", "the whole model", reason),)
 
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Stock:
         return Stock(rng)
+
+    def init_all(self, rngs: list[np.random.Generator]) -> list[Stock | None]:
+        size, states = self.stride * SHARED_DRAWS, list(map(Stock, rngs))
+        if size * len(rngs) <= min(self.largest, self._fits()):
+            swarm = _weighted(self.setup, size * len(rngs), rngs[0])
+            proposed = Batch(swarm.blocks, {"lp": swarm.log_weights})
+            ends = swarm.founders.searchsorted(size * np.arange(len(rngs) + 1))
+            for state, own in zip(states, map(slice, ends, ends[1:]), strict=True):
+                if len(steps := swarm.founders[own] % size):
+                    state.ahead = self._walk(
+                        state, cut(proposed, own), steps, state.rng.random(size)
+                    )
+        return [*states]
 
     def _block(self, state: Stock, size: int, rng: np.random.Generator) -> Batch:
         darts = rng.random(size)
@@ -121,9 +136,14 @@ class IndependenceSampler(_InBlocks):
         else:
             raise SearchExhausted("No forward sample met the evidence. Try another method.")
         proposed = Batch(swarm.blocks, {"lp": swarm.log_weights})
+        return self._walk(state, proposed, swarm.founders, darts)
+
+    def _walk(self, state: Stock, proposed: Batch, steps: Rows, darts: Floats) -> Batch:
+        """Take a step for each dart. Those not among `steps` have proposals of weight zero."""
+        size = len(darts)
         pool = join([state.current or cut(proposed, slice(1)), proposed])
         offers = np.full(size, -1)
-        offers[swarm.founders] = np.arange(1, len(swarm.founders) + 1)
+        offers[steps] = np.arange(1, len(steps) + 1)
         picks, rates = np.empty(size, np.intp), np.empty(size)
         accept_in_turn(pool.stats["lp"], offers, darts, picks, rates)
         picks, rates = picks[self.stride - 1 :: self.stride], rates[self.stride - 1 :: self.stride]
@@ -136,27 +156,28 @@ def _weighted(setup: Setup, size: int, rng: np.random.Generator) -> Swarm:
     return Population(setup, size, FastGenerator(rng.bit_generator)).swarm()
 
 
-def worthwhile(problem: Problem) -> bool:
-    """Whether `IndependenceSampler` suits a problem, by a pilot run that is the same each time.
+def sampler_for(problem: Problem) -> IndependenceSampler | None:
+    """The sampler if it suits a problem, going by a pilot run that is the same each time.
 
     The weights must be even enough, and must level off at their top: where they keep rising, the
     posterior may lie in a tail that the pilot did not reach.
     """
     graph, models = problem.graph, problem.models
     if len(models) > PILOT_CELLS or any(model in graph.opaque for model in models):
-        return False
+        return None
     cells = sum(math.prod(model.shape or ()) for model in models if not model.fixed)
     if cells > PILOT_CELLS or not all(getattr(model, "proper", True) for model in models):
-        return False
+        return None
     try:
         setup = Setup(problem, engine="compiled")
         if any(setup.script.has_atoms(model) for model in setup.script.observed):
-            return False
+            return None
         is_rough = cells <= ROUGH_CELLS and _is_rough(problem)
-        peak = _peaks[problem] = _peak(setup, is_rough)
+        peak = _peak(setup, is_rough)
     except ModelError:  # the other engines decide whether this is a fault
-        return False
-    return peak <= (ROUGH_PEAK if is_rough else SMOOTH_PEAK)
+        return None
+    suits = peak <= (ROUGH_PEAK if is_rough else SMOOTH_PEAK)
+    return IndependenceSampler(problem, (setup, peak)) if suits else None
 
 
 def _is_rough(problem: Problem) -> bool:

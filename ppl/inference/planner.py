@@ -105,8 +105,8 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
 
         if need == PRIOR:
             return independence.ForwardSampler(problem)
-        if independence.worthwhile(problem):
-            return independence.IndependenceSampler(problem)
+        if mild := independence.sampler_for(problem):
+            return mild
     try:
         if need == OBJECTS:
             model = next(m for m in problem.models if m in problem.graph.opaque)
@@ -160,6 +160,7 @@ def _tape_sampler(
 def _on_objects(problem: Problem, reason: str | None = None) -> Sampler[Any]:
     from ppl.inference.mh import MHSampler
 
+    problem.graph.check_evidence(problem.evidence)
     sampler = MHSampler(problem)
     if reason:
         sampler.plan = tuple(step._replace(reason=reason) for step in sampler.plan)

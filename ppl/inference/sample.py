@@ -85,7 +85,8 @@ class Settings:
             sampler = planner.plan(problem, self.method, **self.options)
             warmup = sampler.warmup if self.warmup is None else self.warmup
             generators = chain_generators(self.seed, self.chains)
-            walkers = [Walker(sampler, rng, warmup) for rng in generators]
+            starts = zip(generators, sampler.init_all(generators), strict=True)
+            walkers = [Walker(sampler, rng, warmup, state) for rng, state in starts]
 
             def result(trace: Trace, **extras: Any) -> Posterior:
                 extras |= {"independent": sampler.independent, "replay": self._replay}

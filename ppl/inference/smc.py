@@ -46,6 +46,7 @@ def smc(
     engine: str = "auto",
     executor: Executor | None = None,
     evidence: str | None = None,
+    progress: bool | None = None,
     **named: Any,
 ) -> Posterior:
     """Weighted particles that meet the evidence in order, and the log evidence with its error.
@@ -53,7 +54,8 @@ def smc(
     By default there are enough particles for an ESS of 1,000, up to a cap. They are moved by
     Metropolis-Hastings where the model has lasting parameters, and a sharp piece of evidence is
     tempered; `moves` sets the rounds of moves after each resampling, and 0 turns both off.
-    Several independent `runs` are pooled, and may share an `executor`.
+    Several independent `runs` are pooled, and may share an `executor`. Ctrl-C returns the runs
+    that have finished, marked `partial`.
 
     >>> mean = ppl.Normal(0, 100)
     >>> _ = ppl.Normal(mean, 1).condition([4.8, 5.1, 5.0, 5.1])
@@ -64,6 +66,7 @@ def smc(
     size = None if particles is None else count("particles", particles)
     rounds = None if moves is None else count("moves", moves, 0)
     options: dict[str, Any] = {"guide": guide, "engine": engine, "executor": executor}
+    options["progress"] = progress
     problem = Problem.of(models, named, evidence)
     return run_smc(problem, size, seed, rounds, count("runs", runs, 1, MAX_RUNS), **options)
 

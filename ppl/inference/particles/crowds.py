@@ -1,7 +1,7 @@
 """The two engines that run a population's particles, behind one interface."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,9 +75,10 @@ class Vectorised:
         size: int,
         rng: np.random.Generator,
         pinned: Mapping[Model[Any], Any],
+        pulse: Callable[[], None],
     ) -> None:
         self.world = World(setup.script, size, rng)
-        self.world.guide, self.world.pinned = setup.guides, pinned
+        self.world.guide, self.world.pinned, self.world.pulse = setup.guides, pinned, pulse
         self.world.expiries, self.world.lines = setup.expiries, setup.lines
         self.likelihood = np.zeros(size)
         self._mover: Mover | None = None
@@ -146,6 +147,7 @@ class OneByOne:
         size: int,
         rng: np.random.Generator,
         pinned: Mapping[Model[Any], Any],
+        pulse: Callable[[], None],
     ) -> None:
         from ppl.objects.forward import Forward
 
@@ -158,6 +160,12 @@ class OneByOne:
         self.particles = [self.forward.start() for _ in range(size)]
         self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.script.has_parameters
         self._values: list[Any] = []
+        self._pulse = pulse
+
+    def _each(self) -> Iterator[Any]:
+        for particle in self.particles:
+            self._pulse()
+            yield particle
 
     @property
     def likelihood(self) -> Floats:
@@ -173,7 +181,7 @@ class OneByOne:
         return np.array([particle.order for particle in self.particles])
 
     def advance(self) -> Floats:
-        gain = np.array([self.forward.advance(particle) for particle in self.particles])
+        gain = np.array([self.forward.advance(particle) for particle in self._each()])
         self.alive, self.stages = gain > -math.inf, self.stages + 1
         return gain
 
@@ -187,7 +195,7 @@ class OneByOne:
         sites = max(len(particle.world.sites) for particle in self.particles)
         steps = (rounds or OBJECT_ROUNDS) * min(max(sites, 2), MOST_STEPS)
         chosen, accepted = None if on is None else list(on), 0
-        for at, particle in enumerate(self.particles):  # the first few tune the step sizes
+        for at, particle in enumerate(self._each()):  # the first few tune the step sizes
             accepted += self.forward.move(particle, steps, heat, chosen, at * steps < TUNING_STEPS)
         return accepted / (steps * len(self.particles))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.inference.particles.fits import Fit
 from ppl.inference.particles.proposals import Draws, Proposal
 from ppl.inference.particles.script import is_positive
 from ppl.inference.particles.values import spread
@@ -18,10 +19,12 @@ from ppl.model.multivariate import Dirichlet, LKJCholesky
 
 MOST_ROUNDS, LEAST_ROUNDS = 20, 2
 ROUND_STAGES = 400  # rounds times the stages that each runs, past which there are fewer rounds
-MIXED = 0.3  # moves stop once no number's rank correlates more than this with where it began
+# Moves stop once no number's rank correlates more than the first of these with where it began, and
+# a round shifts the mean log likelihood by no more standard errors than the second.
+FORGOTTEN, SETTLED = 0.1, 2
+MIXED, DRIFTING = 0.3, 4  # past these, the particles still count as their ancestors' kin
 MAX_FITTED = 200  # numbers to which a distribution is fitted
 GOOD_RATE = 0.3  # above which the fitted proposal needs little help
-TAILS = 8  # its degrees of freedom
 LEAST_RATE = 0.03  # of acceptance, below which the fitted proposal is given up
 
 
@@ -74,6 +77,7 @@ class Mover:
             fits = bool(smooth)
             most = int(np.clip(ROUND_STAGES // self.world.stages, LEAST_ROUNDS, MOST_ROUNDS))
             for done in range(1, (rounds or most) + 1):
+                before = self.earlier + self.latest
                 if fits:
                     rates.append(self._fitted(smooth, heat))
                     fits = rates[-1] > LEAST_RATE
@@ -83,10 +87,11 @@ class Mover:
                 if others:
                     rates.append(self._redrawn(others, heat, on))
                 enough = not others or done >= min(others, LEAST_ROUNDS + 2)
-                has_left = self._has_left(start, steady)
-                if not rounds and enough and has_left:
+                memory, drift = self._memory(start, steady), self._drift(before)
+                has_left = memory < min(MIXED, max(FORGOTTEN, 3 / math.sqrt(self.world.size)))
+                if not rounds and enough and has_left and drift <= SETTLED:
                     break
-        self.mixed = has_left and not others and on is None
+        self.mixed = memory < MIXED and drift < DRIFTING and not others and on is None
         return float(np.mean(rates)) if rates else 0.0
 
     def _drawn(self, on: Collection[Model[Any]] | None) -> tuple[list[Distribution[Any]], int]:
@@ -117,36 +122,35 @@ class Mover:
         cells = np.column_stack([Block(self.world, steady).points, self.latest])
         return np.column_stack([np.sort(x).searchsorted(x) for x in cells.T]).astype(float)
 
-    def _has_left(self, start: Floats | None, steady: list[Distribution[Any]]) -> bool:
+    def _memory(self, start: Floats | None, steady: list[Distribution[Any]]) -> float:
         now = self._features(steady)
         if start is None or now is None:
-            return True
+            return 0.0
         a, b = (x[:, : None if np.ptp(self.latest) else -1] for x in (start, now))
         a, b = a - a.mean(axis=0), b - b.mean(axis=0)
         correlation = (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))
-        return bool((correlation < MIXED).all())
+        return float(correlation.max())
+
+    def _drift(self, before: Floats) -> float:
+        """Particles can forget their places while the population as a whole is still on its way."""
+        change = self.earlier + self.latest - before
+        return float(abs(change.sum()) / (np.linalg.norm(change) or 1))
 
     # Proposals
 
     def _fitted(self, models: list[Distribution[Any]], heat: float) -> float:
-        """Independent draws from a Student's t with the population's moments."""
+        """Independent draws from a distribution that is fitted to the population."""
         block = Block(self.world, models)
         points, log_ratio = np.empty_like(block.points), np.empty(self.world.size)
         if points.shape[1] > min(MAX_FITTED, self.world.size // 8):
             return 0.0
         for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
-            mean, scale = block.points[theirs].mean(axis=0), block.points[theirs].std(axis=0)
-            standard = (block.points[theirs] - mean) / scale
             try:
-                factor = np.linalg.cholesky(standard.T @ standard / len(standard))
-                old = (block.points[ours] - mean) / scale @ np.linalg.inv(factor).T
+                fit = Fit(block.points[theirs], (self.earlier + self.latest)[theirs])
             except np.linalg.LinAlgError:
                 return 0.0
-            new = self.rng.standard_normal(old.shape)
-            new /= np.sqrt(self.rng.chisquare(TAILS, (len(new), 1)) / TAILS)
-            points[ours] = mean + scale * (new @ factor.T)
-            far, near = (np.log(TAILS + (x * x).sum(axis=1)) for x in (new, old))
-            log_ratio[ours] = (TAILS + len(factor)) / 2 * (far - near)
+            points[ours] = fit.draw(self.rng, len(points[ours]))
+            log_ratio[ours] = fit.log_density(block.points[ours]) - fit.log_density(points[ours])
         moved, log_slope = block.moved_to(points)
         return self._attempt(Proposal(self.world.store, moved), log_ratio + log_slope, heat)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ppl.inference.particles.world import Floats
 from ppl.inference.posterior import Posterior
 from ppl.inference.recall import with_latents
 from ppl.inference.seeds import Seed, chain_generators
-from ppl.kernels.particles.weights import exponentiate, systematic
+from ppl.kernels.particles.weights import add, exponentiate, systematic
 from ppl.model.core import Model
 from ppl.structure.problem import Problem
 
@@ -54,14 +54,16 @@ class Population:
         size: int,
         rng: np.random.Generator,
         pinned: Mapping[Model[Any], Any] | None = None,
+        pulse: Callable[[], None] = lambda: None,
     ) -> None:
         check_size(size, setup.held, "particles")
         self.setup, self.size, self.rng = setup, size, rng
         crowd = OneByOne if setup.engine == "objects" else Vectorised
-        self.crowd: Crowd = crowd(setup, size, rng, pinned or {})
+        self.crowd: Crowd = crowd(setup, size, rng, pinned or {}, pulse)
         self.heat = 1.0  # the power to which the latest piece of evidence counts
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
+        self.watch: Callable[[float], None] | None = None  # is told the share of the evidence met
         self._just_tempered = False
         self._log_weights: Floats | None = None  # None while they are equal
         self._can_cool = False  # nothing has happened since the latest evidence
@@ -126,15 +128,18 @@ class Population:
     def advance(self) -> None:
         """Run each particle through its next piece of evidence, and weigh it by that."""
         if not self.finished:
-            self._set(self._with(self.crowd.advance()))
+            self._gain(self.crowd.advance())
             self._can_cool, self._just_tempered = True, False
             self.stage_ess.append(self.ess)
+            self._tell(len(self.stage_ess) - 1)
 
     def complete(self) -> Population:
         """Run through all the evidence that remains, without stopping."""
         log_weights = self._with(np.zeros(self.size))
+        stages = len(self.stage_ess)
         while self.ess and self.crowd.has_more:
             log_weights += self.crowd.advance()
+            self._tell(stages := stages + 1)
         self._set(log_weights)
         return self
 
@@ -165,6 +170,7 @@ class Population:
         if self._log_weights is not None and (self._can_cool or not self._weights.all()):
             self.resample()
         self.moved += 1
+        self._tell(len(self.stage_ess) - 1 + self.heat)
         rounds = None if rounds is None else count("rounds", rounds)
         return self.crowd.move(self.heat, rounds, None if on is None else set(on))
 
@@ -210,16 +216,27 @@ class Population:
         """The weighted particles, after any evidence that remains."""
         return pooled(self.setup, [self.swarm()], "particles")
 
+    def _tell(self, stages: float) -> None:
+        if self.watch:
+            self.watch(min(1.0, stages / (len(self.setup.script.facts) or 1)))
+
     def _with(self, gain: Any) -> Floats:
         if self._log_weights is None:
             return gain if isinstance(gain, np.ndarray) else np.full(self.size, gain)
         return self._log_weights + gain  # type: ignore[no-any-return]
 
-    def _set(self, log_weights: Floats | None) -> None:
+    def _gain(self, gain: Floats) -> None:
+        if self._log_weights is None:
+            self._set(gain)
+        else:
+            sums = np.empty(self.size)
+            self._set(sums, add(self._log_weights, gain, sums))
+
+    def _set(self, log_weights: Floats | None, top: float | None = None) -> None:
         self._log_weights, self._can_cool = log_weights, False
         if log_weights is None:
             self._top, self._total, self.ess = 0.0, float(self.size), float(self.size)
-        elif (top := float(log_weights.max())) == -math.inf:
+        elif (top := float(log_weights.max()) if top is None else top) == -math.inf:
             self._weights[:], self._total, self.ess = 0.0, 0.0, 0.0
         else:
             self._total, squares = exponentiate(log_weights, top, self._weights)

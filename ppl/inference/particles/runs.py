@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import SearchExhausted
 from ppl.inference.asking import restarting
-from ppl.inference.executors import run_all
+from ppl.inference.executors import run_each
 from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size
 from ppl.inference.particles.noise import FastGenerator
@@ -17,7 +18,9 @@ from ppl.inference.particles.population import Population
 from ppl.inference.particles.script import NeedsObjects
 from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm, pooled
+from ppl.inference.particles.watch import Watch
 from ppl.inference.posterior import Posterior
+from ppl.inference.progress import Progress
 from ppl.inference.recall import with_latents
 from ppl.inference.seeds import chain_generators
 from ppl.inference.verdict import MIN_ESS
@@ -29,6 +32,8 @@ LARGEST_SIZE = 1_000_000
 # A run grows only while its particles times the values that each makes stay below this.
 WORK = {"together": 400_000_000, "in turn": 4_000_000}
 MOVE_COST = 10  # runs of the model in one rejuvenation, roughly
+BATCH = {"together": 2**16, "in turn": 2**12}  # the most particles in one
+PARTIAL_CELLS = 5_000_000  # values that an interrupted run keeps, so that it returns at once
 
 Algorithm = Callable[[Population], Any]
 
@@ -49,6 +54,7 @@ class Runs:
     guide: Any = None
     engine: str = "auto"
     executor: Executor | None = None
+    progress: bool | None = False
 
     def on(self, problem: Problem) -> Posterior:
         """The posterior for a problem."""
@@ -70,26 +76,29 @@ class Runs:
 
     def _until_trusted(self, setup: Setup) -> Posterior:
         size = self.size or min(FIRST_SIZE, MAX_CELLS // setup.held)
-        post = None
-        while True:
-            try:
-                swarms = self._swarms(setup, size, self.executor)
-            except KeyboardInterrupt:
-                if post is None:
-                    raise
-                post.partial = True
-                del post.verdict
-                return post
-            is_last = 2 * size > (largest := self.size or self._largest(setup, swarms[0]))
-            try:
-                post = pooled(setup, swarms, self.name, replay=self._replay(setup, size))
-            except SearchExhausted:
-                if is_last:
-                    raise
-            if post and (post.converged or is_last):
-                return post
-            ess = post.verdict.ess if post else 0.0
-            size = min(largest, size * int(np.clip(2 * MIN_ESS / max(ess, 1), 2, 16)))
+        post, bar = None, Progress(self.progress, "particles")
+        swarms: list[Swarm] = []  # those of the present size that have finished
+        last = swarms  # and all those of the size before
+        try:
+            while True:
+                self._fill(swarms, setup, self._sizes(setup, size), bar)
+                is_last = 2 * size > (largest := self.size or self._largest(setup, swarms[0]))
+                if is_last or _has_survivors(swarms):
+                    post = self._pooled(setup, swarms)
+                    if post.converged or is_last:
+                        return post
+                    bar.note = post.verdict.text
+                ess, last, swarms = post.verdict.ess if post else 0.0, swarms, []
+                size = min(largest, size * int(np.clip(2 * MIN_ESS / max(ess, 1), 2, 16)))
+        except KeyboardInterrupt:
+            most = max(last, swarms, key=lambda some: sum(swarm.size for swarm in some))
+            room = PARTIAL_CELLS // (4 + sum(setup.layout.widths))  # weights and families count too
+            most = most[: 1 + room // most[0].size] if most else []
+            if not _has_survivors(most):
+                raise
+            return self._pooled(setup, most, partial=True)
+        finally:
+            bar.close()
 
     def _largest(self, setup: Setup, swarm: Swarm) -> int:
         script = setup.script
@@ -100,24 +109,46 @@ class Runs:
         affordable = WORK["in turn" if in_turn else "together"] // (work * (self.runs or 1))
         return min(LARGEST_SIZE, affordable, MAX_CELLS // (4 * held))
 
-    def _swarms(self, setup: Setup, size: int, executor: Executor | None) -> list[Swarm]:
+    def _sizes(self, setup: Setup, size: int) -> list[int]:
         check_size(size * (self.runs or 1), sum(setup.layout.widths), "draws")
-        sizes = [size] * self.runs if self.runs else batch_sizes(size, setup.script.cells)
-        generators = chain_generators(self.seed, len(sizes))
-        jobs = [(self.algorithm, setup, n, rng) for n, rng in zip(sizes, generators, strict=True)]
-        return run_all(executor, _run, jobs)
+        most = BATCH["in turn" if setup.is_slow else "together"]
+        return [size] * self.runs if self.runs else batch_sizes(size, setup.script.cells, most)
 
-    def _replay(self, setup: Setup, size: int) -> Callable[[Problem], Any]:
+    def _fill(self, swarms: list[Swarm], setup: Setup, sizes: list[int], bar: Progress) -> None:
+        """Add populations to `swarms` as they finish, so that an interruption loses none."""
+        watch, generators = Watch(bar, sizes), chain_generators(self.seed, len(sizes))
+        jobs = [(self.algorithm, setup, watch, job, rng) for job, rng in enumerate(generators)]
+        try:
+            with closing(run_each(self.executor, _run, jobs)) as results:
+                for job, swarm in enumerate(results):
+                    swarms.append(swarm)
+                    watch.tell(job, 1.0)
+        finally:
+            watch.stopped = True
+
+    def _pooled(self, setup: Setup, swarms: list[Swarm], partial: bool = False) -> Posterior:
+        sizes = [swarm.size for swarm in swarms]
+
         def replay(problem: Problem) -> Any:
-            again = Setup(problem, self.guide, setup.engine)
+            again, found = Setup(problem, self.guide, setup.engine), list[Swarm]()
             if setup.expiries:
                 again.forget_past()
-            return pooled(again, self._swarms(again, size, None), self.name).trace
+            check_size(sum(sizes), sum(again.layout.widths), "draws")
+            replace(self, executor=None)._fill(found, again, sizes, Progress(False))
+            return pooled(again, found, self.name).trace
 
-        return replay
+        return pooled(setup, swarms, self.name, replay=replay, partial=partial)
 
 
-def _run(algorithm: Algorithm, setup: Setup, size: int, rng: np.random.Generator) -> Swarm:
-    population = Population(setup, size, FastGenerator(rng.bit_generator))
+def _has_survivors(swarms: list[Swarm]) -> bool:
+    return any(len(swarm.log_weights) for swarm in swarms)
+
+
+def _run(
+    algorithm: Algorithm, setup: Setup, watch: Watch, job: int, rng: np.random.Generator
+) -> Swarm:
+    fast = FastGenerator(rng.bit_generator)
+    population = Population(setup, watch.sizes[job], fast, pulse=watch.pulse)
+    population.watch = partial(watch.tell, job)
     algorithm(population)
     return population.swarm()

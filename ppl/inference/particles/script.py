@@ -164,6 +164,25 @@ class Script:
                 return True
         return False
 
+    def narrow_causes(self, fact: Fact) -> list[Model[Any]]:
+        """What an observed distribution surely needs, and can be made for everyone at once."""
+        if not (is_observation(fact) and isinstance(fact.model, Distribution)):
+            return []
+        found, pending = dict[Model[Any], None](), [*self.graph.uses(fact.model)]
+        while pending:
+            if (model := pending.pop()) not in found and not model.fixed:
+                found[model] = None
+                pending += self.graph.uses(model) if isinstance(model, Op) else ()
+        return [model for model in reversed(found) if model not in self._after_wide]
+
+    @cached_property
+    def _after_wide(self) -> set[Model[Any]]:
+        found = self.wide.union(self.hidden)
+        for model in self.models:
+            if not found.isdisjoint(self.graph.uses(model)):
+                found.add(model)
+        return found
+
     # Models
 
     def is_diffuse(self, root: Model[Any]) -> bool:
@@ -230,12 +249,17 @@ class Script:
     def has_parameters(self) -> bool:
         """Whether some model that is drawn once has a direct bearing on many that are random."""
         nearest: dict[Model[Any], Collection[Model[Any]]] = {}
-        children: Counter[Model[Any]] = Counter()
+        children: dict[Model[Any], int] = {}
         weighed = {fact.model for fact in self.facts}
         for model in self.models:
-            sources = {s for used in self.graph.uses(model) for s in nearest.get(used, ())}
+            if model.fixed:
+                continue
+            sources: set[Model[Any]] = set()
+            for used in self.graph.uses(model):
+                sources.update(nearest.get(used, ()))
             if isinstance(model, Distribution) or model in weighed or len(sources) > MANY_CHILDREN:
-                children.update(sources)
+                for source in sources:
+                    children[source] = children.get(source, 0) + 1
                 is_drawn = isinstance(model, Distribution) and model not in self.observed
                 sources = {model} if is_drawn else set()
             nearest[model] = sources

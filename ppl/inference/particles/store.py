@@ -1,6 +1,6 @@
 """What the particles know, kept so that resampling copies nothing until it is read."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,10 @@ class Store:
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(list(self._entries))
+
+    def has_any(self, keys: Iterable[Hashable]) -> bool:
+        """Whether there are values under any of some keys."""
+        return not self._entries.keys().isdisjoint(keys)
 
     def all(self, key: Hashable) -> Some:
         """Every value under a key."""

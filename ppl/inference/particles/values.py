@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.trace import as_array, as_numbers
-from ppl.model.values import plain, value_key
+from ppl.model.values import kind_of, plain, same, value_key
 
 Rows = NDArray[np.intp]  # particles' numbers, rising
 NOBODY: Rows = np.arange(0)
@@ -90,14 +90,24 @@ def numbers(values: Values) -> NDArray[Any] | None:
 def codes_in(values: Values, domain: tuple[Any, ...], code_of: dict[Hashable, int]) -> Any:
     """The index of each value in a domain. Raises `KeyError` for one that is not there."""
     if isinstance(values, Same):
-        return code_of[value_key(values.value)]
+        return _code(values.value, domain, code_of)
     if isinstance(values, Coded) and values.domain is domain:
         return values.codes
     found, codes = _coded(values)
-    table = np.array([code_of.get(value_key(value), -1) for value in found]).take(codes)
-    if table.min() < 0:
-        raise KeyError
-    return table
+    table = np.zeros(len(found), np.intp)
+    for code in np.flatnonzero(np.bincount(codes, minlength=len(found))):
+        table[code] = _code(found[code], domain, code_of)
+    return table.take(codes)
+
+
+def _code(value: Any, domain: tuple[Any, ...], code_of: dict[Hashable, int]) -> int:
+    """A whole number that has shared an array with floats is found by its value."""
+    code = code_of.get(value_key(value))
+    if code is None and kind_of(value) == "real":
+        code = next((k for k, known in enumerate(domain) if same(known, value)), None)
+    if code is None:
+        raise KeyError(value)
+    return code
 
 
 def _coded(values: Coded | NDArray[Any]) -> Coded:
@@ -119,6 +129,10 @@ def _coded(values: Coded | NDArray[Any]) -> Coded:
 
 def distinct(args: Sequence[Values], size: int) -> tuple[list[tuple[Any, ...]], NDArray[np.intp]]:
     """The combinations of values that occur, and the index among them of each particle's."""
+    test: Any = args[0] if len(args) == 1 else None
+    is_test = type(test) is np.ndarray and test.dtype == bool and test.ndim == 1
+    if is_test and 0 < np.count_nonzero(test) < size:
+        return [(False,), (True,)], test.astype(np.intp)
     codes, count = np.zeros(size, np.intp), 1
     for values in args if size > 1 else ():
         if not isinstance(values, Same):
@@ -139,7 +153,7 @@ def distinct(args: Sequence[Values], size: int) -> tuple[list[tuple[Any, ...]], 
 def groups(codes: NDArray[np.intp], count: int) -> list[Rows]:
     """The positions that hold each code."""
     if count <= FEW_GROUPS:
-        return [np.flatnonzero(codes == code) for code in range(count)]
+        return [(codes == code).nonzero()[0] for code in range(count)]
     order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
     ends = np.cumsum(np.bincount(codes, minlength=count)).tolist()
     return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -187,6 +201,8 @@ def join(parts: Sequence[Some]) -> Some:
     if len(parts) < 2:
         return parts[0] if parts else NONE
     rows = np.concatenate([part.rows for part in parts])
+    if len(parts) == 2 and parts[0].rows[-1] < parts[1].rows[0]:
+        return Some(rows, _end_to_end(parts))
     if (end := max(part.rows[-1] for part in parts) + 1) < 4 * len(rows):  # sorted by a scatter
         places = np.full(end, -1)
         places[rows] = np.arange(len(rows))
@@ -203,7 +219,7 @@ def _end_to_end(parts: Sequence[Some]) -> Values:
         return first
     if not any(isinstance(values, np.ndarray) for values in every):
         return _merged_codes(parts)
-    arrays = [spread(values, len(rows)) for rows, values in parts]
+    arrays = [v if type(v) is np.ndarray else spread(v, len(rows)) for rows, v in parts]
     kinds = {(array.dtype.kind.replace("i", "f"), array.shape[1:]) for array in arrays}
     if len(kinds) == 1:
         return np.concatenate(arrays)

@@ -91,7 +91,11 @@ def _is_over(world: World, fact: Fact) -> bool:
 
 def _in_chunks(world: World, rows: Rows, goal: Fact | Model[Any]) -> None:
     step = world.script.chunk
+    if len(rows) > step and isinstance(goal, Fact):
+        for model in world.script.narrow_causes(goal):
+            Walk(world).run(_ask(model, rows))
     for part in [rows] if len(rows) <= step else np.array_split(rows, -(-len(rows) // step)):
+        world.pulse()
         walk = Walk(world)
         walk.run(walk.fact(goal, part) if isinstance(goal, Fact) else _ask(goal, part))
         for model in walk.passing:

@@ -1,7 +1,7 @@
 """`World`: the state of many runs of one model, each part of the way through its evidence."""
 
 import math
-from collections.abc import Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -18,6 +18,7 @@ from ppl.model.evidence import Fact
 if TYPE_CHECKING:
     from ppl.inference.particles.guides import Guide
     from ppl.inference.particles.proposals import Proposal
+    from ppl.inference.particles.straight import Line
 
 Floats = NDArray[np.float64]
 
@@ -55,7 +56,8 @@ class World:
         self.guide: Mapping[Model[Any], Guide] = {}
         self.pinned: Mapping[Model[Any], Any] = {}  # parameters that are held, with their density
         self.expiries: list[list[Model[Any]]] | None = None  # what to let go of after each fact
-        self.lines: Mapping[Fact, list[Model[Any]]] = {}  # short cuts
+        self.lines: Mapping[Fact, Line] = {}  # short cuts
+        self.pulse: Callable[[], None] = lambda: None  # called often; it may end the run
         self.proposal: Proposal | None = None
         self.expansions: WeakValueDictionary[Hashable, Model[Any]] = WeakValueDictionary()
         self.unmatched: dict[Any, Exception | None] = {}  # by origin: observations with no density
@@ -70,7 +72,7 @@ class World:
     def blank(self) -> "World":
         """A world like this one, in which nothing has been drawn."""
         other = World(self.script, self.size, self.rng)
-        other.guide, other.pinned = self.guide, self.pinned
+        other.guide, other.pinned, other.pulse = self.guide, self.pinned, self.pulse
         other.expansions, other.unmatched = self.expansions, self.unmatched
         return other
 

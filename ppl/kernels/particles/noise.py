@@ -56,3 +56,10 @@ def fill_normal(key: np.uint64, first: NDArray[np.float64], second: NDArray[np.f
         sine, cosine = 2 * sine * cosine, (cosine - sine) * (cosine + sine)
         first[i] = radius * 2 * sine * cosine
         second[i] = radius * (cosine - sine) * (cosine + sine)
+
+
+@kernel(_nrt=False)
+def fill_uniform(key: np.uint64, cells: NDArray[np.float64]) -> None:
+    """Fill an array with independent draws from [0, 1)."""
+    for i in range(len(cells)):
+        cells[i] = _unit(key + np.uint64(i) * STEP) - 1

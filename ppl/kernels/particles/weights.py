@@ -30,6 +30,22 @@ def exponentiate(log_weights: Floats, top: float, weights: Floats) -> tuple[floa
 
 
 @kernel(_nrt=False)
+def add(log_weights: Floats, gain: Floats, sums: Floats) -> float:
+    """Set `sums` to the sums of two arrays that hold no NaN, and return the largest."""
+    top = np.int64(-(2**63))
+    for i in range(len(sums)):
+        sums[i] = value = log_weights[i] + gain[i]
+        top = max(top, _ordered(np.float64(value).view(np.int64)))
+    return float(np.int64(_ordered(top)).view(np.float64))
+
+
+@kernel(_nrt=False, forceinline=True)
+def _ordered(bits: np.int64) -> np.int64:
+    """A float's bits as an integer in the same order, and back. The maximum of these vectorises."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+@kernel(_nrt=False)
 def systematic(weights: Floats, total: float, offset: float, parents: NDArray[np.intp]) -> None:
     """Fill `parents` with the particle under each of evenly spaced points, `offset` of a gap in.
 
@@ -39,12 +55,16 @@ def systematic(weights: Floats, total: float, offset: float, parents: NDArray[np
     while last > 0 and weights[last] == 0:
         last -= 1
     parents[:] = 0
-    scale, edge = size / total, 0.0
+    places = 61 - int(math.log2(size))  # sums in fixed point, as integers add faster in a chain
+    unit = 1 << places
+    share, edge = size / total * unit, unit - 1 - int(offset * unit)
     for i in range(last):
-        edge += weights[i]
-        first = int(np.ceil(edge * scale - offset))  # the first child of a later particle
+        edge += int(weights[i] * share)
+        first = edge >> places  # the first child of a later particle
         if first < size:
             parents[np.uint64(first)] = i + 1
-    latest = 0
+    latest = 0.0  # the maximum of floats takes no branch
     for child in range(size):
-        parents[child] = latest = max(latest, parents[child])
+        here = float(parents[child])
+        latest = here if here > latest else latest
+        parents[child] = int(latest)

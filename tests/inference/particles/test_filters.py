@@ -213,3 +213,19 @@ def test_parameters_may_be_positive_or_discrete():
     options = {"particles": 1, "draws": 900, "warmup": 100, "seed": 1}
     post = ppl.inference.pmmh(rate, busy, parameters=[rate, busy], **options)
     check(post, [Expect(rate, 3.5), Expect(busy, 0.75)])
+
+
+@pytest.mark.parametrize("rows", [50, 80])  # the larger runs in chunks
+def test_tempering_finds_the_neck_of_a_regressions_funnel(rows):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(rows, 6))
+    y = design @ rng.normal(size=6) + rng.normal(size=rows)
+    sd = ppl.HalfNormal(5)
+    Normal(design @ Normal(0, 10, shape=6), sd).condition(y)
+    spreads, axes = np.linalg.eigh(100 * design @ design.T)
+    grid = np.linspace(0.3, 3, 1001)
+    logs = stats.norm.logpdf(y @ axes, 0, np.sqrt(spreads + grid[:, None] ** 2)).sum(axis=1)
+    weights = np.exp(logs) * stats.halfnorm.pdf(grid, scale=5) * (grid[1] - grid[0])
+    post = ppl.smc(sd, seed=1)
+    close(post, sd, weights @ grid / weights.sum())
+    assert abs(post.log_evidence - np.log(weights.sum())) < 4.5 * post.log_evidence_error

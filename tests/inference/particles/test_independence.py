@@ -5,7 +5,8 @@ import pytest
 
 import ppl
 from ppl import Normal
-from ppl.inference.independence import ForwardSampler, IndependenceSampler, worthwhile
+from ppl.inference import independence
+from ppl.inference.independence import ForwardSampler, IndependenceSampler, sampler_for
 from ppl.inference.trace import join
 from ppl.structure.problem import Problem
 from tests.cases import CASES, Expect, auction, check, models_of
@@ -33,7 +34,7 @@ def test_draws_do_not_depend_on_how_they_are_asked_for(make):
 
 
 def test_the_pilot_accepts_mild_evidence():
-    assert worthwhile(Problem.of([auction()[2]]))
+    assert sampler_for(Problem.of([auction()[2]]))
 
 
 def test_a_narrow_interval_takes_several_proposals_for_a_draw():
@@ -55,4 +56,13 @@ def test_a_narrow_interval_takes_several_proposals_for_a_draw():
 )
 def test_the_pilot_leaves_other_problems_alone(attach):
     attach(x := Normal(0, 1))
-    assert not worthwhile(Problem.of([x]))
+    assert not sampler_for(Problem.of([x]))
+
+
+def test_a_short_run_makes_one_batch_after_its_pilot(monkeypatch):
+    sizes, weighted = [], independence._weighted
+    monkeypatch.setattr(independence, "_weighted", lambda *a: sizes.append(a[1]) or weighted(*a))
+    bid = auction()[2]
+    chains = ppl.sample(bid, draws=150, seed=1).trace.values(bid)
+    assert len(sizes) == 2
+    assert not set(chains[0]) & set(chains[1:].ravel())

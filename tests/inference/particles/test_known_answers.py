@@ -11,7 +11,12 @@ from tests.cases import CASES, ROUNDING, SIGMAS, check, models_of
 from tests.random_programs import random_case
 
 # The prior seldom comes near these posteriors, so a few thousand plain draws must say so.
-SHARP = {"many_trials", "many_trials_by_chain", "chinese_restaurant"}
+SHARP = {
+    "many_trials",
+    "many_trials_by_chain",
+    "chinese_restaurant",
+    "chinese_restaurant_integrated",
+}
 RARE = {"burglary": 5, "unknown_precision": 2}
 # The object engine neither looks ahead nor moves cheaply, so these need more time than a test has.
 TOO_HARD = {"chinese_restaurant", "rare_value", "point_mass_beats_density"}

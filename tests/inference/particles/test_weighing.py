@@ -1,7 +1,8 @@
 """What evidence means to the vectorised forward sampler."""
 
+import itertools
 import math
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import stats
 
 import ppl
 from ppl import Apply, Chain, Dist, Flip, If, Normal, Uniform
-from ppl.inference.executors import run_all
 from ppl.inference.particles import runs
+from ppl.inference.particles.watch import Watch
+from ppl.inference.progress import Progress
 
 
 def close(post, model, mean):
@@ -265,18 +267,48 @@ def test_one_seed_gives_the_same_draws_on_any_executor(method):
         assert shared.log_evidence == alone.log_evidence
 
 
-def test_an_interrupted_run_returns_the_last_size_that_finished(monkeypatch):
-    def run_once(*args):
-        monkeypatch.setattr(runs, "run_all", interrupt)
-        return run_all(*args)
+def interrupt_at(monkeypatch, job):
+    """Press Ctrl-C as the population of this number starts."""
+    run, jobs = runs._run, itertools.count()
 
-    def interrupt(*args):
-        raise KeyboardInterrupt
+    def interrupted(*args):
+        if next(jobs) == job:
+            raise KeyboardInterrupt
+        return run(*args)
 
-    monkeypatch.setattr(runs, "run_all", run_once)
+    monkeypatch.setattr(runs, "_run", interrupted)
+
+
+@pytest.mark.parametrize(
+    ("call", "kept"),
+    [
+        (lambda x: ppl.importance(x, seed=1), 4000),  # the size before
+        (lambda x: ppl.importance(x, draws=3 * 2**16, seed=1), 2**16),
+        (lambda x: ppl.smc(x, particles=500, runs=3, seed=1), 500),
+    ],
+)
+def test_an_interrupted_run_returns_what_has_finished(monkeypatch, call, kept):
+    interrupt_at(monkeypatch, 1)
     Normal(x := Normal(0, 1), 0.01).condition(0)
-    post = weigh(x)
+    post = call(x)
     assert post.partial and str(post.verdict).startswith("partial")
+    assert post.trace.draws == kept
+    assert abs(post.log_evidence - stats.norm.logpdf(0)) < 4.5 * post.log_evidence_error
+
+
+def test_an_interrupted_run_with_nothing_finished_raises(monkeypatch):
+    interrupt_at(monkeypatch, 0)
+    with pytest.raises(KeyboardInterrupt):
+        ppl.smc(Normal(0, 1))
+
+
+@pytest.mark.parametrize("method", [ppl.importance, ppl.smc])
+def test_progress_is_shown_when_asked_for(method, capsys):
+    Normal(x := Normal(0, 1), 1).condition(0)
+    method(x, seed=1, progress=False)
+    assert not capsys.readouterr().err
+    method(x, seed=1, progress=True)
+    assert "particles/s" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -295,3 +327,14 @@ def test_an_interrupted_run_returns_the_last_size_that_finished(monkeypatch):
 def test_bad_requests_are_refused(call):
     with pytest.raises(ppl.ModelError):
         call(Normal(0, 1))
+
+
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_a_stopped_run_ends_a_job_in_the_middle_of_its_moves(engine):
+    Normal(x := Normal(0, 1), 1).condition(0)
+    watch, setup = Watch(Progress(False), [20]), runs.Setup(runs.Problem.of([x]), engine=engine)
+    population = runs.Population(setup, 20, np.random.default_rng(0), pulse=watch.pulse)
+    population.advance()
+    watch.stopped = True
+    with pytest.raises(CancelledError):
+        population.move()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ppl.inference.particles.noise import FastGenerator
-from ppl.kernels.particles.weights import exponentiate, systematic
+from ppl.kernels.particles.weights import add, exponentiate, systematic
 
 
 def test_normal_draws_are_normal_and_independent():
@@ -25,6 +25,13 @@ def test_weights_are_exact_to_rounding():
     total, squares = exponentiate(logs, 3.0, weights)
     np.testing.assert_allclose(weights, np.exp(logs - 3), rtol=1e-12)
     assert (total, squares) == pytest.approx((weights.sum(), weights @ weights))
+
+
+@given(st.lists(st.floats(max_value=1e300, allow_nan=False), min_size=1, max_size=40))
+def test_sums_come_with_their_largest(logs):
+    logs, sums = np.array(logs), np.empty(len(logs))
+    assert add(logs, np.ones(len(logs)), sums) == (logs + 1).max()
+    assert (sums == logs + 1).all()
 
 
 @given(

@@ -1,0 +1,66 @@
+"""Stages that run in one kernel agree with those that run a model at a time."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ppl
+from ppl import Normal
+from ppl.inference.particles import fused, straight
+
+STEPS = 40
+# The next state, the reading, its value, and whether most stages run fused.
+FILTERS = {
+    "linear": (lambda x: Normal(0.9 * x, 1), lambda x: Normal(x, 1), 0.7, True),
+    "volatility": (lambda x: Normal(0.9 * x, 1), lambda x: Normal(0, np.exp(x / 4)), 0.7, True),
+    "counts": (lambda x: 0.5 * x + ppl.Uniform(0, 2), lambda x: ppl.Poisson(x**2), 3, True),
+    "two draws": (
+        lambda x: Normal(np.sin(x), ppl.LogNormal(-1, 0.3)) + Normal(0, 0.5),
+        lambda x: ppl.StudentT(4, x, 1),
+        1,
+        True,
+    ),
+    "walls": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Uniform(x - 3, x + 3), 0.7, False),
+    "gamma": (lambda x: 0.5 * x + ppl.Gamma(2, 2), lambda x: Normal(x, 1), 2.0, False),
+}
+
+
+def build(step, reading, y):
+    x = 0.0
+    for _ in range(STEPS):
+        reading(x := step(x)).condition(y)
+    return x
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_fused_filter_agrees_with_the_plain_one(name, monkeypatch):
+    x, calls, run = build(*FILTERS[name][:3]), [], fused.run_tiles
+    monkeypatch.setattr(fused, "run_tiles", lambda *args: calls.append(1) or run(*args))
+    fast = ppl.smc(x, particles=20_001, moves=0, seed=1)
+    assert (len(calls) >= STEPS - 2) == FILTERS[name][3]
+    monkeypatch.setattr(straight, "LEAST_REPEATS", math.inf)
+    plain = ppl.smc(x, particles=20_001, moves=0, seed=2)
+    error = math.hypot(fast.log_evidence_error, plain.log_evidence_error)
+    assert abs(fast.log_evidence - plain.log_evidence) < 4.5 * error
+    error = plain.std(x) * math.sqrt(1 / fast.effective_draws + 1 / plain.effective_draws)
+    assert abs(fast.mean(x) - plain.mean(x)) < 4.5 * error
+
+
+def test_a_bad_parameter_in_a_fused_stage_is_raised():
+    x = 0.0
+    for t in range(STEPS):
+        x = Normal(0.5 * x, 1)
+        Normal(0, x + (100 if t < STEPS - 1 else -100)).condition(0.5)
+    with pytest.raises(ppl.BadValue, match="sd must be positive"):
+        ppl.smc(x, seed=1)
+
+
+def test_a_value_inside_a_fused_stage_can_be_asked_for_later():
+    x = 0.0
+    for _ in range(STEPS):
+        scaled = 2 * (x := Normal(0.5 * x, 1))
+        Normal(scaled, 2).condition(0.5)
+    post = ppl.smc(x, scaled, seed=1)
+    np.testing.assert_allclose(post.draws(scaled), 2 * post.draws(x))
+    assert ppl.smc(x, seed=1).log_evidence == post.log_evidence
