@@ -38,6 +38,10 @@ UNIVARIATE = [
 ]
 
 
+def family(thing):
+    return repr(thing) if isinstance(thing, ppl.Model) else "scipy"
+
+
 def params(model):
     return [arg.value for arg in model.args]
 
@@ -52,7 +56,7 @@ def log_density(model, x):
         return model.log_density_rand(x, *params(model))
 
 
-@pytest.mark.parametrize(("model", "peer"), UNIVARIATE, ids=repr)
+@pytest.mark.parametrize(("model", "peer"), UNIVARIATE, ids=family)
 def test_density_matches_scipy(model, peer):
     for x in REALS if model.continuous else WHOLES:
         expected = peer.logpdf(x) if model.continuous else peer.logpmf(x)
@@ -60,14 +64,14 @@ def test_density_matches_scipy(model, peer):
             assert log_density(model, x) == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
 
-@pytest.mark.parametrize(("model", "peer"), UNIVARIATE, ids=repr)
+@pytest.mark.parametrize(("model", "peer"), UNIVARIATE, ids=family)
 def test_draws_follow_the_distribution(model, peer):
     x = np.sort(draws(model)).astype(float)
     empirical = np.searchsorted(x, x, side="right") / len(x)
     assert np.max(abs(empirical - peer.cdf(x))) < 2 / math.sqrt(len(x))  # Kolmogorov, p = 0.0007
 
 
-@pytest.mark.parametrize(("model", "peer"), UNIVARIATE[:-1], ids=repr)
+@pytest.mark.parametrize(("model", "peer"), UNIVARIATE[:-1], ids=family)
 def test_truncation_renormalises(model, peer):
     low, high = peer.ppf([0.75, 0.95])
     cut = ppl.Truncated(model, low, high)
