@@ -28,7 +28,7 @@ class Fused(NamedTuple):
         """The kept values, the log weights, and how many of those rows are sound, in that order."""
         values, gain = np.empty((len(self.kept), size)), np.empty(size)
         given = columns[0][None] if len(columns) == 1 else np.array(columns).reshape(-1, size)
-        key, shared = np.uint64(rng.bit_generator.random_raw()), np.array(numbers, float)
+        key, shared = rng.bit_generator.random_raw() >> 1, np.array(numbers, float)
         sound = run_tiles(*self.tape, key, self.is_normal, given, shared, values, gain)
         return values, gain, sound
 

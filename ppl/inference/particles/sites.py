@@ -24,6 +24,7 @@ from ppl.inference.particles.values import (
 )
 from ppl.inference.particles.world import DENSE, Want, World
 from ppl.model.conditions import Between, Condition
+from ppl.model.core import Constant
 from ppl.model.data import observation
 from ppl.model.distribution import Distribution, Univariate
 from ppl.model.supports import REAL
@@ -92,7 +93,8 @@ def with_sites(
         site = None
     if site is None:
         return _by_groups(world, model, rows, args, act)
-    if is_valid(model, site.params):
+    was_checked = not world.script.graph.forced and all(type(a) is Constant for a in model.args)
+    if was_checked or is_valid(model, site.params):
         return act(site, rows)
     good = site.each(model.valid(*site.params)).reshape(len(rows), -1).all(axis=1)
     _refuse(world, site, rows, args, np.flatnonzero(~good))

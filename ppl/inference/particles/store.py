@@ -1,7 +1,7 @@
 """What the particles know, kept so that resampling copies nothing until it is read."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from ppl.inference.particles.values import NONE, Rows, Same, Some, join, take
 LEAST_SWEEP = 4096  # entries, below which those of extinct particles are not looked for
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """Values, for the particles as they were numbered after `epoch` resamplings."""
 
     some: Some

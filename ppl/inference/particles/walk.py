@@ -213,6 +213,8 @@ class Walk:
 
     def _in_common(self, found: Sequence[Some], rows: Rows) -> tuple[Rows, list[Values]]:
         whole, rows = len(rows), self.world.awake(rows)
+        if len(found) == 1 and len(found[0].rows) == len(rows) == whole:
+            return rows, [found[0].values]
         for some in found:
             if len(some.rows) < whole:
                 rows = np.intersect1d(rows, some.rows, assume_unique=True)
@@ -223,7 +225,10 @@ class Walk:
     def _distribution(self, model: Distribution[Any], rows: Rows, want: Want) -> Visit:
         world = self.world
         guide = world.guide.get(model) if want.value is None else None
-        rows, args = yield from self._arguments(model.args + (guide.args if guide else ()), rows)
+        needed = model.args + (guide.args if guide else ())
+        args: list[Values] = [Same(arg.value) for arg in needed if type(arg) is Constant]
+        if len(args) < len(needed) or self.graph.forced:
+            rows, args = yield from self._arguments(needed, rows)
         if not len(rows):
             return NONE
         if guide:
@@ -310,6 +315,8 @@ class Walk:
                 return result
             was_stale = not problem or problem.stale
             result = self.world.expansions[key] = chain.expand(*values)
+        except LimitExceeded:  # every other particle would take as long to reach it
+            raise
         except Exception as error:
             return failure(chain, values, error)
         if problem and not was_stale and problem.stale:

@@ -25,8 +25,8 @@ class Watch:
 
     def tell(self, job: int, share: float) -> None:
         """Note how far a job has got."""
+        self.pulse()
         with self._lock:
-            self.pulse()
             done = int(share * self.sizes[job])
             self._sum, self._done[job] = self._sum + done - self._done[job], done
             self.bar.show(self._sum, self.total)

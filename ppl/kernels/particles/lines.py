@@ -23,7 +23,7 @@ def run_tiles(
     code: NDArray[np.int32],
     constants: Floats,
     sizes: NDArray[np.intp],
-    key: np.uint64,
+    seed: int,
     is_normal: NDArray[np.bool_],
     columns: Floats,
     numbers: Floats,
@@ -39,7 +39,7 @@ def run_tiles(
     work, q, out = workspace(tape), np.empty(tape.dimension), np.empty(tape.output_size)
     q[len(q) - len(numbers) :] = numbers
     checks = out[(len(values) + 1) * TILE :]
-    passed = len(checks)
+    key, passed = np.uint64(seed), len(checks)
     for start in range(0, len(gain), TILE):
         at = min(start, len(gain) - TILE)  # the last tile overlaps the one before
         for k in range(len(is_normal)):
