@@ -1,5 +1,6 @@
 """What every inference function does round its algorithm: check sizes, and start again if told."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,7 +30,17 @@ def restarting(run: Callable[[Problem], T], problem: Problem) -> T:
             return run(problem)
         except Restart as restart:
             problem = problem.refreshed(tracing=restart.tracing)
+        except MemoryError as error:
+            raise _too_large(problem) from error
     raise LimitExceeded(
         f"The run began again {MAX_RESTARTS} times, as lazy attributes kept bringing evidence. "
         "Use them before the run, or attach that evidence inside a Chain's function."
+    )
+
+
+def _too_large(problem: Problem) -> LimitExceeded:
+    largest = max(problem.models, key=lambda model: math.prod(model.shape or ()))
+    return LimitExceeded(
+        f"The run needs more memory than there is. Its largest model is {problem.label(largest)}, "
+        f"of shape {largest.shape or ()}. Make the model smaller, or ask for fewer draws."
     )

@@ -187,7 +187,8 @@ def _is_rough(problem: Problem) -> bool:
         return True
     tests = (m for m in problem.models if isinstance(m, Apply) and domains[m] is not None)
     chooses = any(m in problem.graph.results and domains[m] is None for m in problem.models)
-    return chooses or any(domains[arg] is None for test in tests for arg in test.args)
+    args = (arg for test in tests if test not in problem.forced for arg in test.args)
+    return chooses or any(domains[arg] is None for arg in args)
 
 
 def _peak(setup: Setup, persist: bool = True) -> float:

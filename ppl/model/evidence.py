@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.errors import BadType, BadValue
 from ppl.model.cells import cells
-from ppl.model.conditions import Condition, Equals, Predicate, is_predicate
+from ppl.model.conditions import Condition, Equals, OneOf, Predicate, is_predicate
 from ppl.model.data import observation
 from ppl.model.origin import describe, origin_of, user_frame
 from ppl.model.universe import Universe, scope, serials, universe_of
@@ -72,8 +72,7 @@ class Fact(NamedTuple):
         gaps = f"{payload.missing.sum()} of {payload.missing.size} entries missing"
         return f"{label} = {show(np.where(payload.missing, None, payload.value))} ({gaps})"
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -230,6 +229,11 @@ def _payload(model: Model[Any], kind: str, given: Any) -> Any:
         given.refuse()
     if kind == INTERVENTION:
         return _forced(model, given)
+    if isinstance(given, OneOf) and model.continuous:
+        raise BadValue(
+            f"{model.label} is continuous, so {given!r} has probability zero. Observe one value "
+            "with `condition(value)`, or an interval with `Between(low, high)`."
+        )
     if isinstance(given, Equals):
         condition: Condition = given
         if model.kind and given.missing is None:

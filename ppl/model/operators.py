@@ -38,6 +38,13 @@ class Op(Apply[Any]):
         if all(arg.fixed for arg in self.args):
             self.fixed = True
 
+    @property
+    def label(self) -> str:
+        """Its name, or else its operation and the line that made it."""
+        text = super().label
+        operation = getattr(getattr(self, "f", None), "__name__", "operation")
+        return self.name or f"`{operation}`" + text.removeprefix(type(self).__name__)
+
     def __repr__(self) -> str:
         text = super().__repr__()
         return text if self.name else self.f.__name__ + text[text.index("(") :]

@@ -12,16 +12,20 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, ParamSpec
 
-from ppl.errors import BadType, ModelError
+from ppl.errors import BadType, LimitExceeded, ModelError
 from ppl.model.chain import Chain, Scoped
 from ppl.model.compose import gather
 from ppl.model.core import Constant, Model, T, as_model
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op
 from ppl.model.universe import entered, scope
+from ppl.model.values import unshared
 
 P = ParamSpec("P")
 Steps = Generator[Any, Any, Any]
+
+MAX_YIELDS = 1_000  # draws in one run of a program, whose replays take quadratic time
+PLACES = 32  # the draws of a program after each of which it is checked for randomness of its own
 
 
 def identity(value: T) -> T:
@@ -82,9 +86,21 @@ class Continuation:
     """The function of the Chain that follows a draw."""
 
     def __init__(
-        self, start: Callable[[], Steps], past: Past | None, made: list[Model[Any]] | None
+        self, start: functools.partial[Steps], past: Past | None, made: list[Model[Any]] | None
     ) -> None:
         self.start, self.past, self.made = start, past, made
+
+    @property
+    def function(self) -> Callable[..., Steps]:
+        """The user's generator function."""
+        return self.start.func
+
+    def place(self) -> tuple[Any, int]:
+        """The program's code and its number of draws so far. Later draws share the last place."""
+        past, draws = self.past, int(self.made is not None)
+        while past and draws < PLACES:
+            past, draws = past.earlier, draws + 1
+        return getattr(self.function, "__code__", None), draws
 
     def __call__(self, value: Any) -> Model[Any]:
         past = None if self.made is None else Past(self.made, value, self.past)
@@ -95,13 +111,21 @@ class Continuation:
         _hand_up(made)
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
-        return Chain(drawn, Continuation(self.start, past, made))
+        rest: Model[Any] = Chain(drawn, Continuation(self.start, past, made))
+        frame = steps.gi_frame  # type: ignore[attr-defined]
+        rest.origin = frame.f_code.co_filename, frame.f_lineno
+        return rest
 
     def _replay(self, past: Past | None) -> tuple[Steps, Any]:
         history = []
         while past:
             history.append(past)
             past = past.earlier
+        if len(history) > MAX_YIELDS:
+            raise LimitExceeded(
+                f"The program {self.function.__name__} has made {MAX_YIELDS:,} draws and has not "
+                "ended. Give it a case that ends it, or draw many values at once with `shape=`."
+            )
         steps, sent = self.start(), None
         for stretch in reversed(history):
             again: list[Model[Any]] = []
@@ -115,7 +139,7 @@ class Continuation:
             for copy, original in zip(again, stretch.made, strict=True):
                 become(copy, Alias, (original,))
             _hand_up(again)
-            sent = stretch.value
+            sent = unshared(stretch.value)
         return steps, sent
 
 

@@ -75,6 +75,11 @@ def plain(value: Any) -> Any:
     return value
 
 
+def unshared(value: Any) -> Any:
+    """A copy of an array, which a user's code may change in place; any other value unchanged."""
+    return value.copy() if type(value) is np.ndarray and value.flags.writeable else value
+
+
 def everywhere(test: Any) -> bool:
     """Whether a Boolean, or every entry of an array of them, is true."""
     return bool(test.all() if isinstance(test, np.ndarray) else test)

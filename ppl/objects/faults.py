@@ -21,8 +21,6 @@ def fault_of(node: Node, error: Exception) -> Fault:
     parents = node.parents
     if isinstance(error, Unsupported | LimitExceeded):
         return Fault(error)
-    if isinstance(error, RecursionError):
-        error = LimitExceeded(f"A function on {node.model.label} calls itself without end.")
     values = [node.value] if node.facts and _in_evidence(error) else [p.value for p in parents]
     named = failure(node.model, values, error)
     numerical = isinstance(error, OverflowError | FloatingPointError | np.linalg.LinAlgError)

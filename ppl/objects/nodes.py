@@ -14,7 +14,7 @@ from ppl.errors import BadValue, ModelError
 from ppl.model.chain import Switch
 from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, CONSTRAINT
-from ppl.model.values import kind_of, plain, show, value_key
+from ppl.model.values import kind_of, plain, show, unshared, value_key
 from ppl.objects.laws import NEVER, Law, law_of
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ class UserFunction(Function):
     __slots__ = ()
 
     def evaluate(self, update: Update) -> None:
-        self.value = value = plain(self.f(*[parent.value for parent in self.parents]))
+        self.value = value = plain(self.f(*[unshared(parent.value) for parent in self.parents]))
         if has_nan(value):
             raise BadValue(
                 f"{self.model.label} is NaN for {show([p.value for p in self.parents])}. "

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, ModelError
+from ppl.errors import BadValue, LimitExceeded, ModelError
 from ppl.model.core import Model
-from ppl.model.values import SCALARS, show
+from ppl.model.values import SCALARS, show, value_key
 
 _LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
     *("ppl", "ppl_widgets", "numpy", "scipy", "pandas", "numba", "matplotlib", "IPython")
@@ -60,6 +60,15 @@ def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> Model
     """The error to raise when a function of `owner`, or of its evidence, raised `error`."""
     if isinstance(error, ModelError):
         return error
+    if isinstance(error, MemoryError):
+        return LimitExceeded(
+            f"{owner.label} needs more memory than there is ({error}). Make it smaller."
+        )
+    if isinstance(error, RecursionError):
+        return LimitExceeded(
+            f"A function on {owner.label} calls itself without end. `If` builds both of its "
+            "branches at once, so put a recursive call inside `Chain(test, lambda value: ...)`."
+        )
     wrapped = BadValue(
         f"A function on {owner.label} failed for {', '.join(map(show, values)) or 'no arguments'}: "
         f"{type(error).__name__}: {error}. Mend the function, or rule that case out."
@@ -104,12 +113,23 @@ def _random_states(f: Any) -> list[Any]:
     return states
 
 
+def _contents(values: Sequence[Any]) -> list[Any]:
+    return [value_key(v) for v in values if isinstance(v, np.ndarray | list | dict | set)]
+
+
 def impurity(
     owner: Model[Any], f: Any, call: Callable[[], Any], values: Sequence[Any]
 ) -> BadValue | None:
-    """The error for a function that, on repeated `call`s, draws random numbers or keeps state."""
+    """The error for a function that draws random numbers, keeps state or edits its arguments."""
     try:
+        given = _contents(values)
         before, first, between = _random_states(f), call(), _random_states(f)
+        if given != _contents(values):
+            return BadValue(
+                f"A function on {owner.label} changes its argument in place, to "
+                f"{show(list(values))}, and other models share that value. Change a copy: "
+                "write `v = v - 1` or `np.sort(v)`, not `v -= 1` or `v.sort()`."
+            )
         others = [call() for _ in range(4)]
     except Exception:
         return None  # the engines raise this, if they reach these values

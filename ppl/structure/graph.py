@@ -13,10 +13,13 @@ import numpy as np
 from ppl.errors import ModelError, Unsupported
 from ppl.model.chain import Chain, If, Scoped, Switch
 from ppl.model.compose import Apply
+from ppl.model.conditions import Condition, Predicate
 from ppl.model.core import Constant, Model
 from ppl.model.discrete import Flip
 from ppl.model.distribution import Distribution
+from ppl.model.evidence import Fact
 from ppl.model.operators import Op
+from ppl.model.program import Continuation
 from ppl.model.universe import serials
 from ppl.model.values import SCALARS, value_key
 from ppl.structure import finite, replay
@@ -197,12 +200,17 @@ class Graph:
         if kind is Flip and model.shape == ():
             domains[model] = BOOLEANS
             return True
-        if isinstance(model, Apply) and not _overrides(kind, _EITHER):
-            table = self.shared.find(model.f, [domains[arg] for arg in model.args])  # type: ignore[misc]
-            if table:
+        if _overrides(kind, _EITHER):
+            return False
+        if isinstance(model, Apply):
+            given = [domains[arg] for arg in model.args]
+            if isinstance(model, Op) and None in given:
+                domains[model] = finite.of_operation(self, model)
+            elif table := self.shared.find(model.f, given):  # type: ignore[arg-type]
                 self.tables[model], domains[model] = table, table.domain
-                return True
-        return False
+        elif model.kind == "real" and isinstance(model, Distribution):
+            domains[model] = None
+        return model in domains
 
     def _abandon(self, stack: dict[Model[Any], Visit]) -> None:
         """Give up the innermost nest, and forget what only it had reached."""
@@ -269,18 +277,39 @@ class Graph:
 
     def _new_table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
         values = [domain[-1] for domain in domains]
-        self._check_purity(owner, f, lambda: f(*values), values)
+        self._check_purity(owner, f, f, [values])
         return self.shared.make(f, domains)
 
-    def _check_purity(self, owner: Model[Any], f: Any, call: Any, values: list[Any]) -> None:
-        code = _code(f)
-        if code not in self._checked and not (getattr(f, "__module__", "") or "").startswith(
-            "ppl."
-        ):
-            if fault := impurity(owner, f, call, values):
+    def _check_purity(self, owner: Model[Any], f: Any, call: Any, cases: list[list[Any]]) -> None:
+        """Try a user's function on some values, once for all that share its code."""
+        key, f = (f.place(), f.function) if isinstance(f, Continuation) else (_code(f), f)
+        if key in self._checked or (getattr(f, "__module__", "") or "").startswith("ppl."):
+            return
+        for at, values in enumerate(cases):
+            # A scalar cannot be changed in place, so one case tells as much as several.
+            if at and all(type(value) in SCALARS for value in values):
+                continue
+            if fault := impurity(owner, f, partial(call, *values), values):
                 self.faults[owner] = fault
-            else:
-                self._checked.add(code)
+                return
+        if cases:
+            self._checked.add(key)
+
+    def check_evidence(self, facts: Iterable[Fact]) -> None:
+        """Raise an error for a constraint or a predicate that is no function of its argument."""
+        tried: set[Hashable] = set()
+        for fact in facts:
+            model, payload = fact.model, fact.payload
+            f = payload.f if isinstance(payload, Predicate) else payload
+            if isinstance(f, Condition) or _code(f) in tried:
+                continue
+            tried.add(_code(f))
+            domain = self.domains[model]
+            with np.errstate(all="ignore"):
+                cases = [[domain[-1]]] if domain else self.examples.of([model])
+                self._check_purity(model, f, f, cases)
+            if model in self.faults:
+                raise self.faults[model]
 
     @cached_property
     def examples(self) -> replay.Examples:
@@ -290,8 +319,7 @@ class Graph:
     def _traced(self, model: Apply[Any] | Chain[Any]) -> Visit:
         examples = self.examples.of(model.args)
         call = model.expand if isinstance(model, Chain) else model.f
-        for values in examples[:1]:
-            self._check_purity(model, model.f, lambda values=values: call(*values), values)
+        self._check_purity(model, model.f, call, examples)
         try:
             if not self.tracing:
                 raise Unsupported("its trace did not match it")
@@ -358,7 +386,7 @@ class Graph:
             except Exception as error:
                 results.append(failure(chain, values, error))
         if not isinstance(chain, Switch):
-            self._check_purity(chain, chain.f, lambda: chain.expand(*values), list(values))
+            self._check_purity(chain, chain.f, chain.expand, [list(values)])
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
         nest = None if isinstance(chain, Switch) else self._nests[-1]
         fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1

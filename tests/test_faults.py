@@ -1,0 +1,174 @@
+"""Kinds of bad input, each through every method that applies, and the stated limits."""
+
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+
+import ppl
+from ppl import Apply, Chain, Flip, If, Normal
+from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded
+from tests.methods import FINITE, METHODS, SMOOTH
+
+FAULTS = []
+DISCRETE = (*FINITE, "most_probable")
+CONTINUOUS = (*SMOOTH, "advi", "most_probable")
+
+
+def fault(error, words, methods):
+    def register(build):
+        for method in methods:
+            FAULTS.append(
+                pytest.param(build, error, words, method, id=f"{build.__name__}-{method}")
+            )
+
+    return register
+
+
+@fault(ImpossibleEvidence, "die", DISCRETE)
+def a_die_that_shows_seven():
+    die = ppl.DiscreteUniform(1, 6, name="die")
+    die.condition(lambda face: face == 7)
+    return die
+
+
+@fault(ImpossibleEvidence, r"(?s)a = False.*b = False.*c = True", DISCRETE)
+def an_effect_with_no_cause():
+    a, b = Flip(0.5, name="a"), Flip(0.5, name="b")
+    a.condition(False)
+    b.condition(False)
+    (a | b).named("c").condition(True)
+    return a
+
+
+@fault(ImpossibleEvidence, r"state was observed as True.*\['True', 'False'\]", DISCRETE)
+def a_boolean_for_a_string():
+    state = ppl.Dist((0.5, "True"), (0.5, "False"), name="state")
+    state.condition(True)
+    return state
+
+
+@fault(BadValue, r"pick: weights.*\[0.0, 0.0\]", (*DISCRETE, "forward"))
+def weights_that_may_all_be_zero():
+    on = Flip(0.5)
+    return ppl.Select([on * 1.0, on * 2.0], name="pick")
+
+
+@fault(BadValue, "count: rate.*it is -", (*SMOOTH, "advi"))
+def a_rate_that_may_be_negative():
+    rate = Normal(1, 1)
+    ppl.Poisson(rate, name="count").condition(2)
+    return rate
+
+
+@fault(BadValue, "coin gave inf for the value True", DISCRETE)
+def an_infinite_constraint():
+    coin = Flip(0.5, name="coin")
+    coin.constrain(lambda heads: math.inf if heads else 1)
+    return coin
+
+
+@fault(BadValue, "inverse failed for 0: ZeroDivisionError", (*DISCRETE, "forward"))
+def a_function_that_raises():
+    return Apply(ppl.DiscreteUniform(0, 3), lambda n: 1 / n, name="inverse")
+
+
+@fault(BadValue, "noisy draws its own random numbers", (*CONTINUOUS, "forward"))
+def a_random_function():
+    return Apply(Normal(0, 1), lambda x: x + random.random(), name="noisy")
+
+
+@fault(BadValue, "level draws its own random numbers", CONTINUOUS)
+def a_random_constraint():
+    level = Normal(0, 1, name="level")
+    level.log_constrain(lambda x: -random.random() * x * x)
+    return level
+
+
+@fault(BadValue, "level draws its own random numbers", CONTINUOUS)
+def a_random_predicate():
+    level = Normal(0, 1, name="level")
+    level.condition(lambda x: x > random.gauss(0, 1))
+    return level
+
+
+@fault(BadValue, "test_faults.py.* draws its own random numbers", (*DISCRETE, "forward"))
+def a_random_program():
+    @ppl.program
+    def noisy():
+        first = yield Flip(0.5)
+        second = yield Flip(0.5)
+        return first + second + random.random()
+
+    return noisy()
+
+
+@fault(BadValue, "tally keeps state", (*DISCRETE, "forward"))
+def a_function_that_keeps_state():
+    calls = itertools.count()
+    return Apply(Flip(0.5), lambda heads: heads + next(calls), name="tally")
+
+
+@fault(BadValue, "least changes its argument in place", (*CONTINUOUS, "forward"))
+def a_function_that_sorts_its_argument():
+    def least(values):
+        values.sort()
+        return values[0]
+
+    return Apply(Normal(0, 1, shape=3), least, name="least")
+
+
+@fault(BadValue, "point changes its argument in place", CONTINUOUS)
+def a_constraint_that_shifts_its_argument():
+    def near_one(values):
+        values -= 1
+        return -values @ values
+
+    point = Normal(0, 1, shape=2, name="point")
+    point.log_constrain(near_one)
+    return point
+
+
+@fault(LimitExceeded, "tosses calls itself without end.*Chain", ("auto", "mh", "exact", "smc"))
+def a_recursion_through_if():
+    def count():
+        return If(Flip(0.5), 1, count() + 1)
+
+    return Chain(Flip(0.5), lambda _: count(), name="tosses")
+
+
+@pytest.mark.parametrize(("build", "error", "words", "method"), FAULTS)
+def test_the_error_names_the_model_and_the_value(build, error, words, method):
+    model = build()
+    with pytest.raises(error, match=words):
+        METHODS[method](model)
+
+
+def test_single_values_of_a_continuous_model_are_refused_at_once():
+    with pytest.raises(BadValue, match=r"level is continuous.*Between"):
+        Normal(0, 1, name="level").condition(ppl.OneOf(0.0, 2.0))
+
+
+def test_an_operator_is_called_by_its_operation_and_line():
+    assert np.exp(Normal(0, 1)).label.startswith("`exp` (test_faults.py:")
+
+
+def test_a_program_that_never_ends_is_named(monkeypatch):
+    monkeypatch.setattr("ppl.model.program.MAX_YIELDS", 20)
+
+    @ppl.program
+    def restless():
+        while True:
+            yield Flip(0.5)
+
+    for method in ("auto", "importance", "smc", "forward"):
+        with pytest.raises(LimitExceeded, match="restless has made 20 draws"):
+            METHODS[method](restless())
+
+
+@pytest.mark.parametrize("method", ["auto", "mh", "nuts", "importance", "forward"])
+def test_a_model_too_large_for_memory_is_refused(method):
+    with pytest.raises(LimitExceeded):
+        METHODS[method](Normal(0, 1, shape=(10**7, 10**7)))
