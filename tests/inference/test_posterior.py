@@ -60,7 +60,7 @@ class Plain:
         ((Point(1), Point(2)), ["x = Point(x=1)", "x = Point(x=2)"]),
         ((Plain(), Plain()), ["x = Plain #0", "x = Plain #1"]),
     ],
-    ids=str,
+    ids=lambda given: type(given[0]).__name__,
 )
 def test_values_that_are_not_numbers_get_frequency_tables(pair, labels):
     x, post = holding([pair[0], pair[1], pair[1], pair[1]] * 10)
