@@ -136,6 +136,8 @@ class Reviewer:
         assert problem is not None
         if epoch.settings.method == "exact" or len(problem.models) > MAX_EXACT_MODELS:
             return
+        if any(model.continuous and not problem.is_fixed(model) for model in problem.report):
+            return
         try:
             own = problem.refreshed()  # lowering adds to a graph, so it needs one of its own
             exact = solve(own, budget=EXACT_BUDGET)
