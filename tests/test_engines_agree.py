@@ -8,12 +8,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ppl
-from ppl import Apply, Constant, Dist, If, Normal, Select
+from ppl import Apply, Chain, Constant, Dist, Flip, If, Normal, Select
 from ppl.compiler import transforms
-from tests.agreement import densities, posteriors
+from tests.agreement import posteriors
+from tests.pointwise import densities
 from tests.random_models import guarded, random_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -106,3 +107,26 @@ def test_particles_report_a_mix_of_integers_and_floats():
     power = Apply(ppl.DiscreteUniform(-2, 2), lambda k: 2**k)
     gap = Apply(power * np.arange(3), Select([1, 1, 1]), lambda v, k: v[k] - v[0])
     assert ppl.importance(gap, draws=4000, seed=1).mean(gap) == pytest.approx(1.55, abs=0.2)
+
+
+def test_a_list_of_data_reaches_the_array_that_a_chain_gives():
+    coin = Flip(0.5)
+    Chain(coin, lambda heads: Normal(np.ones(2) * heads, 1)).condition([1.0, 1.0])
+    assert ppl.exact(coin).prob(coin) == pytest.approx(special.expit(1))
+
+
+@pytest.mark.parametrize("coins", ["Flip(logit=x)", "Flip(logit=x) ^ Flip(0.2)"])
+def test_a_sum_of_coins_that_is_a_log_weight_twice_counts_twice(coins):
+    source = f"x = Normal(0, 1, shape=3)\nc = {coins}\n" + "c.log_constrain(np.sum)\n" * 2
+    for seed in range(3):
+        assert densities(source + "report = ['x']", seed) == "same density"
+
+
+def test_an_inverse_gamma_that_is_solved_to_be_zero_has_no_weight():
+    source = "x = HalfNormal(1)\n(2 * InverseGamma(x, 1.3)).condition(0)\nreport = ['x']"
+    assert densities(source, 0) == "zero in both"
+
+
+def test_a_range_far_out_in_a_tail_is_drawn_at_its_near_end():
+    few = ppl.Truncated(ppl.Poisson(ppl.Uniform(1e5, 1e6)), high=2)
+    assert (ppl.forward(few, draws=20, seed=1).draws(few) == 2).all()

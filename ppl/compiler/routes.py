@@ -217,7 +217,18 @@ class Routes:
                 step.data = above.data[step.place]
             else:
                 step.data = above.data
+            if type(step.data) in (list, tuple) and self._gives_array(step):
+                step.data = np.asarray(step.data)
         return route.data
+
+    def _gives_array(self, route: Route) -> bool:
+        """Whether data that came as a list, for want of a known kind, is that of a distribution."""
+        is_container = getattr(route.model, "f", None) in _CONTAINERS
+        return not is_container and route.fact in self._sourced
+
+    @cached_property
+    def _sourced(self) -> set[Fact]:
+        return {self.routes[model].fact for model in self.targets}
 
     def gate(self, route: Route) -> Any:
         """Whether a route is active."""

@@ -76,10 +76,10 @@ def sum_out(context: Context) -> Sum | None:
             blocks.setdefault(variable.first, []).append(table)
             if not _is_whole(table, variable, block) or (single | coupled)[block].any():
                 coupled[block] = True
-    terms, plated = [], []
+    terms, entangled = [], set()
     for first, tables in blocks.items():
         if coupled[first]:
-            plated += tables
+            entangled.update(tables)
         else:
             terms.append(_sum_plate(nodes, tables, variables.lengths[first]))
             kept[first : first + variables.lengths[first]] = False
@@ -98,7 +98,8 @@ def sum_out(context: Context) -> Sum | None:
     kept[list(alone)] = False
     if not kept.any():
         return Sum(terms)
-    layout = lay_out(context.algebra, kept, scopes, forms, list(dict.fromkeys(plated)))
+    plated = [table for table in weights.plated if table in entangled]
+    layout = lay_out(context.algebra, kept, scopes, forms, plated)
     plan = plan_for(layout)
     return plan and Sum(terms, layout, plan)
 

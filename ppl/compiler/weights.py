@@ -84,6 +84,8 @@ class Weights:
         """Count a log weight, in the states where `gate` is true."""
         if type(weight) is Total:
             for part in weight.parts:
+                if type(part) in values.FINITE:  # Booleans would add up as NumPy's do, by `or`
+                    part = self.algebra.apply(_number, _number, [part])
                 self.add(part, gate)
             return
         if gate is not True:
@@ -170,6 +172,10 @@ class _Tie(Guarded):
         if type(code) is Node:
             return self.nodes.call(required, [self.nodes.call(np.equal, (code, state))])
         return 0.0 if code == state else -math.inf
+
+
+def _number(cell: Any) -> Any:
+    return cell if type(cell) is Node else cell * 1.0
 
 
 def required(test: Any) -> Any:

@@ -394,7 +394,7 @@ class InverseGamma(Univariate[Any]):
 
     def log_density(self, x: Any, concentration: Any, scale: Any) -> Any:
         constant = concentration * np.log(scale) - special.gammaln(concentration)
-        return constant - (concentration + 1) * np.log(x) - scale / x
+        return constant - (concentration + 1) * np.log(x) - np.divide(scale, x)
 
     def draw(self, rng: Rng, size: Shape | None, concentration: Any, scale: Any) -> Any:
         return 1 / np.maximum(rng.standard_gamma(concentration, size) / scale, TINY)

@@ -266,9 +266,10 @@ class Univariate(Distribution[T_co]):
         return (family.logsf if upper else family.logcdf)(x, *args)
 
     def quantile(self, log_p: Any, upper: bool, *params: Any) -> Any:
-        """The inverse of `log_tail`."""
+        """The inverse of `log_tail`. It is NaN where the tail is too thin to tell."""
         family, *args = self.scipy(*params)
-        return (family.isf if upper else family.ppf)(np.exp(log_p), *args)
+        chance = np.exp(log_p)
+        return (family.isf if upper else family.ppf)(np.where(chance > 0, chance, np.nan), *args)
 
     def forward(self, rng: Rng, condition: Condition, *values: Any) -> tuple[Any, float] | None:
         """The closed form for an interval, and for listed values of a discrete distribution."""
@@ -340,6 +341,7 @@ class Univariate(Distribution[T_co]):
         rising = self.quantile(np.logaddexp(below, share), False, *params)
         falling = self.quantile(np.logaddexp(above, share), True, *params)
         x = np.where(above < below, falling, rising)
+        x = np.where(np.isnan(x), np.where(above < below, start, end), x)  # far out, the near end
         if self.continuous:
             return np.clip(x, low, high)
         return np.clip(x, start + 1, end).astype(bool if self.kind == "bool" else np.int64)

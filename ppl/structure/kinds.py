@@ -11,6 +11,7 @@ from ppl.model.values import kind_of
 from ppl.structure.graph import Graph
 
 _EXAMPLES = {"bool": True, "int": 1, "real": 1.0}
+_POSITIONS = ("argmax", "argmin", "argsort", "searchsorted", "digitize")
 _WIDEST_FIRST = ("real", "int", "bool")
 
 
@@ -50,6 +51,8 @@ class Kinds(dict[Model[Any], str | None]):
     def _kind(self, model: Any, parts: list[Any]) -> str | None:
         if model.kind:
             return str(model.kind)
+        if isinstance(model, Op) and model.f.__name__ in _POSITIONS:
+            return "int"
         kinds = set(parts or map(kind_of, self.graph.domains.get(model) or ()))
         if None in kinds:
             return None
