@@ -142,6 +142,30 @@ def a_program_may_change_an_array_that_it_drew():
     return shifted()
 
 
+SLAB, SPIKE = norm.pdf(2.5, 0, math.hypot(10, 1)), norm.pdf(2.5, 0, math.hypot(0.01, 1))
+
+
+@mean_is(SLAB / (SLAB + SPIKE), SAMPLERS)
+def a_narrow_spike_is_not_lost():
+    wide = Flip(0.5)
+    Normal(Normal(0, If(wide, 10, 0.01)), 1).condition(2.5)
+    return wide
+
+
+@mean_is(3 * SLAB / (SLAB + SPIKE), ("auto", "gibbs"))
+def an_array_of_narrow_spikes_is_not_lost():
+    wide = Flip(0.5, shape=3)
+    Normal(Normal(0, If(wide, 10, 0.01)), 1).condition([2.5, 2.5, 2.5])
+    return wide.sum()
+
+
+def test_a_gradient_method_refuses_a_narrow_spike():
+    effect = Normal(0, If(Flip(0.5), 10, 0.01), name="effect")
+    Normal(effect, 1).condition(2.5)
+    with pytest.raises(ppl.ModelError, match="effect has a spike"):
+        METHODS["nuts"](effect)
+
+
 def monte_carlo_error(post, model, method):
     if method == "exact":
         return 0

@@ -17,6 +17,7 @@ from ppl.inference.particles.swarms import Swarm
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
 from ppl.inference.sampler import PlanStep, Sampler
+from ppl.inference.spikes import find_spike
 from ppl.inference.trace import cut, join, length
 from ppl.kernels.particles.chain import accept_in_turn
 from ppl.model.compose import Apply
@@ -188,7 +189,7 @@ def _is_rough(problem: Problem) -> bool:
     tests = (m for m in problem.models if isinstance(m, Apply) and domains[m] is not None)
     chooses = any(m in problem.graph.results and domains[m] is None for m in problem.models)
     args = (arg for test in tests if test not in problem.forced for arg in test.args)
-    return chooses or any(domains[arg] is None for arg in args)
+    return chooses or any(domains[arg] is None for arg in args) or find_spike(problem) is not None
 
 
 def _peak(setup: Setup, persist: bool = True) -> float:

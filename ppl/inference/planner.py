@@ -12,6 +12,7 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.afterwards import Afterwards, separable, without
 from ppl.inference.joined import JoinedSampler
 from ppl.inference.sampler import PlanStep, Sampler
+from ppl.inference.spikes import find_spike
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -107,6 +108,11 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
             return independence.ForwardSampler(problem)
         if mild := independence.sampler_for(problem):
             return mild
+    if need == NUMERIC and (spike := find_spike(problem)) is not None:
+        reason = f"{problem.label(spike)} has a spike that local steps would miss."
+        if method in GRADIENT_METHODS:
+            raise Unsupported(f'{reason} Use method="auto" or "mh".')
+        return _on_objects(problem, reason)
     try:
         if need == OBJECTS:
             model = next(m for m in problem.models if m in problem.graph.opaque)

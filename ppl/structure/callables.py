@@ -98,9 +98,12 @@ def agree(a: Any, b: Any) -> bool:
 
 def _random_states(f: Any) -> list[Any]:
     """The states of the global random generators, and of those that `f` names."""
-    near: list[Any] = []
+    near: list[Any] = [getattr(f, "__self__", f)]
     if isinstance(f := getattr(f, "__func__", f), FunctionType):
-        near = captured(f) + [f.__globals__.get(name) for name in names_in(f.__code__)]
+        names = names_in(f.__code__)
+        near += captured(f) + [f.__globals__.get(name) for name in names]
+        held = [vars(thing) for thing in near if hasattr(thing, "__dict__")]
+        near += [fields[name] for fields in held for name in names if name in fields]
     states: list[Any] = [hash(random.getstate())]
     if "numpy.random" in sys.modules:
         near.append(np.random.get_bit_generator())  # type: ignore[attr-defined]
@@ -108,7 +111,10 @@ def _random_states(f: Any) -> list[Any]:
         if isinstance(thing, random.Random):
             states.append(hash(thing.getstate()))
         elif type(thing).__module__.startswith("numpy.random"):
-            state = getattr(getattr(thing, "bit_generator", thing), "state", {}).get("state", {})
+            source = getattr(thing, "bit_generator", None) or getattr(
+                thing, "_bit_generator", thing
+            )
+            state = getattr(source, "state", {}).get("state", {})
             states += [state.get("pos"), state.get("state")]
     return states
 
@@ -118,9 +124,12 @@ def _contents(values: Sequence[Any]) -> list[Any]:
 
 
 def impurity(
-    owner: Model[Any], f: Any, call: Callable[[], Any], values: Sequence[Any]
+    owner: Model[Any], f: Any, call: Callable[[], Any], values: Sequence[Any], *, thorough: bool
 ) -> BadValue | None:
-    """The error for a function that draws random numbers, keeps state or edits its arguments."""
+    """The error for a function that draws random numbers, keeps state or edits its arguments.
+
+    Unless `thorough`, it is called again only if its first call moves a random generator.
+    """
     try:
         given = _contents(values)
         before, first, between = _random_states(f), call(), _random_states(f)
@@ -130,7 +139,7 @@ def impurity(
                 f"{show(list(values))}, and other models share that value. Change a copy: "
                 "write `v = v - 1` or `np.sort(v)`, not `v -= 1` or `v.sort()`."
             )
-        others = [call() for _ in range(4)]
+        others = [call() for _ in range(4 if thorough or before != between else 0)]
     except Exception:
         return None  # the engines raise this, if they reach these values
     draws = before != between and between != _random_states(f)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -31,6 +31,7 @@ MAX_TABLE = 65_536  # combinations on which one function is called
 MAX_CONTAINER = 4_096  # combinations of a list or tuple of models
 MAX_CALLS = 300_000  # calls for all tables together, after which only small ones are made
 SMALL_TABLE = 256
+TRIED = 8  # combinations on which a function is watched for random numbers of its own
 MAX_RESULTS = 8_192  # combinations for which one Chain is expanded
 MAX_DEPTH = 200  # Chains made inside Chains, below one Chain
 MAX_NESTED = 30_000  # expansions below one Chain
@@ -276,23 +277,19 @@ class Graph:
         return (yield from self._traced(model))
 
     def _new_table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
-        values = [domain[-1] for domain in domains]
-        self._check_purity(owner, f, f, [values])
+        self._check_purity(owner, f, f, _spread(domains))
         return self.shared.make(f, domains)
 
-    def _check_purity(self, owner: Model[Any], f: Any, call: Any, cases: list[list[Any]]) -> None:
+    def _check_purity(self, owner: Model[Any], f: Any, call: Any, cases: Iterable[Any]) -> None:
         """Try a user's function on some values, once for all that share its code."""
         key, f = (f.place(), f.function) if isinstance(f, Continuation) else (_code(f), f)
         if key in self._checked or (getattr(f, "__module__", "") or "").startswith("ppl."):
             return
         for at, values in enumerate(cases):
-            # A scalar cannot be changed in place, so one case tells as much as several.
-            if at and all(type(value) in SCALARS for value in values):
-                continue
-            if fault := impurity(owner, f, partial(call, *values), values):
+            if fault := impurity(owner, f, partial(call, *values), values, thorough=not at):
+                self._checked.discard(key)
                 self.faults[owner] = fault
                 return
-        if cases:
             self._checked.add(key)
 
     def check_evidence(self, facts: Iterable[Fact]) -> None:
@@ -306,7 +303,7 @@ class Graph:
             tried.add(_code(f))
             domain = self.domains[model]
             with np.errstate(all="ignore"):
-                cases = [[domain[-1]]] if domain else self.examples.of([model])
+                cases = _spread([domain]) if domain else self.examples.of([model])
                 self._check_purity(model, f, f, cases)
             if model in self.faults:
                 raise self.faults[model]
@@ -380,13 +377,14 @@ class Graph:
 
     def _expanded(self, chain: Chain[Any]) -> Visit:
         results: list[Model[Any] | Exception] = []
-        for values in itertools.product(*[self.domains[arg] or () for arg in chain.args]):
+        given = [self.domains[arg] or () for arg in chain.args]
+        for values in itertools.product(*given):
             try:
                 results.append(chain.expand(*values))
             except Exception as error:
                 results.append(failure(chain, values, error))
         if not isinstance(chain, Switch):
-            self._check_purity(chain, chain.f, chain.expand, [list(values)])
+            self._check_purity(chain, chain.f, chain.expand, _spread(given))
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
         nest = None if isinstance(chain, Switch) else self._nests[-1]
         fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1
@@ -420,6 +418,12 @@ class Graph:
 
 _KNOWN = (Distribution, Chain, Apply, Scoped, Constant)
 _RECURSES = "recurses without a known bound, or has too many branches"
+
+
+def _spread(domains: list[Domain]) -> Iterator[Sequence[Any]]:
+    """The last combination of some domains, and then the first few."""
+    yield [domain[-1] for domain in domains]
+    yield from itertools.islice(itertools.product(*domains), TRIED)
 
 
 def _continues(result: Model[Any], began: int) -> bool:

@@ -1,0 +1,87 @@
+"""Finds spike-and-slab latents, whose prior is a choice between very different scales.
+
+A sampler that takes local steps in the slab never finds the spike, and nothing in its draws shows
+the loss. It takes a move that draws the choice and the value together, as the object engine has.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.model import continuous
+from ppl.model.conditions import Equals
+from ppl.model.core import Constant, Model
+from ppl.model.derived import Mixture
+from ppl.model.discrete import Flip, Select
+from ppl.model.distribution import Distribution
+from ppl.model.operators import Op
+from ppl.structure.graph import Graph
+from ppl.structure.problem import Problem
+
+SPIKE_RATIO = 30  # of the widest scale to the narrowest
+DEPTH = 4  # operations between an array of choices and the scale that they set
+
+_SCALED = (  # families whose last parameter is a scale
+    continuous.Normal,
+    continuous.StudentT,
+    continuous.Cauchy,
+    continuous.Laplace,
+    continuous.HalfNormal,
+    continuous.HalfStudentT,
+    continuous.HalfCauchy,
+)
+
+
+def find_spike(problem: Problem) -> Model[Any] | None:
+    """An unobserved spike-and-slab model on which another distribution depends, if there is one."""
+    graph = problem.graph
+    spikes = [m for m in problem.models if _is_spike(graph, m)]
+    if not spikes:
+        return None
+    observed = {fact.model for fact in problem.evidence if isinstance(fact.payload, Equals)}
+    causes: set[Model[Any]] = set()
+    for model in reversed(problem.models):
+        if model not in problem.forced and (model in causes or isinstance(model, Distribution)):
+            causes.update(graph.uses(model))
+    return next((m for m in spikes if m in causes and m not in observed), None)
+
+
+def _is_spike(graph: Graph, model: Model[Any]) -> bool:
+    if model in graph.forced:
+        return False
+    if isinstance(model, _SCALED):
+        scales = [] if model.args[-1].fixed else _choices(graph, model.args[-1])
+    elif isinstance(model, Mixture):
+        scales = _scales(graph, model.components)
+    else:
+        scales = _scales(graph, graph.results.get(model, ()))
+    sizes = [float(np.max(scale)) for scale in scales if np.asarray(scale).dtype.kind in "iuf"]
+    return len(sizes) > 1 and max(sizes) > SPIKE_RATIO * min(sizes) > 0
+
+
+def _scales(graph: Graph, options: Sequence[Any]) -> list[Any]:
+    scaled = (option.args[-1] for option in options if isinstance(option, _SCALED))
+    return [value for scale in scaled for value in _choices(graph, scale)]
+
+
+def _choices(graph: Graph, scale: Model[Any]) -> Sequence[Any]:
+    """The values that a scale may take, where they are known and few."""
+    if (domain := graph.domains.get(scale)) is not None:
+        return domain
+    try:
+        with np.errstate(all="ignore"):
+            return [_if_all(choice, scale, DEPTH) for choice in (False, True)]
+    except (ArithmeticError, LookupError, ValueError):
+        return []
+
+
+def _if_all(choice: bool, model: Model[Any], depth: int) -> Any:
+    """The value of an array's expression if all its coins or choices fall one way."""
+    if isinstance(model, Constant):
+        return model.value
+    if isinstance(model, Flip | Select) and model.shape is not None:
+        return np.full(model.shape, choice, bool if model.kind == "bool" else int)
+    if isinstance(model, Op) and depth:
+        return model.f(*[_if_all(choice, arg, depth - 1) for arg in model.args])
+    raise LookupError(model)
