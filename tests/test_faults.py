@@ -9,7 +9,7 @@ import pytest
 
 import ppl
 from ppl import Apply, Chain, Flip, If, Normal
-from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded
+from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded, SearchExhausted
 from tests.methods import FINITE, METHODS, SMOOTH
 
 FAULTS = []
@@ -129,6 +129,30 @@ def a_constraint_that_shifts_its_argument():
     point = Normal(0, 1, shape=2, name="point")
     point.log_constrain(near_one)
     return point
+
+
+@fault(SearchExhausted, r"for equality.*m.condition\(value\)", ("auto",))
+def a_program_that_requires_a_continuous_value():
+    @ppl.program
+    def exactly_two():
+        level = yield Normal(0, 1)
+        yield ppl.require(level == 2)
+        return level
+
+    return exactly_two()
+
+
+@fault(BadValue, "noisy draws its own random numbers", (*DISCRETE, "forward"))
+def a_method_that_is_random_for_one_value():
+    class Sensor:
+        rng = None
+
+        def read(self, on):
+            return 1 if on else self.rng.random()
+
+    sensor = Sensor()
+    sensor.rng = np.random.default_rng(0)
+    return Apply(Flip(0.5), sensor.read, name="noisy")
 
 
 @fault(LimitExceeded, "tosses calls itself without end.*Chain", ("auto", "mh", "exact", "smc"))

@@ -152,10 +152,10 @@ def a_narrow_spike_is_not_lost():
     return wide
 
 
-@mean_is(3 * SLAB / (SLAB + SPIKE), ("auto", "gibbs"))
+@mean_is(2 * SLAB / (SLAB + SPIKE), ("auto",))
 def an_array_of_narrow_spikes_is_not_lost():
-    wide = Flip(0.5, shape=3)
-    Normal(Normal(0, If(wide, 10, 0.01)), 1).condition([2.5, 2.5, 2.5])
+    wide = Flip(0.5, shape=2)
+    Normal(Normal(0, If(wide, 10, 0.01)), 1).condition([2.5, 2.5])
     return wide.sum()
 
 

@@ -10,12 +10,17 @@ from ppl.errors import ImpossibleEvidence, ModelError, SearchExhausted, Unsuppor
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, Fact
+from ppl.model.operators import Eq
 from ppl.structure.problem import Problem
 
 # The checks of one search may lower this many models between them, or make this many checks.
 CHECKED_MODELS, LEAST_CHECKS = 300_000, 8
 CELLS_PER_MODEL = 1_000  # the cells of a search that take as long as lowering one model
 ZERO = "The evidence has probability zero."
+EQUALITY = (
+    "tests a continuous value for equality, which has probability zero: "
+    "write `m.condition(value)` to observe it by its density."
+)
 SHOWN_FACTS = 12
 
 
@@ -31,10 +36,18 @@ def naming_conflict(problem: Problem) -> Iterator[None]:
         if error.conflict:
             raise
         raise explained(problem, error) from None
-    except SearchExhausted:
-        if not is_impossible(problem):
-            raise
-        raise explained(problem, ImpossibleEvidence(ZERO)) from None
+    except SearchExhausted as error:
+        if is_impossible(problem):
+            raise explained(problem, ImpossibleEvidence(ZERO)) from None
+        if (test := _continuous_equality(problem)) is not None:
+            error.args = (f"{error} {test.label} {EQUALITY}",)
+        raise
+
+
+def _continuous_equality(problem: Problem) -> Model[Any] | None:
+    """An `==` on a continuous value, also one inside a traced predicate or program."""
+    tests = (model for model in problem.graph.domains if isinstance(model, Eq))
+    return next((test for test in tests if any(arg.continuous for arg in test.args)), None)
 
 
 def is_impossible(problem: Problem) -> bool:
