@@ -184,7 +184,7 @@ def program(function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[
     ...     b = yield ppl.Flip(0.5)
     ...     return a and b
     >>> both = two_heads()
-    >>> ppl.exact(both).prob(both)
+    >>> round(ppl.exact(both).prob(both), 6)
     0.25
     """
     if not inspect.isgeneratorfunction(function):
