@@ -179,11 +179,14 @@ class Snapshots:
     def _diagnostics(self, epoch: Epoch) -> Any:
         catalogue, review = self.run.catalogue, epoch.review
         if review is None:
-            return self._fetched.get("diagnostics")
+            return None
         names = {catalogue.name(model): model for model in catalogue.shown}
-        return self._fetch(
-            "diagnostics", (review, catalogue.shown), lambda: table(review.draws.posterior, names)
+        found = self._fetch(
+            "diagnostics",
+            (review, catalogue.shown),
+            lambda: (epoch.number, table(review.draws.posterior, names)),
         )
+        return found[1] if found and found[0] == epoch.number else None
 
     def _graph(self, epoch: Epoch, draws: Draws, sources: tuple[Any, ...]) -> Data:
         catalogue, beliefs, problem = self.run.catalogue, self.beliefs, draws.posterior.problem

@@ -174,3 +174,15 @@ def test_evidence_on_a_model_that_has_no_card_goes_by_its_variable(settled):
     nights.condition(7)
     run = Run([rate])
     assert [item["text"] for item in settled(run)["evidence"]["items"]] == ["nights = 7"]
+
+
+def test_the_diagnostics_of_an_epoch_do_not_outlive_it(lawn, runs, until, monkeypatch):
+    monkeypatch.setattr("ppl.live.snapshot.table", lambda posterior, names: {"rows": list(names)})
+    run = runs(*lawn, method="mh")
+    snapshots = Snapshots(run)
+    run.start()
+    until(lambda: snapshots.take(["diagnostics"]).get("diagnostics"))
+    run.pace(1)
+    run.edit.observe(lawn[2], True)
+    assert until(lambda: run.epoch.draws).warming
+    assert snapshots.take(["diagnostics"])["diagnostics"] is None

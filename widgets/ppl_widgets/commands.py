@@ -97,11 +97,12 @@ class Commands:
         """Draw the chosen plot when it is asked for, and again each time that the run rests."""
         run, kind = self._run, self._plot
         draws = run.epoch.draws
-        if draws is None or draws.warming:
+        if draws is None:
             return
-        if (offered := plots.offered(draws.posterior, run.settings.has_chains)) != self._replies[
-            "plots"
-        ]:
+        if draws.warming:
+            return self._withdraw_plot()
+        offered = plots.offered(draws.posterior, run.settings.has_chains)
+        if offered != self._replies["plots"]:
             self._replies["plots"] = offered
         if kind not in dict(offered):
             self._replies["plot"], self._plotted = None, (None, None, None)
@@ -113,6 +114,12 @@ class Commands:
             self._replies["plot"] = {"kind": kind, "text": "Drawing…"}
             run.reviewer.ask("plot", lambda: self._draw(kind, draws.posterior))
         elif self._plotted[1] and self._plotted[1].problem is not draws.posterior.problem:
+            self._withdraw_plot()
+
+    def _withdraw_plot(self) -> None:
+        """Take away a plot of draws that no longer count."""
+        kind, posterior, _ = self._plotted
+        if posterior is not None:
             self._plotted = kind, None, None
             self._replies["plot"] = {"kind": kind, "text": "It is drawn again when the run pauses."}
 

@@ -81,9 +81,10 @@ class Workbench(View):
         `plot` is "rank", "autocorrelation", "ess", "energy" or "predictive".
         """
         posterior = self.posterior
-        if plot is not None:
-            return plots.plot(plot, posterior, self.run.catalogue.shown)
-        return still.figure(self._hub.snapshot())
+        with plots.DRAWING:
+            if plot is not None:
+                return plots.plot(plot, posterior, self.run.catalogue.shown)
+            return still.figure(self._hub.snapshot())
 
     def code(self, whole: bool = True) -> str:
         """Python that reproduces this state: if `whole`, with the cells that build the model."""
@@ -109,10 +110,13 @@ class Workbench(View):
 
     def close(self) -> None:
         """Stop for good, and leave a picture in place of the workbench. The evidence stays."""
-        if not self.run.closed:
+        if self.run.closed:
+            return super().close()
+        try:
             self._still.draw()
+        finally:
             self._hub.close()
-        super().close()
+            super().close()
 
     def __enter__(self) -> Self:
         return self
