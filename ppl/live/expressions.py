@@ -5,7 +5,6 @@ they are rewritten to the operators that can.
 """
 
 import ast
-import builtins
 import difflib
 import keyword
 from collections.abc import Iterable, Mapping
@@ -90,9 +89,9 @@ def require_model(value: Any, text: str) -> Model[Any]:
 
 
 def free_names(tree: ast.AST) -> set[str]:
-    """The names that some code reads."""
+    """The names that some code reads. Built-in ones count, since a model may be called `sum`."""
     nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return {node.id for node in nodes if isinstance(node.ctx, ast.Load)} - set(vars(builtins))
+    return {node.id for node in nodes if isinstance(node.ctx, ast.Load)}
 
 
 def is_identifier(name: str) -> bool:

@@ -97,3 +97,16 @@ def test_the_code_brings_the_cells_that_it_needs_each_once(tmp_path, monkeypatch
     assert "unrelated" not in code and "bench" not in code.replace("the workbench", "")
     exec(code, variables)
     assert variables["posterior"].prob(variables["coin"]) == pytest.approx(0.4)
+
+
+def test_a_model_may_have_the_name_of_a_builtin():
+    model = "import ppl\ndie = ppl.DiscreteUniform(1, 6)"
+    ours, theirs = {"Run": Run, "__name__": "notebook"}, {}
+    exec(f"{model}\nrun = Run([], {{'sum': die}}, method='exact')", ours)
+    run = ours["run"]
+    run.edit.condition("sum > 4")
+    with ppl.Universe():
+        exec(model, theirs)
+        exec(as_code(run, Snapshots(run).listing), theirs)
+    run.close()
+    assert theirs["posterior"].prob(theirs["die"], 6) == pytest.approx(0.5)
