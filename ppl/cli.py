@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,7 @@ def compile_kernels() -> None:
 
 def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     from ppl.inference.diagnostics import measure
+    from ppl.inference.particles.straight import LEAST_PARTICLES, LEAST_REPEATS
 
     coin = ppl.Flip(0.3)
     ppl.Flip(0.2 + 0.7 * coin).condition(True)
@@ -104,6 +106,12 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     ring = [ppl.DiscreteUniform(1, 4) for _ in range(5)]
     for i in range(len(ring)):
         (ring[i] != ring[i - 1]).condition(True)
+    topics = ppl.Dirichlet(np.ones(4), shape=2)
+    ppl.Select(topics[ppl.Select([1, 1], shape=3)]).condition([0, 1, 3])
+    place: ppl.Model[Any] = ppl.Normal(0, 1)
+    for _ in range(LEAST_REPEATS + 2):
+        place = ppl.Normal(place, 1)
+        ppl.Normal(place, 1).condition(0.0)
 
     def by(method: str, *models: object) -> Callable[[], object]:
         return lambda: ppl.sample(*models, method=method, draws=20, seed=0, progress=False)
@@ -118,8 +126,10 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "Metropolis", by("metropolis", mean)
     yield "mixed models", by("auto", count, ppl.If(coin, mean[0], mean[1]))
     yield "mild evidence", by("auto", price)
+    yield "topics", by("gibbs", topics)
     yield "ADVI", lambda: ppl.advi(mean, seed=0)
     yield "particles", lambda: ppl.smc(mean, coin, ring, particles=100, seed=0)
+    yield "filters", lambda: ppl.smc(place, particles=LEAST_PARTICLES, moves=0, seed=0)
 
 
 def _stamp() -> Path:
