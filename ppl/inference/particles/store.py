@@ -93,10 +93,6 @@ class Store:
         """Drop a key's values."""
         self._entries.pop(key, None)
 
-    def age(self, key: Hashable) -> int:
-        """How many resamplings a key's first values have been through."""
-        return len(self.parents) - self._entries[key].born
-
     def resample(self, parents: Rows) -> None:
         """Make particle i a copy of particle `parents[i]`. The parents never fall."""
         self.parents[-1:] = [*map(compact, self.parents[-1:]), parents]
