@@ -75,6 +75,8 @@ def posteriors(source, seed, methods=tuple(METHODS)):
             except ppl.ModelError as error:
                 refusals[name] = error
                 continue
+            if post.partial:
+                raise KeyboardInterrupt
             if (found := estimates(post, models))[2]:
                 answers[name] = post, *found[:2]
     for (a, (first, x, dx)), (b, (second, y, dy)) in itertools.combinations(answers.items(), 2):

@@ -130,3 +130,8 @@ def test_an_inverse_gamma_that_is_solved_to_be_zero_has_no_weight():
 def test_a_range_far_out_in_a_tail_is_drawn_at_its_near_end():
     few = ppl.Truncated(ppl.Poisson(ppl.Uniform(1e5, 1e6)), high=2)
     assert (ppl.forward(few, draws=20, seed=1).draws(few) == 2).all()
+
+
+def test_an_array_of_counts_with_one_value_is_drawn_back():
+    source = "x = Binomial(np.zeros(3, int), Beta(2, 2))\nreport = ['x']"
+    assert {densities(source, seed) for seed in range(3)} == {"same density"}

@@ -35,7 +35,7 @@ def read_summed(program: Program, stream: Stream, positions: Any, integers: Any 
     positions, integers = _raw(positions, integers)
     drawn = np.empty((len(positions), len(watched)), np.int32)
     work, state = np.empty(plan.work_size), np.zeros(len(cardinality), np.int64)
-    step = max(1, CHUNK_CELLS // tape.output_size)
+    step = max(1, CHUNK_CELLS // max(1, tape.output_size))
     for start in range(0, len(drawn), step):
         rows = slice(start, start + step)
         tables = all_outputs(tape, positions[rows], integers[rows])
