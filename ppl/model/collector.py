@@ -22,7 +22,8 @@ def expect_many() -> None:
 def paused_collector() -> Iterator[None]:
     """A block that allocates much and frees little."""
     was_on = gc.isenabled()
-    gc.disable()
+    if was_on:  # or another thread could turn it on just before, and none would do so again
+        gc.disable()
     try:
         yield
     finally:
