@@ -167,10 +167,3 @@ def entered(new: Scope) -> Iterator[None]:
         yield
     finally:
         scope.reset(token)
-
-
-@contextmanager
-def owned_by(owner: str) -> Iterator[None]:
-    """Evidence attached in this block belongs to `owner`, such as "workbench", and to no cell."""
-    with entered(scope.get()._replace(owner=owner)):
-        yield

@@ -147,7 +147,6 @@ def _computed_index(x: Expr, keys: Sequence[Any]) -> Expr:
     )
     for axis, item in computed.items():
         checked = primitives.wrap(item, x.shape[axis])
-        x.graph.index_checks.append(checked >= 0)
         flat = flat + checked.at(_along(shape, axis)[key]) * math.prod(x.shape[axis + 1 :])
     return Expr(x.graph, x.graph.take(x.node, flat.node), flat.shape, x.boolean)
 

@@ -44,11 +44,6 @@ class Builder:
         self.dimension = self.integer_count = 0
         self.positions: list[Node] = []
 
-    @property
-    def in_range(self) -> list[Expr]:
-        """For each computed index so far, whether its entries are in range."""
-        return self.graph.index_checks
-
     def position(self, shape: int | Shape = ()) -> Expr:
         """The next entries of the position, with respect to which the gradient is taken."""
         start = self.dimension

@@ -82,7 +82,6 @@ class Graph:
     def __init__(self) -> None:
         self.count = 0
         self.known: dict[Any, Node] = {}
-        self.index_checks: list[Any] = []
         self.oracle: Callable[[Node], Floats] | None = None  # Set where the inputs are known.
 
     def fresh(self, op: str, args: tuple[Node, ...], size: int, data: Any, flags: int) -> Node:

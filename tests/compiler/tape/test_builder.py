@@ -93,11 +93,11 @@ def test_a_constant_index_out_of_range_is_an_error(key):
 def test_a_computed_index_is_checked_on_each_axis(row, column, expected):
     b = Builder()
     entry = b.position((2, 3))[b.integers(), b.integers()]
-    value, slope, checks = run(b.finish([entry], b.in_range), np.arange(6), [row, column])
+    value, slope, _ = run(b.finish([entry], []), np.arange(6), [row, column])
     if expected is None:
-        assert math.isnan(value) and not slope.any() and not checks.all()
+        assert math.isnan(value) and not slope.any()
     else:
-        assert value == expected and list(slope) == list(np.eye(6)[expected]) and checks.all()
+        assert value == expected and list(slope) == list(np.eye(6)[expected])
 
 
 @pytest.mark.parametrize("optimise", [False, True])
