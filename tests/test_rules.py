@@ -159,8 +159,18 @@ def an_array_of_narrow_spikes_is_not_lost():
     return wide.sum()
 
 
-def test_a_gradient_method_refuses_a_narrow_spike():
-    effect = Normal(0, If(Flip(0.5), 10, 0.01), name="effect")
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda wide, slab: Normal(0, If(wide, 10, 0.01)),
+        lambda wide, slab: Normal(0, If(wide, slab, 0.01)),
+        lambda wide, slab: Normal(0, slab * If(wide, 1, 0.001)),
+        lambda wide, slab: Normal(0, ppl.Apply(wide, slab, lambda w, s: s if w else 0.01)),
+        lambda wide, slab: If(wide, Normal(0, slab), Normal(0, 0.01)),
+    ],
+)
+def test_a_gradient_method_refuses_a_narrow_spike(prior):
+    effect = prior(Flip(0.5), ppl.HalfNormal(10)).named("effect")
     Normal(effect, 1).condition(2.5)
     with pytest.raises(ppl.ModelError, match="effect has a spike"):
         METHODS["nuts"](effect)

@@ -51,7 +51,7 @@ def lower(
     >>> from ppl.compiler.lower import lower
     >>> from ppl.structure.problem import Problem
     >>> rain = ppl.Flip(0.3)
-    >>> lower(Problem.of([ppl.If(rain, ppl.Flip(0.1), ppl.Flip(0.4))])).graph.cardinality
+    >>> lower(Problem.of([rain, ppl.If(rain, ppl.Flip(0.1), ppl.Flip(0.4))])).graph.cardinality
     array([2, 2])
     """
     with paused_collector(), np.errstate(all="ignore"):

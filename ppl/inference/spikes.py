@@ -36,22 +36,23 @@ _SCALED = (  # families whose last parameter is a scale
 def find_spike(problem: Problem) -> Model[Any] | None:
     """An unobserved spike-and-slab model on which another distribution depends, if there is one."""
     graph = problem.graph
-    spikes = [m for m in problem.models if _is_spike(graph, m)]
+    observed = {fact.model for fact in problem.evidence if isinstance(fact.payload, Equals)}
+    spikes = [m for m in problem.models if m not in observed and _is_spike(graph, m)]
     if not spikes:
         return None
-    observed = {fact.model for fact in problem.evidence if isinstance(fact.payload, Equals)}
     causes: set[Model[Any]] = set()
     for model in reversed(problem.models):
         if model not in problem.forced and (model in causes or isinstance(model, Distribution)):
             causes.update(graph.uses(model))
-    return next((m for m in spikes if m in causes and m not in observed), None)
+    return next((m for m in spikes if m in causes), None)
 
 
 def _is_spike(graph: Graph, model: Model[Any]) -> bool:
     if model in graph.forced:
         return False
     if isinstance(model, _SCALED):
-        scales = [] if model.args[-1].fixed else _choices(graph, model.args[-1])
+        scale = model.args[-1]
+        scales = _choices(graph, scale) if _is_chosen(graph, scale, DEPTH) else []
     elif isinstance(model, Mixture):
         scales = _scales(graph, model.components)
     else:
@@ -66,22 +67,38 @@ def _scales(graph: Graph, options: Sequence[Any]) -> list[Any]:
 
 
 def _choices(graph: Graph, scale: Model[Any]) -> Sequence[Any]:
-    """The values that a scale may take, where they are known and few."""
+    """The values that a scale may take, with each continuous latent in it at a typical one."""
     if (domain := graph.domains.get(scale)) is not None:
         return domain
     try:
         with np.errstate(all="ignore"):
-            return [_if_all(choice, scale, DEPTH) for choice in (False, True)]
-    except (ArithmeticError, LookupError, ValueError):
+            return [_if_all(graph, choice, scale, DEPTH) for choice in (False, True)]
+    except (ArithmeticError, LookupError, TypeError, ValueError):
         return []
 
 
-def _if_all(choice: bool, model: Model[Any], depth: int) -> Any:
-    """The value of an array's expression if all its coins or choices fall one way."""
+def _is_chosen(graph: Graph, model: Model[Any], depth: int) -> bool:
+    """Whether a finite choice has a say in a model's value."""
+    if isinstance(model, Flip | Select) or len(graph.domains.get(model) or ()) > 1:
+        return True
+    is_open = depth and not isinstance(model, Distribution)
+    return bool(is_open) and any(_is_chosen(graph, used, depth - 1) for used in graph.uses(model))
+
+
+def _if_all(graph: Graph, choice: bool, model: Model[Any], depth: int) -> Any:
+    """The value of an expression if all its coins or choices fall one way."""
     if isinstance(model, Constant):
         return model.value
     if isinstance(model, Flip | Select) and model.shape is not None:
         return np.full(model.shape, choice, bool if model.kind == "bool" else int)
+    if (domain := graph.domains.get(model)) is not None:
+        return domain[-choice]
+    if isinstance(model, Distribution):
+        return np.median([value for (value,) in graph.examples.of([model])], axis=0)
     if isinstance(model, Op) and depth:
-        return model.f(*[_if_all(choice, arg, depth - 1) for arg in model.args])
+        return model.f(*[_if_all(graph, choice, arg, depth - 1) for arg in model.args])
+    if model in graph.stand_ins and depth:
+        return _if_all(graph, choice, graph.stand_ins[model], depth - 1)
+    if depth and isinstance(result := graph.results[model][-choice], Model):
+        return _if_all(graph, choice, result, depth - 1)
     raise LookupError(model)

@@ -72,7 +72,8 @@ class Fact(NamedTuple):
         gaps = f"{payload.missing.sum()} of {payload.missing.size} entries missing"
         return f"{label} = {show(np.where(payload.missing, None, payload.value))} ({gaps})"
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        return id(self)
 
     def __eq__(self, other: object) -> bool:
         return self is other

@@ -111,7 +111,8 @@ class Workbench(View):
     def close(self) -> None:
         """Stop for good, and leave a picture in place of the workbench. The evidence stays."""
         if self.run.closed:
-            return super().close()
+            super().close()
+            return
         try:
             self._still.draw()
         finally:
