@@ -128,8 +128,11 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "mild evidence", by("auto", price)
     yield "topics", by("gibbs", topics)
     yield "ADVI", lambda: ppl.advi(mean, seed=0)
-    yield "particles", lambda: ppl.smc(mean, coin, ring, particles=100, seed=0)
-    yield "filters", lambda: ppl.smc(place, particles=LEAST_PARTICLES, moves=0, seed=0)
+    yield "particles", lambda: ppl.smc(mean, coin, ring, particles=100, seed=0, progress=False)
+    yield (
+        "filters",
+        lambda: ppl.smc(place, particles=LEAST_PARTICLES, moves=0, seed=0, progress=False),
+    )
 
 
 def _stamp() -> Path:
