@@ -4,7 +4,7 @@ They run on Python's numbers, on arrays and on anything that takes part in NumPy
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -121,8 +121,8 @@ class Call:
     def __call__(self, *values: Any) -> Any:
         if self.function in (np.matmul, np.dot):
             values = tuple(map(counted, values))
-        options = {key: _fill(option, values) for key, option in self.options.items()}
-        return plain(self.function(*_fill(self.template, values), **options))
+        options = {key: fill(option, values) for key, option in self.options.items()}
+        return plain(self.function(*fill(self.template, values), **options))
 
     def __hash__(self) -> int:
         return hash(self.function)
@@ -138,13 +138,14 @@ class Call:
         return self.__name__  # type: ignore[no-any-return]
 
 
-def _fill(template: Any, values: tuple[Any, ...]) -> Any:
+def fill(template: Any, values: Sequence[Any]) -> Any:
+    """A template with each `Slot` replaced by its value."""
     if type(template) is Slot:
         return values[template.at]
     if type(template) in (tuple, list):
-        return type(template)([_fill(item, values) for item in template])
+        return type(template)([fill(item, values) for item in template])
     if type(template) is slice:
-        return slice(*_fill((template.start, template.stop, template.step), values))
+        return slice(*fill((template.start, template.stop, template.step), values))
     return template
 
 

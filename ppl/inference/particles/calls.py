@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.particles.values import Same, Values, item, numbers
-from ppl.model.functions import Call, Elementwise, Slot, counted, stack
+from ppl.model.functions import Call, Elementwise, counted, fill, stack
 from ppl.model.syntax import index
 from ppl.model.values import kind_of
 from ppl.structure.callables import agree
@@ -81,8 +81,8 @@ def call_all(f: Any, args: Sequence[Values], size: int) -> NDArray[Any] | None:
             return np.stack([_full(operand, size) for operand in given], axis=1)
         if type(f) is not Call or (rule := _RULES.get(f.function)) is None:
             return None
-        options = {key: _filled(option, given) for key, option in f.options.items()}
-        result: NDArray[Any] = rule(f.function, size, *_filled(f.template, given), **options)
+        options = {key: fill(option, given) for key, option in f.options.items()}
+        result: NDArray[Any] = rule(f.function, size, *fill(f.template, given), **options)
         last = f(*[item(values, size - 1) for values in args])
         return result if len(result) == size and agree(last, result[-1]) else None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
@@ -106,16 +106,6 @@ def _elementwise(f: Elementwise, args: Sequence[Values], given: list[Any]) -> ND
         if whole and max(np.max(np.abs(array)) for array in arrays) >= LARGEST_INTEGER:
             return None
     return f(*arrays)  # type: ignore[no-any-return]
-
-
-def _filled(template: Any, given: list[Any]) -> Any:
-    if type(template) is Slot:
-        return given[template.at]
-    if type(template) in (tuple, list):
-        return type(template)([_filled(part, given) for part in template])
-    if type(template) is slice:
-        return slice(*_filled((template.start, template.stop, template.step), given))
-    return template
 
 
 def _full(operand: Any, size: int) -> NDArray[Any]:
