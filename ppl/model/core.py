@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
+from types import ModuleType
 from typing import Any, Generic, NoReturn, SupportsIndex, TypeVar
 from weakref import WeakValueDictionary
 
@@ -178,7 +179,11 @@ class Model(Syntax, Generic[T_co]):
         ours = self.group() if self._older is not None else self
         for other in others:
             other.used = True
-            if not other.fixed and (theirs := other.group()) is not ours:
+            if (
+                not other.fixed
+                and other._older is not ours
+                and (theirs := other.group()) is not ours
+            ):
                 if theirs.serial < ours.serial:
                     ours, theirs = theirs, ours
                 theirs._older = ours
@@ -205,9 +210,7 @@ class Model(Syntax, Generic[T_co]):
         return f"{type(self).__name__}({', '.join(shown + ['…'] * (len(self.args) > 6))})"
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Model[Any]:
-        from ppl.model import operators  # it builds subclasses of Model
-
-        return operators.call(function, args, options)  # type: ignore[no-any-return]
+        return _operators().call(function, args, options)  # type: ignore[no-any-return]
 
     def __bool__(self) -> NoReturn:
         raise BadType(
@@ -251,6 +254,13 @@ class Model(Syntax, Generic[T_co]):
         pickling.restore(self, state)
 
 
+@cache
+def _operators() -> ModuleType:
+    from ppl.model import operators  # it builds subclasses of Model
+
+    return operators
+
+
 class NoRandModel(Model[T_co]):
     """A model with no randomness of its own: a subclass defines `compute_value`.
 
@@ -282,13 +292,14 @@ class Constant(NoRandModel[T_co]):
     fixed = True
 
     def __init__(self, value: T_co, *, name: str | None = None) -> None:
-        if isinstance(value, Evidence):
-            value.refuse()
-        self.serial = next(serials)
-        self._value: Any = plain(frozen(value) if is_array(value) else value)
-        self.kind = kind_of(self._value)
-        if self.kind or isinstance(self._value, np.ndarray):
-            self.shape = getattr(self._value, "shape", ())
+        held: Any = value
+        if type(held) not in SCALARS:
+            if isinstance(held, Evidence):
+                held.refuse()
+            held = plain(frozen(held) if is_array(held) else held)
+        self.serial, self._value, self.kind = next(serials), held, kind_of(held)
+        if self.kind or isinstance(held, np.ndarray):
+            self.shape = getattr(held, "shape", ())
         if name is not None:
             self.name = str(name)
 

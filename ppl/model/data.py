@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadType, BadValue
 from ppl.model.conditions import Equals
-from ppl.model.values import SCALARS, ByIdentity, kind_of, plain, show
+from ppl.model.values import ByIdentity, kind_of, plain, show
 
 if TYPE_CHECKING:
     from ppl.model.core import Model
 
 _TYPES = {"bool": np.bool_, "int": np.int64, "real": np.float64}
+_NUMBERS = {"bool": bool, "int": int, "real": float}
+_NOT_ARRAYS = (np.generic, ByIdentity)
 _WORDS = {"bool": "False and True (or 0 and 1)", "int": "whole numbers", "real": "finite numbers"}
 
 
 def is_array(value: Any) -> bool:
     """Whether a value is a NumPy array, or a pandas or Polars column or table."""
-    return hasattr(type(value), "__array__") and not isinstance(value, np.generic | ByIdentity)
+    return hasattr(type(value), "__array__") and not isinstance(value, _NOT_ARRAYS)
 
 
 def is_missing(value: Any) -> bool:
@@ -55,15 +57,20 @@ _NOT_NUMBERS = (ByIdentity, np.ndarray, str)
 
 def frozen(data: Any) -> NDArray[Any]:
     """A read-only copy of an array of constants. Missing numbers are NaN."""
-    cells, missing = split(data)
-    if missing.any():
-        cells = np.where(missing, np.nan, cells)
-    cells.flags.writeable = False
+    if type(data) is np.ndarray and (kind := kind_of(data)):
+        cells = data.astype(_TYPES[kind])
+    else:
+        cells, missing = split(data)
+        if missing.any():
+            cells = np.where(missing, np.nan, cells)
+    cells.setflags(write=False)
     return cells
 
 
 def observation(model: Model[Any], data: Any) -> Equals:
     """Data as a condition on `model`: copied, in the model's type, with its gaps marked."""
+    if (number := _as_number(model.kind, data)) is not None:
+        return Equals(number)
     if isinstance(data, ByIdentity):
         raise BadType(
             f"{model.label} was given a model as its value. Write `(a == b).condition(True)` to "
@@ -73,13 +80,23 @@ def observation(model: Model[Any], data: Any) -> Equals:
         return Equals(0, np.array(True))
     if model.kind is None and not is_array(data) and not _has_gaps(data):
         return Equals(_copy(data))
-    if model.kind == kind_of(data) and type(data) in SCALARS and abs(data) < np.inf:
-        return Equals(data)
+    if model.kind == "int" and type(data) is int:
+        return Equals(data)  # which may be past NumPy's range
     cells, missing = split(data)
     if model.kind:
         cells = _cast(model, model.kind, cells)
     cells.flags.writeable = False
     return Equals(plain(cells), missing if missing.any() else None)
+
+
+def _as_number(kind: str | None, data: Any) -> Any:
+    """A single number in a model's type, if that loses nothing. Otherwise None."""
+    if not (kind and kind_of(data)) or isinstance(data, np.ndarray):
+        return None
+    if not abs(data := plain(data)) < 2**63:
+        return None
+    number = _NUMBERS[kind](data)
+    return number if number == data else None
 
 
 def _has_gaps(data: Any) -> bool:

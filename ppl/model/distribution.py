@@ -16,7 +16,7 @@ from ppl.model.conditions import Between, Condition, Equals, OneOf
 from ppl.model.core import Constant, Model, T_co
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
-from ppl.model.values import everywhere, kind_of, plain, show
+from ppl.model.values import SCALARS, everywhere, kind_of, plain, show
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int] | None
@@ -53,23 +53,22 @@ class Distribution(Model[T_co]):
 
     def __init__(self, *args: Any, shape: ShapeLike = None, name: str | None = None) -> None:
         owner = name or type(self).__name__
-        pairs = zip(self.parameters, args, strict=True)
-        super().__init__(*[as_numeric(owner, key, arg) for (key, _), arg in pairs], name=name)
+        models, constants, scalar = [], [], shape is None and not self.event_ndim
+        for (key, rule), arg in zip(self.parameters, args, strict=True):
+            models.append(model := as_numeric(owner, key, arg))
+            scalar = scalar and model.shape == () and not rule.ndim
+            if type(model) is Constant:
+                constants.append((key, rule, model.value))
+        super().__init__(*models, name=name)
         if shape is not None:
             self.size = self._as_shape(shape)
-        if (
-            shape is not None
-            or self.event_ndim
-            or any(a.shape != () for a in self.args)
-            or any(rule.ndim for _, rule in self.parameters)
-        ):
+        if not scalar:
             self._find_shape()
-        if all(type(arg) is Constant for arg in self.args):
-            self.check(*[arg.value for arg in self.args])  # type: ignore[attr-defined]
+        if len(constants) == len(models):
+            self.check(*[value for _, _, value in constants])
         else:
-            for (key, rule), arg in zip(self.parameters, self.args, strict=True):
-                if type(arg) is Constant:
-                    self._check_one(key, rule, arg.value)
+            for constant in constants:
+                self._check_one(*constant)
 
     # What a family defines
 
@@ -136,6 +135,8 @@ class Distribution(Model[T_co]):
 
     def accept_data(self, data: Any) -> None:
         """A single draw that nothing else uses expands to its data, as independent draws."""
+        if self.shape == () and type(data) in SCALARS:
+            return None
         shape = np.shape(data)
         batch = shape[: max(0, len(shape) - self.event_ndim)]
         single = self.shape is None or len(self.shape) == self.event_ndim

@@ -15,9 +15,13 @@ from ppl.model.evidence import Evidence
 from ppl.model.functions import BITWISE, Call, Slot, elementwise, stack
 from ppl.model.inverses import INVERSES
 from ppl.model.syntax import index
-from ppl.model.values import SCALARS, everywhere, kind_of, show
+from ppl.model.values import SCALARS, everywhere, kind_of, plain, show
 
 _NOTHING = np.dtype("V0")
+_MATMUL = Call(np.matmul, (Slot(0), Slot(1)), {})
+_LISTS = (list, tuple, range)
+_WHOLE = (int, np.integer)
+_HELD = (Model, Wrapper, Evidence)
 _KEEPS_INTEGERS = frozenset(
     {np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.positive}
     | {np.abs, np.maximum, np.minimum, np.sign, np.square, *BITWISE}
@@ -35,8 +39,10 @@ class Op(Apply[Any]):
     def __init__(self, f: Callable[..., Any], *args: Any, name: str | None = None) -> None:
         Model.__init__(self, *args, name=name)
         self.f = f
-        if all(arg.fixed for arg in self.args):
-            self.fixed = True
+        for arg in self.args:
+            if not arg.fixed:
+                return
+        self.fixed = True
 
     @property
     def label(self) -> str:
@@ -57,7 +63,7 @@ class Ufunc(Op):
         f = elementwise(ufunc)
         super().__init__(f, *args, name=name)
         first, last = self.args[0], self.args[-1]
-        kinds = {arg.kind for arg in self.args}
+        kinds = {first.kind, last.kind} if len(args) < 3 else {arg.kind for arg in self.args}
         if first.shape == last.shape and len(args) < 3:
             self.shape = first.shape
         elif all(arg.shape is not None for arg in self.args):
@@ -68,11 +74,11 @@ class Ufunc(Op):
             self.kind = "int" if ufunc in _KEEPS_INTEGERS and "real" not in kinds else "real"
         if ufunc in INVERSES and (first.continuous or last.continuous):
             shifts = ufunc in (np.add, np.subtract)
-            self.continuous = shifts or all(a.continuous or _is_nonzero(a) for a in self.args)
+            self.continuous = shifts or (_is_nonzero(first) and _is_nonzero(last))
 
 
 def _is_nonzero(model: Model[Any]) -> bool:
-    return isinstance(model, Constant) and everywhere(model.value != 0)
+    return model.continuous or (isinstance(model, Constant) and everywhere(model.value != 0))
 
 
 class Eq(Ufunc):
@@ -115,14 +121,16 @@ def broadcast(model: Model[Any], shapes: list[tuple[int, ...]]) -> tuple[int, ..
 
 def as_operand(value: Any) -> Model[Any]:
     """A model for an argument of arithmetic: a list or a column becomes an array."""
-    if type(value) in SCALARS:
+    if isinstance(value, Model):
+        if not isinstance(value, ListModel) or not _is_even(value.args):
+            return value
+        value = list(value.args)
+    elif isinstance(value, np.generic):
+        return as_model(plain(value))
+    elif type(value) in SCALARS or not (isinstance(value, _LISTS) or is_array(value)):
         return as_model(value)
-    if isinstance(value, ListModel) and len({a.shape for a in value.args}) == 1:
-        value = list(value.args) if all(arg.kind for arg in value.args) else value
-    if not isinstance(value, list | tuple | range) and not is_array(value):
-        return as_model(value)
-    if not _holds_models(value):
-        return Constant(frozen(value))
+    elif not _holds_models(value):
+        return Constant(value if type(value) is np.ndarray else frozen(value))
     items = [as_operand(item) for item in (np.asarray(value) if is_array(value) else value)]
     stacked = Op(stack, *items)
     shapes, kinds = {item.shape for item in items}, {item.kind for item in items}
@@ -134,6 +142,11 @@ def as_operand(value: Any) -> Model[Any]:
         stacked.kind = next(kind for kind in ("real", "int", "bool") if kind in kinds)
     stacked.continuous = all(item.continuous for item in items)
     return stacked
+
+
+def _is_even(items: tuple[Model[Any], ...]) -> bool:
+    """Whether some models are numbers, or arrays of them, of one shape."""
+    return len({item.shape for item in items}) == 1 and all(item.kind for item in items)
 
 
 def _holds_models(value: Any) -> bool:
@@ -162,11 +175,33 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function is index:
         if isinstance(args[0], ListModel) and isinstance(args[1], int):
             return args[0].args[args[1]]
+        if isinstance(args[0], Model) and isinstance(args[1], _WHOLE) and type(args[1]) is not bool:
+            return _entry(args[0], int(args[1]))
         args = args[0], _as_key(args[1])
+    if function is np.matmul and not options:
+        return _product(*map(as_operand, args))
     models: list[Model[Any]] = []
     template = _template(args, models)
     slots = {key: _template(option, models) for key, option in options.items()}
     return _with_shape(Op(Call(function, template, slots), *models))
+
+
+def _entry(whole: Model[Any], at: int) -> Model[Any]:
+    """`whole[at]`, which loops ask for often enough to skip the search for its shape."""
+    op = Op(Call(index, (Slot(0), at), {}), whole := as_operand(whole))
+    if not (whole.kind and whole.shape and -whole.shape[0] <= at < whole.shape[0]):
+        return _with_shape(op)  # type: ignore[no-any-return]
+    op.shape, op.kind, op.continuous = whole.shape[1:], whole.kind, whole.continuous
+    return op
+
+
+def _product(a: Model[Any], b: Model[Any]) -> Model[Any]:
+    """`a @ b`. That of two vectors, as in a loop over rows, needs no search for its shape."""
+    op = Op(_MATMUL, a, b)
+    if not (a.shape == b.shape and len(a.shape or ()) == 1 and a.kind and b.kind):
+        return _with_shape(op)  # type: ignore[no-any-return]
+    op.shape, op.kind = (), "real" if "real" in (a.kind, b.kind) else "int"
+    return op
 
 
 def _as_key(key: Any) -> Any:
@@ -181,7 +216,7 @@ def _as_key(key: Any) -> Any:
 
 def _template(arg: Any, models: list[Model[Any]]) -> Any:
     """An argument with a `Slot` for each model and array in it, which go to `models`."""
-    if isinstance(arg, Model | Wrapper | Evidence) or is_array(arg):
+    if isinstance(arg, _HELD) or is_array(arg):
         models.append(as_operand(arg))
         return Slot(len(models) - 1)
     if type(arg) in (tuple, list):

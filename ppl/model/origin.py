@@ -3,13 +3,13 @@
 import linecache
 import os
 import sys
-from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 
 Origin = tuple[str, int]  # file and line
 
 _PACKAGES = frozenset({"ppl", "ppl_widgets", "numpy", "pandas", "functools", "contextlib"})
 _is_library: dict[str, bool] = {}
+_places: dict[int, tuple[CodeType, Origin]] = {}  # the latest code seen at each instruction
 
 
 def user_frame() -> FrameType:
@@ -27,12 +27,11 @@ def user_frame() -> FrameType:
 
 def origin_of(frame: FrameType) -> Origin:
     """A frame's place, as one object for all the models that a line in a loop makes."""
-    return _shared(frame.f_code.co_filename, frame.f_lineno)
-
-
-@lru_cache(maxsize=256)
-def _shared(file: str, line: int) -> Origin:
-    return file, line
+    code, step = frame.f_code, frame.f_lasti
+    found = _places.get(step)
+    if found is None or found[0] is not code:  # finding a line's number takes a search
+        found = _places[step] = code, (code.co_filename, frame.f_lineno)
+    return found[1]
 
 
 def describe(origin: Origin) -> str:

@@ -77,13 +77,14 @@ class Universe:
 
     def add(self, handle: Evidence) -> None:
         """Put a handle in force, in place of the model's earlier condition or intervention."""
+        model, kind, _, _ = handle.fact
         with self._lock:
-            if handle.sole:
-                if earlier := self.find(handle.model, handle.kind):
+            if (sole := self._sole.get(kind)) is not None:
+                if earlier := sole.get(model):
                     earlier.removed = True
                     self.discard(earlier)
-                self._sole[handle.kind][handle.model] = handle
-            self._groups.setdefault(handle.model.group(), []).append(handle)
+                sole[model] = handle
+            self._groups.setdefault(model.group(), []).append(handle)
             self._size += 1
             self._edits += 1
 

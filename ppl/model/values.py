@@ -8,6 +8,10 @@ import numpy as np
 SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 SEQUENCES = (list, tuple, np.ndarray)
 
+_NUMPY = (np.ndarray, np.generic)
+_KINDS: dict[Any, str] = {bool: "bool", int: "int", float: "real"}
+_KINDS |= {"b": "bool", "i": "int", "u": "int", "f": "real"}
+
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 _short.maxlist = _short.maxtuple = 12
@@ -70,7 +74,9 @@ def same(a: Any, b: Any) -> bool:
 
 def plain(value: Any) -> Any:
     """A NumPy scalar as the Python one; any other value unchanged."""
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+    if type(value) is np.float64:
+        return float(value)  # several times quicker than `item`
+    if isinstance(value, _NUMPY) and not value.ndim:
         return value.item()
     return value
 
@@ -87,13 +93,11 @@ def everywhere(test: Any) -> bool:
 
 def kind_of(value: Any) -> str | None:
     """The kind of a number or an array of numbers: "bool", "int" or "real". Otherwise None."""
-    if isinstance(value, np.ndarray | np.generic):
-        return {"b": "bool", "i": "int", "u": "int", "f": "real"}.get(value.dtype.kind)
-    return {bool: "bool", int: "int", float: "real"}.get(type(value))
+    return _KINDS.get(value.dtype.kind if isinstance(value, _NUMPY) else type(value))
 
 
 def show(value: Any) -> str:
     """A value in a few words, for a message."""
     if isinstance(value, np.ndarray) and value.size > 12:
         return f"an array of shape {value.shape}"
-    return _short.repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+    return _short.repr(value.tolist() if isinstance(value, _NUMPY) else value)

@@ -16,6 +16,7 @@ from ppl.model.values import SCALARS, show, value_key
 _LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
     *("ppl", "ppl_widgets", "numpy", "scipy", "pandas", "numba", "matplotlib", "IPython")
 }
+_FAILED = object()
 
 
 def is_library(module: str | None) -> bool:
@@ -124,29 +125,46 @@ def _contents(values: Sequence[Any]) -> list[Any]:
 
 
 def impurity(
-    owner: Model[Any], f: Any, call: Callable[[], Any], values: Sequence[Any], *, thorough: bool
+    owner: Model[Any], f: Any, call: Callable[..., Any], cases: Sequence[Sequence[Any]]
 ) -> BadValue | None:
     """The error for a function that draws random numbers, keeps state or edits its arguments.
 
-    Unless `thorough`, it is called again only if its first call moves a random generator.
+    The first case is called several times, and the others too if a random generator moves.
     """
-    try:
+    before, results = _random_states(f), []
+    for values in cases:
         given = _contents(values)
-        before, first, between = _random_states(f), call(), _random_states(f)
+        results.append(_attempt(call, values))
         if given != _contents(values):
             return BadValue(
                 f"A function on {owner.label} changes its argument in place, to "
                 f"{show(list(values))}, and other models share that value. Change a copy: "
                 "write `v = v - 1` or `np.sort(v)`, not `v -= 1` or `v.sort()`."
             )
-        others = [call() for _ in range(4 if thorough or before != between else 0)]
+    moved = before != _random_states(f)
+    for values, first in zip(cases if moved else cases[:1], results, strict=False):
+        if first is not _FAILED and (fault := _unsteady(f, call, values, first, moved)):
+            return BadValue(
+                f"A function on {owner.label} {fault} when called with {show(list(values))}. It "
+                "must depend on its arguments alone: make the randomness a model, and pass that in."
+            )
+    return None
+
+
+def _attempt(call: Callable[..., Any], values: Sequence[Any]) -> Any:
+    try:
+        return call(*values)
     except Exception:
-        return None  # the engines raise this, if they reach these values
-    draws = before != between and between != _random_states(f)
-    if not draws and all(agree(first, other) for other in others):
-        return None
-    fault = "draws its own random numbers" if draws else "keeps state or draws random numbers"
-    return BadValue(
-        f"A function on {owner.label} {fault} when called with {show(list(values))}. It must "
-        "depend on its arguments alone: make the randomness a model, and pass that in."
-    )
+        return _FAILED  # the engines raise this, if they reach these values
+
+
+def _unsteady(
+    f: Any, call: Callable[..., Any], values: Sequence[Any], first: Any, moved: bool
+) -> str | None:
+    """In words, how more calls show that `first` was not the function's only possible result."""
+    before = moved and _random_states(f)
+    others = [_attempt(call, values) for _ in range(4)]
+    if moved and before != _random_states(f):
+        return "draws its own random numbers"
+    steady = all(other is _FAILED or agree(first, other) for other in others)
+    return None if steady else "keeps state or draws random numbers"

@@ -186,7 +186,7 @@ class Graph:
             except _Endless:
                 self._abandon(stack)
 
-    def _settle(self, model: Model[Any], depth: int = 2) -> bool:
+    def _settle(self, model: Model[Any], depth: int = 4) -> bool:
         """The quick way for the commonest models, when what is unexplored below is shallow."""
         kind: type = type(model)
         domains = self.domains
@@ -252,7 +252,7 @@ class Graph:
         return self._only(model.value)
 
     def _only(self, value: Any) -> Domain:
-        return self.shared.domain([value]) if type(value) in SCALARS else (value,)
+        return self.shared.single(value) if type(value) in SCALARS else (value,)
 
     def _combinations(self, model: Model[Any]) -> float:
         sizes = [len(self.domains[arg] or ()) for arg in model.args]
@@ -285,11 +285,9 @@ class Graph:
         key, f = (f.place(), f.function) if isinstance(f, Continuation) else (_code(f), f)
         if key in self._checked or (getattr(f, "__module__", "") or "").startswith("ppl."):
             return
-        for at, values in enumerate(cases):
-            if fault := impurity(owner, f, partial(call, *values), values, thorough=not at):
-                self._checked.discard(key)
-                self.faults[owner] = fault
-                return
+        if fault := impurity(owner, f, call, cases := list(cases)):
+            self.faults[owner] = fault
+        elif cases:
             self._checked.add(key)
 
     def check_evidence(self, facts: Iterable[Fact]) -> None:

@@ -43,6 +43,10 @@ class Tables:
             distinct = dict(sorted(distinct.items(), key=lambda item: item[1]))
         return self._domains.setdefault(tuple(distinct), tuple(distinct.values()))
 
+    def single(self, value: Any) -> Domain:
+        """The domain of one number or string."""
+        return self._domains.setdefault((value_key(value),), (value,))
+
     def codes(self, domain: Domain) -> dict[Hashable, int]:
         """The index in a domain of each value, by its `value_key`."""
         if id(domain) not in self._codes:

@@ -101,3 +101,28 @@ def test_each_inverse_has_its_jacobian(ufunc):
         assert back == pytest.approx(x)
         assert log_jacobian == pytest.approx(-np.log(abs(at[1] - at[2]) / (2 * h)), abs=1e-6)
     assert solve(elementwise(np.square), 0, 4.0) is None
+
+
+@pytest.mark.parametrize("at", [0, -3, np.int32(2), np.uint8(1)])
+def test_an_entry_has_the_shape_and_kind_that_numpy_gives(at):
+    entry = ppl.Poisson(2, shape=(3, 4))[at]
+    assert (entry.shape, entry.kind) == ((4,), "int")
+
+
+@pytest.mark.parametrize("at", [3, -4, np.int64(3)])
+def test_an_entry_past_the_end_is_refused(at):
+    with pytest.raises(ppl.ModelError, match="out of bounds"):
+        ppl.Normal(0, 1, shape=3)[at]
+
+
+def test_a_product_of_vectors_counts_booleans():
+    coins = ppl.Flip(0.5, shape=2)
+    assert (np.array([True, True]) @ coins).kind == "int"
+    assert (np.array([0.5, 1]) @ coins).kind == "real"
+    with pytest.raises(ppl.ModelError, match="shapes"):
+        np.ones(3) @ coins
+
+
+@pytest.mark.parametrize("gap", [np.float64("nan"), np.float32("nan"), np.ma.masked])
+def test_a_numpy_scalar_may_be_missing(gap):
+    assert ppl.Normal(0, 1).condition(gap).fact.payload.missing
