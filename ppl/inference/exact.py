@@ -48,7 +48,7 @@ def solve(problem: Problem, budget: float = MAX_CELLS) -> "ExactPosterior":
 
     def run(problem: Problem) -> ExactPosterior:
         with naming_conflict(problem):
-            answers = Answers(problem, budget, reuse.conditioned(problem))
+            answers = reuse.answered(problem, budget)
             if problem.graph.stand_ins:  # reading draws checks the traces against their functions
                 answers.trace(CHAINS, CHECKED_DRAWS)
             return ExactPosterior(answers)
@@ -104,10 +104,10 @@ class ExactPosterior(Posterior):
 
     def prob(self, model: Key, value: Any = True) -> Any:
         model = self.find(model)
+        shares = self._answers.frequencies(model)
+        if shares and type(value) is type(next(iter(shares))) and value in shares:
+            return shares[value]
         answers = self._answering(model)
-        for known, share in (answers.frequencies(model) or {}).items():
-            if type(known) is type(value) and known == value:
-                return share
         shape = answers.program.columns[model].shape
         if not shape or isinstance(value, NUMBERS):
             found = self.outcomes(model) if shape else answers.by_entry(model)
@@ -121,9 +121,11 @@ class ExactPosterior(Posterior):
 
     def frequencies(self, model: Key) -> dict[Any, float]:
         model = self.find(model)
+        if shares := self._answers.frequencies(model):
+            return shares
         answers = self._answering(model)
         if not answers.program.columns[model].shape:
-            return answers.frequencies(model) or super().frequencies(model)
+            return super().frequencies(model)
         found = answers.whole(model)
         if found is None:
             raise LimitExceeded(

@@ -3,9 +3,13 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ppl
+from ppl.inference.exact import ExactPosterior
 from ppl.inference.finite import answers
+from ppl.structure.problem import Problem
 
 
 @pytest.fixture
@@ -72,3 +76,62 @@ def test_bad_observations_of_a_kept_program_get_their_usual_errors():
     b.condition(True)
     with pytest.raises(ppl.ModelError, match=r"its values are.*'True'"):
         ppl.exact(a, b)
+
+
+def test_constraints_are_kept_while_their_functions_give_the_same(monkeypatch):
+    a, b, bonus = ppl.Flip(0.5), ppl.Flip(0.5), [3]
+    tie = ppl.Pair(a, b).constrain(lambda pair: bonus[0] if pair[0] == pair[1] else 1)
+    seen = a.condition(True)
+    assert ppl.exact(a, b).prob(b) == pytest.approx(0.75)
+    bonus[0] = 4
+    assert ppl.exact(a, b).prob(b) == pytest.approx(0.8)
+    with monkeypatch.context() as patch:
+        patch.delattr(answers, "lower")
+        seen.change(False)
+        assert ppl.exact(a, b).prob(b) == pytest.approx(0.2)
+    tie.enabled = False
+    assert ppl.exact(a, b).prob(b) == pytest.approx(0.5)
+
+
+def test_closures_that_shared_a_table_may_part():
+    def weigher(weight):
+        return lambda heads: weight if heads else 1
+
+    coins, weighers = [ppl.Flip(0.5), ppl.Flip(0.5)], [weigher(3), weigher(3)]
+    for coin, f in zip(coins, weighers, strict=True):
+        coin.constrain(f)
+    assert ppl.exact(coins).prob(coins[1]) == pytest.approx(0.75)
+    weighers[1].__closure__[0].cell_contents = 4
+    assert ppl.exact(coins).prob(coins[1]) == pytest.approx(0.8)
+
+
+def test_a_table_of_lists_that_change_in_place_is_not_kept():
+    rows = [[1, 1], [1, 3]]
+    pick = ppl.Select(ppl.Apply(ppl.Flip(1.0), lambda heads: rows[heads]))
+    assert ppl.exact(pick).prob(pick, 1) == pytest.approx(0.75)
+    rows[1][1] = 4
+    assert ppl.exact(pick).prob(pick, 1) == pytest.approx(0.8)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from([None, False, True])), max_size=8))
+def test_any_series_of_edits_gives_what_a_fresh_lowering_gives(edits):
+    with ppl.Universe() as universe:
+        a, b, c = ppl.Flip(0.3), ppl.Flip(0.6), ppl.Flip(0.5)
+        noisy = ppl.If(a, ppl.Flip(0.9), ppl.Flip(0.2))
+        ppl.Normal(ppl.If(b, 1.0, 0.0), 1).condition(0.8)
+        models = [a, b, c, noisy, ~b, ppl.Apply(noisy, b, lambda x, y: x and y)]
+        for at, value in edits:
+            if value is not None:
+                models[at].condition(value)
+            elif handle := universe.find(models[at], "condition"):
+                handle.remove()
+            try:
+                fresh = ExactPosterior(answers.Answers(Problem.of(models), 1000))
+            except ppl.ImpossibleEvidence:
+                with pytest.raises(ppl.ImpossibleEvidence):
+                    ppl.exact(models)
+                continue
+            post = ppl.exact(models)
+            assert post.log_evidence == pytest.approx(fresh.log_evidence)
+            for model in models:
+                assert post.frequencies(model) == pytest.approx(fresh.frequencies(model))

@@ -14,7 +14,7 @@ from ppl.compiler.lower import lower
 from ppl.compiler.program import Lookup, Program
 from ppl.errors import LimitExceeded, Unsupported
 from ppl.inference.finite.solution import Draws, Solution, TooCostly, best_state
-from ppl.inference.finite.support import Scope, settle
+from ppl.inference.finite.support import Scope
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.seeds import chain_generators
 from ppl.inference.trace import Trace, as_array
@@ -26,19 +26,35 @@ from ppl.structure.problem import Problem
 JOINT_CELLS = 2**22  # the entries in all the values of an array that is asked for whole
 ADVICE = "Use ppl.sample, which needs no such table."
 
+# For a model that names the values of one variable: that variable, and those names.
+Columns = dict[Model[Any], tuple[int, list[Any]] | None]
+
 
 class Answers:
-    """Raises `Unsupported` if a problem is not finite, and `LimitExceeded` past `budget` cells."""
+    """Raises `Unsupported` if a problem is not finite, and `LimitExceeded` past `budget` cells.
 
-    def __init__(self, problem: Problem, budget: float, program: Program | None = None) -> None:
+    A kept `program` comes with the graph or the solution that has the `evidence` in it.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        budget: float,
+        program: Program | None = None,
+        evidence: FactorGraph | Solution | None = None,
+        columns: Columns | None = None,
+    ) -> None:
         self.problem, self.budget = problem, budget
         self.program = program or finite_program(problem)
-        assert self.program.graph is not None
-        settled = settle(self.program.graph)
         self._values: dict[int, NDArray[Any]] = {}  # each domain as an array
+        self._columns = {} if columns is None else columns
         self._prepared = False
+        if isinstance(evidence, Solution):
+            self.solution = evidence
+            return
+        assert self.program.graph is not None
         with self._within_budget():
-            self.solution = Solution(settled, budget)
+            self.solution = Solution.of(evidence or self.program.graph, budget)
             if failures := self.program.failures:
                 failed = self.solution.first_possible([(f.scope, f.cells) for f in failures])
                 if failed is not None:
@@ -62,19 +78,25 @@ class Answers:
         return Outcomes(values.T.reshape(most, *shape), weights.T.reshape(most, *shape))
 
     def frequencies(self, model: Model[Any]) -> dict[Any, float] | None:
-        """The quick way for a model of plain values that one variable decides, else None."""
-        lookups = self.program.lookups[model]
-        if self.program.columns[model].shape or len(lookups[0].scope) > 1:
+        """The quick way for a reported model that names the values of one variable, else None."""
+        if model not in self._columns:
+            if model not in self.program.columns:
+                return None
+            self._columns[model] = self._column(model)
+        column = self._columns[model]
+        return column and self.solution.frequencies(*column)
+
+    def _column(self, model: Model[Any]) -> tuple[int, list[Any]] | None:
+        if self.program.columns[model].shape:
             return None
-        (scope, codes), domain = self._sliced(lookups[0]), lookups[0].domain
+        scope, codes, domain = self.program.lookups[model][0]
         kinds = set(map(type, domain))
-        if len(kinds) > 1 or not kinds <= {bool, int, str}:
+        if len(scope) != 1 or len(kinds) > 1 or not kinds <= {bool, int, str}:
             return None
-        shares = [0.0] * (len(domain) + 1)
-        for code, share in zip(codes.flat, self.solution.joint(scope).tolist(), strict=True):
-            shares[code] += share
-        total = sum(shares)
-        return {value: share / total for value, share in zip(domain, shares, strict=False) if share}
+        order = codes.tolist()
+        if order[0] < 0 or order != sorted(set(order)):
+            return None
+        return scope[0], [domain[code] for code in order]
 
     def whole(self, model: Model[Any], limit: int = JOINT_CELLS) -> Outcomes | None:
         """An array's joint values, unless they hold more than `limit` entries."""

@@ -1,44 +1,98 @@
-"""Keeps the latest finite program without its evidence, so that new observations need no lowering.
+"""Keeps the latest finite program without its observations, so that new ones need no lowering.
 
-This serves only models that cannot change between two calls: those with no knob and no function
-of the user's, such as a network from a file. Their evidence has to be plain observations.
+It serves a query over the same models, under the same other evidence, while every function still
+gives what it gave. Models with knobs, Chains of the user's or traced functions are not kept.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ppl.compiler.program import Program
+from ppl.compiler.elimination import plan_ending_with
 from ppl.errors import ModelError
-from ppl.inference.finite.answers import finite_program
-from ppl.inference.finite.support import with_factors
-from ppl.model.chain import Switch
-from ppl.model.compose import Apply
+from ppl.inference.finite.answers import Answers, Columns
+from ppl.inference.finite.functions import Snapshot, Use, uses_of
+from ppl.inference.finite.observing import factor_of, has_few_values, program_without
+from ppl.inference.finite.solution import Solution
+from ppl.inference.finite.support import Scope, with_factors
+from ppl.kernels.finite.buckets import Floats
 from ppl.model.conditions import Equals, NoneOf, OneOf
-from ppl.model.core import Constant, Model
-from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
-from ppl.model.operators import Ufunc
 from ppl.model.universe import universe_of
-from ppl.model.values import SCALARS
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
 
 KEPT_MODELS = 20_000  # a larger program is not kept
-OBSERVED_VALUES = 256  # a model with more is better lowered together with its observation
+# One order serves all evidence if it costs about what finding a better one for each edit would.
+PLANNING_CELLS, PLANNING_CELLS_PER_VARIABLE = 2**15, 128
 
 
-class Kept(NamedTuple):
-    """A program without evidence, which has a look-up for each of `roots`."""
+class Kept:
+    """A problem's program without the `observed` facts. `LookupError` if it cannot be kept."""
 
-    roots: frozenset[Model[Any]]
-    problem: Problem
-    explored: int  # the size that the problem's graph had
-    program: Program
+    def __init__(self, problem: Problem, observed: list[Fact], uses: list[Use]) -> None:
+        self.problem, self.explored = problem, len(problem.graph.domains)
+        self.roots = {*problem.report, *(fact.model for fact in observed)}
+        self.standing = set(map(id, problem.evidence)).difference(map(id, observed))
+        self.standing_parts = {
+            problem.part_labels[f.model] for f in problem.evidence if id(f) in self.standing
+        }
+        self.program = program = program_without(problem, observed)
+        if program.failures or any(program.columns[fact.model].shape for fact in observed):
+            raise LookupError
+        assert program.graph is not None
+        self.graph, self.functions = program.graph, Snapshot(problem.graph, uses)
+        self.columns: Columns = {}
+        self._factors: dict[int, tuple[Fact, tuple[Scope, Floats]]] = {}
+        self._blank = self._with_blanks()
+
+    def _with_blanks(self) -> Solution | None:
+        """The graph with a last factor on each variable that weighs nothing, if it is cheap."""
+        sizes = self.graph.cardinality.tolist()
+        graph = with_factors(self.graph, [((v,), np.zeros(size)) for v, size in enumerate(sizes)])
+        budget = PLANNING_CELLS + PLANNING_CELLS_PER_VARIABLE * len(sizes)
+        plan = plan_ending_with(graph, graph.scope[:0], budget)
+        return plan and Solution(graph, plan, np.zeros_like(graph.cardinality), budget)
+
+    def observations(self, problem: Problem) -> list[tuple[Scope, Floats]] | None:
+        """What a problem's evidence adds to this program, or None if it needs another."""
+        facts = [fact for fact in problem.evidence if id(fact) not in self.standing]
+        if len(problem.evidence) - len(facts) != len(self.standing):
+            return None
+        if self.roots != {*problem.report, *[fact.model for fact in facts]}:
+            return None
+        known, factors = self._factors, {}
+        for fact in facts:
+            if id(fact) not in known and not self._can_take(fact):
+                return None
+            factors[id(fact)] = known.get(id(fact)) or (fact, factor_of(self.program, fact))
+        self._factors = factors
+        return [factor for _, factor in factors.values()]
+
+    def _can_take(self, fact: Fact) -> bool:
+        is_single = not self.program.columns[fact.model].shape
+        return is_single and _is_observation(fact, self.problem.graph)
+
+    def is_current(self) -> bool:
+        """Whether the functions are as they were, and no later question has grown the graph."""
+        return len(self.problem.graph.domains) == self.explored and self.functions.holds()
+
+    def answers(
+        self, problem: Problem, factors: list[tuple[Scope, Floats]], budget: float
+    ) -> Answers:
+        """The elimination of this program times some factors."""
+        blank = self._blank
+        if blank is None or blank.plan.cost > budget or any(len(s) != 1 for s, _ in factors):
+            graph = with_factors(self.graph, factors)
+            return Answers(problem, budget, self.program, graph, self.columns)
+        tables, offset = blank.graph.tables.copy(), len(self.graph.tables)
+        for (v,), weights in factors:
+            start = offset + blank.first[v]
+            tables[start : start + len(weights)] += weights
+        return Answers(problem, budget, self.program, blank.having(tables, budget), self.columns)
 
 
 _latest: list[Kept] = []
@@ -47,79 +101,58 @@ _latest: list[Kept] = []
 def recognised(models: Sequence[Any], named: Mapping[str, Any]) -> Problem | None:
     """The problem of a query over the kept models, found without exploring them again."""
     for kept in _latest[:]:
-        roots, before = kept.roots, kept.problem
-        graph, universes = before.graph, before.universes
-        if _has_grown(kept) or any(u.interventions() for u in universes):
+        before = kept.problem
+        universes, labels = before.universes, before.part_labels
+        if any(universe.interventions() for universe in universes):
             return None
         names = name_models(models, named)
         queries = dict.fromkeys(names.values())
-        if not queries.keys() <= roots or tuple({universe_of(m): 0 for m in queries}) != universes:
+        if not queries.keys() <= kept.roots:
+            return None
+        if tuple(dict.fromkeys(map(universe_of, queries))) != universes:
             return None
         version = sum(universe.version for universe in universes)
-        facts = candidates(queries, universes)
-        parts = {before.part_labels[model] for model in queries}
-        if roots == {*queries, *(fact.model for fact in facts)} and all(
-            _is_plain(fact, graph) and before.part_labels[fact.model] in parts for fact in facts
-        ):
-            problem = Problem(names, facts, graph)
-            problem.universes, problem.version = universes, version
+        problem = Problem(names, candidates(queries, universes), before.graph)
+        problem.universes, problem.version = universes, version
+        if kept.observations(problem) is None or not kept.is_current():
+            return None
+        tied = kept.standing_parts.union([labels[model] for model in kept.roots - queries.keys()])
+        if not tied or tied <= {labels[model] for model in queries}:
             return problem
     return None
 
 
-def conditioned(problem: Problem) -> Program | None:
-    """A problem's program, as a kept one times its observations. None if it has no such form."""
-    if problem.forced or not all(_is_plain(fact, problem.graph) for fact in problem.evidence):
-        return None
-    roots = frozenset([*problem.report, *(fact.model for fact in problem.evidence)])
-    kept = next((k for k in _latest[:] if k.roots == roots and not _has_grown(k)), None)
-    kept = kept or _keep(problem, roots)
-    if kept is None or kept.program.graph is None:
-        return None
-    factors = []
-    for fact in problem.evidence:
-        scope, codes, domain = kept.program.lookups[fact.model][0]
-        weights = [*map(fact.log_weight, domain), 0.0]  # the last is for code -1, a failure
-        factors.append((scope, np.array(weights)[codes]))
-    return replace(kept.program, graph=with_factors(kept.program.graph, factors))
+def answered(problem: Problem, budget: float) -> Answers:
+    """A problem's elimination, by way of a kept program where it can have one."""
+    if not problem.forced:
+        for kept in _latest[:]:
+            factors = kept.observations(problem)
+            if factors is not None and (problem.graph is kept.problem.graph or kept.is_current()):
+                return kept.answers(problem, factors, budget)
+        if (fresh := _keep(problem)) and (factors := fresh.observations(problem)) is not None:
+            return fresh.answers(problem, factors, budget)
+    return Answers(problem, budget)
 
 
-def _has_grown(kept: Kept) -> bool:
-    """Whether later questions have brought other models into the graph."""
-    return len(kept.problem.graph.domains) != kept.explored
-
-
-def _keep(problem: Problem, roots: frozenset[Model[Any]]) -> Kept | None:
+def _keep(problem: Problem) -> Kept | None:
     graph = problem.graph
-    if len(graph.domains) > KEPT_MODELS or graph.opaque or not all(map(_is_inert, graph.domains)):
+    if len(graph.domains) > KEPT_MODELS or graph.opaque:
         return None
-    prior = problem.reporting(fact.model for fact in problem.evidence).having([])
+    if (uses := uses_of(graph, problem.evidence)) is None:
+        return None
     try:
-        kept = Kept(roots, problem, len(graph.domains), finite_program(prior))
-    except ModelError:  # the evidence may rule the cause out
-        return None
-    if kept.program.failures or any(kept.program.columns[f.model].shape for f in problem.evidence):
+        kept = Kept(problem, [f for f in problem.evidence if _is_observation(f, graph)], uses)
+    except (ModelError, LookupError):  # the observations may rule the cause out
         return None
     _latest[:] = [kept]
     return kept
 
 
-def _is_plain(fact: Fact, graph: Graph) -> bool:
+def _is_observation(fact: Fact, graph: Graph) -> bool:
     """Whether a fact only rules out some, and not all, of a few values."""
-    condition, domain = fact.payload, graph.domains[fact.model]
+    condition = fact.payload
     if fact.kind != CONDITION or type(condition) not in (Equals, OneOf, NoneOf):
         return False
-    if domain is None or len(domain) > OBSERVED_VALUES or fact.model.shape:
+    if not has_few_values(fact, graph) or getattr(condition, "missing", None) is not None:
         return False
-    return getattr(condition, "missing", None) is None and any(map(condition, domain))
-
-
-def _is_inert(model: Model[Any]) -> bool:
-    if type(model) is Constant:
-        return type(model.value) in SCALARS or type(model.value) is np.ndarray
-    if not type(model).__module__.startswith("ppl."):
-        return False
-    if isinstance(model, Apply):
-        is_native = isinstance(model, Ufunc) and model.f.__name__.isidentifier()  # no frompyfunc
-        return is_native or getattr(model.f, "self_contained", False)
-    return isinstance(model, Distribution | Switch)
+    return any(map(condition, graph.domains[fact.model] or ()))

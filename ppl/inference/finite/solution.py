@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from ppl.compiler.elimination import Plan, plan_elimination, plan_ending_with
 from ppl.compiler.elimination.incidence import Ints
 from ppl.compiler.factors import FactorGraph
 from ppl.inference.finite.listing import cheap_form
-from ppl.inference.finite.support import Scope, Settled, impossible, with_factors
+from ppl.inference.finite.support import Scope, impossible, settle, with_factors
 from ppl.kernels.finite.ancestral import accumulate, ancestry, independent_draws
 from ppl.kernels.finite.buckets import (
     Floats,
@@ -61,28 +60,58 @@ def _sum_out(code: Ints, tables: Floats, work: Floats) -> float:
 
 
 class Solution:
-    """A settled graph with its plan. Raises `TooCostly` if there is none within `budget` cells."""
+    """A graph with its plan. `base` is as in `Settled`, and `budget` limits further plans."""
 
-    def __init__(self, settled: Settled, budget: float) -> None:
+    def __init__(self, graph: FactorGraph, plan: Plan, base: Ints, budget: float) -> None:
+        self.graph, self.plan, self.base, self.budget = graph, plan, base, budget
+        self._first = graph.cardinality.cumsum() - graph.cardinality
+        self.first: list[int] = self._first.tolist()  # where each variable's values start
+        self._sizes: list[int] = graph.cardinality.tolist()
+        self._places = sum(self._sizes)
+        self._joints: dict[Scope, Floats] = {}
+        self._marginals: tuple[float, Floats] | None = None
+        self._shares: list[float] = []
+
+    @classmethod
+    def of(cls, graph: FactorGraph, budget: float) -> "Solution":
+        """Settle and plan a graph. Raises `TooCostly` if no plan is within `budget` cells."""
+        settled = settle(graph)
         if (found := cheap_form(settled, budget)) is None:
             raise TooCostly(settled.graph)
-        self.graph, self.plan = found
-        self.base, self.budget = settled.base, budget
-        self._sizes: list[int] = self.graph.cardinality.tolist()
-        self._joints: dict[Scope, Floats] = {}
+        return cls(*found, settled.base, budget)
 
-    @cached_property
-    def _marginals(self) -> tuple[float, list[int], Floats]:
-        cardinality, work = self.graph.cardinality, np.empty(self.plan.work_size)
-        total = _sum_out(self.plan.code, self.graph.tables, work)
-        first, by_value = cardinality.cumsum() - cardinality, np.zeros(cardinality.sum())
-        spread(self.plan.code, work, by_value[:0], first, by_value)
-        return total, first.tolist(), by_value
+    def having(self, tables: Floats, budget: float) -> "Solution":
+        """The same plan for other weights."""
+        other = object.__new__(Solution)
+        vars(other).update(vars(self), _joints={}, _marginals=None, _shares=[], budget=budget)
+        other.graph = FactorGraph(*self.graph[:-1], tables)
+        return other
+
+    def _eliminated(self) -> tuple[float, Floats]:
+        if self._marginals is None:
+            work, by_value = np.empty(self.plan.work_size), np.zeros(self._places)
+            total = _sum_out(self.plan.code, self.graph.tables, work)
+            spread(self.plan.code, work, by_value[:0], self._first, by_value)
+            self._marginals = total, by_value
+        return self._marginals
 
     @property
     def log_evidence(self) -> float:
         """The log of the sum of all weights. Raises `ImpossibleEvidence`."""
-        return self._marginals[0]
+        return self._eliminated()[0]
+
+    def frequencies(self, v: int, values: Sequence[Any]) -> dict[Any, float]:
+        """The probability of each value of a variable that has any, by the names in `values`."""
+        if self._sizes[v] == 1:
+            return {values[self.base[v]]: 1.0}
+        if not self._shares:
+            by_value = self._eliminated()[1]
+            totals = np.add.reduceat(by_value, self._first).repeat(self.graph.cardinality)
+            self._shares = (by_value / totals).tolist()
+        shares = self._shares[self.first[v] : self.first[v] + len(values)]
+        if 0.0 in shares:
+            return {value: share for value, share in zip(values, shares, strict=True) if share}
+        return dict(zip(values, shares))  # noqa: B905 (a keyword doubles the time)
 
     def free(self, scope: Iterable[int]) -> Scope:
         """The variables that are not fixed."""
@@ -103,8 +132,8 @@ class Solution:
         if not scope:
             return np.ones(1)
         if len(scope) == 1:
-            _, first, by_value = self._marginals
-            return by_value[first[scope[0]] : first[scope[0]] + self._sizes[scope[0]]]
+            start = self.first[scope[0]]
+            return self._eliminated()[1][start : start + self._sizes[scope[0]]]
         self.prepare([scope])
         return self._joints[scope]
 
