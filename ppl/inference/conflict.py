@@ -1,27 +1,38 @@
-"""Why evidence is impossible: a set of facts that conflict, from which none can be dropped."""
+"""Why evidence is impossible: a smallest set of facts that conflict."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppl.errors import ImpossibleEvidence, ModelError, SearchExhausted, Unsupported
+from ppl.inference.smallest import Spent, quick_explain, smallest
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Eq
 from ppl.structure.problem import Problem
 
-# The checks of one search may lower this many models between them, or make this many checks.
-CHECKED_MODELS, LEAST_CHECKS = 300_000, 8
-CELLS_PER_MODEL = 1_000  # the cells of a search that take as long as lowering one model
+if TYPE_CHECKING:
+    from ppl.inference.finite.subsets import Verdict
+
+# Work is counted in the cells that a search looks at. It is limited in finding a set from which
+# nothing can be dropped, unless that takes few checks, and again in looking for a smaller one.
+REDUCING_CELLS, LEAST_CHECKS, MINIMISING_CELLS = 300_000_000, 8, 40_000_000
+CELLS_PER_MODEL, MODELS_PER_LOWERING = 1_000, 50  # what lowering costs
 ZERO = "The evidence has probability zero."
 EQUALITY = (
     "tests a continuous value for equality, which has probability zero: "
     "write `m.condition(value)` to observe it by its density."
 )
 SHOWN_FACTS = 12
+
+
+class Conflict(NamedTuple):
+    """Facts that cannot all hold, and what is known about the size of that set."""
+
+    facts: list[Fact]
+    irreducible: bool  # none can be dropped
+    least: bool  # no other set is smaller
 
 
 @contextmanager
@@ -52,85 +63,97 @@ def _continuous_equality(problem: Problem) -> Model[Any] | None:
 
 def is_impossible(problem: Problem) -> bool:
     """Whether the finite part of a problem proves that its evidence has probability zero."""
-    return bool(_Checks(problem).check(problem))
+    return bool(_examined(problem)[0])
 
 
-class _Checks:
-    """Tries subsets of a problem's evidence, within a budget."""
+def _examined(problem: Problem) -> "Verdict":
+    from ppl.compiler.lower import lower
+    from ppl.inference.finite.outline import outline
+    from ppl.inference.finite.subsets import examine
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.report: tuple[Model[Any], ...] = ()
+    graph, work = None, CELLS_PER_MODEL * (len(problem.models) + MODELS_PER_LOWERING)
+    try:
+        with suppress(Unsupported):
+            graph = lower(problem).graph
+        impossible, more = examine(graph or outline(problem))
+    except ImpossibleEvidence:
+        return True, work
+    except ModelError:
+        return None, work
+    return impossible if graph else impossible or None, work + more
+
+
+class _Search:
+    """Looks for a smallest conflict, within a budget, by a check of any subset of the facts."""
+
+    def __init__(self, check: Callable[[list[Fact]], "Verdict"]) -> None:
+        self.check = check
         self.work = self.count = 0
         self.decided = True  # every check so far had an answer
 
-    def impossible(self, facts: list[Fact]) -> bool:
-        verdict = None
-        if self.work <= CHECKED_MODELS or self.count < LEAST_CHECKS:
-            smaller = self.problem.part(self.report, facts)
-            self.work, self.count = self.work + len(smaller.models), self.count + 1
-            verdict = self.check(smaller)
-        self.decided &= verdict is not None
-        return bool(verdict)
+    def run(self, facts: list[Fact]) -> Conflict:
+        facts = sorted(facts, key=lambda fact: fact.kind != CONDITION)
+        found = quick_explain(facts, self._while_reducing)
+        irreducible, self.work = self.decided, 0
+        if len(found) == 1:
+            return Conflict(found, True, True)
+        found, least = smallest(facts, found, self._while_minimising)
+        return Conflict(found, irreducible, least and self.decided)
 
-    def check(self, problem: Problem) -> bool | None:
-        """None where the compiled engine cannot tell."""
-        from ppl.compiler.lower import lower
-        from ppl.inference.finite.outline import outline
-        from ppl.inference.finite.support import Starts, settle
-        from ppl.kernels.stream import new_stream
+    def _impossible(self, facts: list[Fact]) -> bool:
+        impossible, work = self.check(facts)
+        self.work, self.count = self.work + work, self.count + 1
+        self.decided &= impossible is not None
+        return bool(impossible)
 
-        graph = starts = None
-        try:
-            with suppress(Unsupported):
-                graph = lower(problem).graph
-            starts = Starts(settle(graph or outline(problem)))
-            starts.find(new_stream(np.random.default_rng(0)))
-        except ImpossibleEvidence:
-            return True
-        except ModelError:
-            return None
-        finally:
-            self.work += starts.effort // CELLS_PER_MODEL if starts else 0
-        return False if graph else None
+    def _while_reducing(self, facts: list[Fact]) -> bool:
+        if self.work <= REDUCING_CELLS or self.count < LEAST_CHECKS:
+            return self._impossible(facts)
+        self.decided = False
+        return False
+
+    def _while_minimising(self, facts: list[Fact]) -> bool:
+        if self.work > MINIMISING_CELLS:
+            raise Spent
+        return self._impossible(facts)
 
 
-def conflict(problem: Problem) -> tuple[list[Fact], bool]:
-    """Facts of an impossible problem that conflict, and whether each is known to be needed.
+def conflict(problem: Problem) -> Conflict:
+    """A smallest conflict of an impossible problem.
 
-    There are none if the evidence inside Chains and programs is impossible by itself.
+    It is empty if the evidence inside Chains and programs is impossible by itself.
     """
-    checks = _Checks(problem)
-    if any(isinstance(model, Scoped) and model.evidence for model in problem.models):
-        checks.report = problem.report  # these may be what makes that evidence count
-        if checks.impossible([]):
-            return [], True
-    conditions_first = sorted(problem.evidence, key=lambda fact: fact.kind != CONDITION)
-    found = set(quick_explain(conditions_first, checks.impossible))
-    return [fact for fact in problem.evidence if fact in found], checks.decided
+    scoped = any(isinstance(model, Scoped) and model.evidence for model in problem.models)
+    report = problem.report if scoped else ()  # these may be what makes that evidence count
+
+    def check(facts: list[Fact]) -> "Verdict":
+        return _examined(problem.part(report, facts))
+
+    if not problem.evidence or (scoped and check([])[0]):
+        return Conflict([], True, True)
+    found = _among_tables(problem.part(report, problem.evidence))
+    # That search takes the other evidence as given, so what it finds may not conflict alone.
+    if found is not None and check(found.facts)[0]:
+        return found
+    return _Search(check).run(list(problem.evidence))
 
 
-def quick_explain(facts: list[Fact], impossible: Callable[[list[Fact]], bool]) -> list[Fact]:
-    """Junker's QuickXplain: drop runs of facts, the last first, halving a run that is needed."""
-    needed: list[Fact] = []
-    runs = [(0, len(facts))] if facts else []
-    while runs:
-        start, end = runs.pop()
-        rest = facts[:start] + needed
-        if rest and impossible(rest):
-            continue
-        if end - start == 1:
-            needed.append(facts[start])
-        else:
-            runs += [(start, (start + end) // 2), ((start + end) // 2, end)]
-    return needed
+def _among_tables(problem: Problem) -> Conflict | None:
+    from ppl.inference.finite.subsets import Subsets
+
+    try:
+        subsets = Subsets(problem)
+    except ModelError:
+        return None
+    return _Search(subsets.check).run(subsets.facts) if subsets.facts else None
 
 
 def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence:
     """The error for a problem that is known to be impossible."""
-    facts, complete = conflict(problem)
-    if not facts:
+    found = conflict(problem)
+    if not found.facts:
         return error
+    facts = sorted(found.facts, key=lambda fact: fact.handle.serial)
     causes = set(problem.part([], facts).models) if problem.interventions else set()
     facts += [fact for fact in problem.interventions if fact.model in causes]
     lines = [
@@ -141,8 +164,10 @@ def explained(problem: Problem, error: ImpossibleEvidence) -> ImpossibleEvidence
         lines.append(f"  and {len(facts) - SHOWN_FACTS:,} more, in the error's `conflict`")
     opening = "This can never hold:" if len(facts) == 1 else "These cannot all hold:"
     advice = "Remove or change it." if len(facts) == 1 else "Remove or change one of them."
-    if len(facts) > 1 and not complete:
+    if not found.irreducible:
         advice = "Fewer of them may conflict too. Remove or change some of them."
+    elif not found.least:
+        advice = f"Each is needed, but a bounded search left open if others are fewer. {advice}"
     message = "\n".join([f"{ZERO} {opening}", *lines, advice])
     return ImpossibleEvidence(message, [fact.handle for fact in facts])
 

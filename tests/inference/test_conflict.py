@@ -1,11 +1,15 @@
 import itertools
+from functools import reduce
+from operator import or_
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ppl
 from ppl.inference import conflict
+from ppl.inference.finite.subsets import Subsets
+from ppl.inference.smallest import quick_explain, smallest
 from ppl.structure.problem import Problem
 
 
@@ -15,14 +19,67 @@ def conflict_of(infer, *models):
     return caught.value
 
 
-@given(st.lists(st.sets(st.integers(0, 29), min_size=1, max_size=5), min_size=1, max_size=4))
-def test_quick_explain_finds_a_set_from_which_nothing_can_be_dropped(cores):
+@given(st.lists(st.sets(st.integers(0, 29), min_size=1, max_size=6), min_size=1, max_size=6))
+def test_an_irreducible_set_is_found_and_then_a_smallest(cores):
     def impossible(facts):
         return any(core <= set(facts) for core in cores)
 
-    found = conflict.quick_explain(list(range(30)), impossible)
+    found = quick_explain(list(range(30)), impossible)
     assert impossible(found)
     assert not any(map(impossible, itertools.combinations(found, len(found) - 1)))
+    least, proved = smallest(list(range(30)), found, impossible)
+    assert proved and impossible(least) and len(least) == min(map(len, cores))
+
+
+LITERAL = st.tuples(st.integers(0, 3), st.booleans())
+CLAUSES = st.lists(st.lists(LITERAL, min_size=1, max_size=3), min_size=7, max_size=11)
+
+
+@pytest.mark.parametrize("lowered_once", [True, False])
+@settings(max_examples=40, deadline=None)
+@given(CLAUSES)
+def test_the_conflict_is_as_small_as_brute_force_finds(lowered_once, clauses):
+    def impossible(chosen):
+        states = itertools.product([False, True], repeat=4)
+        return not any(all(any(s[v] == x for v, x in c) for c in chosen) for s in states)
+
+    assume(impossible(clauses))
+    sizes = range(1, len(clauses) + 1)
+    least = next(k for k in sizes if any(map(impossible, itertools.combinations(clauses, k))))
+    with ppl.Universe(), pytest.MonkeyPatch.context() as patch:
+        if not lowered_once:
+            patch.setattr(conflict, "_among_tables", lambda problem: None)
+        coins = [ppl.Flip(0.5) for _ in range(4)]
+        tests = (reduce(or_, [coins[v] == x for v, x in clause]) for clause in clauses)
+        clause_of = {t.condition(True): c for t, c in zip(tests, clauses, strict=True)}
+        error = conflict_of(ppl.exact, coins)
+    assert len(error.conflict) == least and impossible([clause_of[h] for h in error.conflict])
+    assert "bounded" not in str(error) and "Fewer" not in str(error)
+
+
+def long_and_short_conflicts():
+    coins = [ppl.Flip(0.5) for _ in range(7)]
+    ring = [(a != b).condition(True) for a, b in itertools.pairwise([*coins, coins[0]])]
+    return coins, tuple(ring), (coins[0].condition(True), (~coins[0]).condition(True))
+
+
+def test_a_later_and_smaller_conflict_is_preferred():
+    coins, _, pair = long_and_short_conflicts()
+    assert conflict_of(ppl.exact, coins).conflict == pair
+
+
+def test_a_set_that_is_only_irreducible_says_so(monkeypatch):
+    monkeypatch.setattr(conflict, "MINIMISING_CELLS", 0)
+    coins, ring, _ = long_and_short_conflicts()
+    error = conflict_of(ppl.exact, coins)
+    assert error.conflict == ring
+    assert "Each is needed, but a bounded search" in str(error)
+
+
+def test_an_observed_density_can_be_part_of_the_conflict():
+    a = ppl.Flip(0.5)
+    guilty = (a.condition(True), ppl.Uniform(0, ppl.If(a, 1.0, 2.0)).condition(1.5))
+    assert conflict_of(ppl.exact, a).conflict == guilty
 
 
 @pytest.mark.parametrize("infer", [ppl.exact, ppl.sample])
@@ -50,14 +107,14 @@ def test_thousands_of_observations_take_few_checks(monkeypatch):
     guilty = [cause.condition(True)]
     seen += [ppl.If(cause, ppl.Flip(0.6), ppl.Flip(0.4)).condition(False) for _ in range(1000)]
     guilty.append(ppl.If(cause, False, ppl.Flip(0.5)).condition(True))
-    checks, check = [], conflict._Checks.check
-    monkeypatch.setattr(conflict._Checks, "check", lambda s, p: checks.append(p) or check(s, p))
+    checks, check = [], Subsets.check
+    monkeypatch.setattr(Subsets, "check", lambda s, p: checks.append(p) or check(s, p))
     assert conflict_of(ppl.exact, cause).conflict == tuple(guilty)
     assert len(checks) < 50
 
 
 def test_a_search_that_is_cut_short_says_so(monkeypatch):
-    monkeypatch.setattr(conflict, "CHECKED_MODELS", 0)
+    monkeypatch.setattr(conflict, "REDUCING_CELLS", 0)
     coins = [ppl.Flip(0.5) for _ in range(31)]
     ring = [(a != b).condition(True) for a, b in itertools.pairwise([*coins, coins[0]])]
     error = conflict_of(ppl.exact, coins)
