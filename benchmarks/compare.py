@@ -24,6 +24,14 @@ RATE = ("updates per CPU second", lambda r: r["updates_per_cpu"], max)
 BUILD = ("build, s", lambda r: r["build_wall"], min)
 MEMORY = ("memory, MB", lambda r: r["peak_mb"], min)
 USUAL = [THROUGHPUT, FIRST, EDIT]
+EXACT = [
+    FIRST,
+    ("change a value, s", lambda r: r["edits"]["change"], min),
+    ("add an observation, s", lambda r: r["edits"]["add"], min),
+    ("remove one, s", lambda r: r["edits"]["remove"], min),
+]
+NETWORKS = ("alarm", "hepar2", "asia", "earthquake", "insurance", "sachs", "win95pts")
+NETWORK_FILES = Path(__file__).resolve().parents[2] / "shared" / "reference" / "networks"
 
 # A row's title: our case, the peers' cases, and the figures compared.
 ROWS = {
@@ -43,8 +51,11 @@ ROWS = {
         ["stan:logistic", "nutpie:logistic+softplus", "numpyro:logistic"],
         USUAL,
     ),
-    "sprinkler-exact": ("sprinkler+exact", ["agrum:sprinkler"], [FIRST, EDIT]),
-    "smokers-exact": ("smokers+exact", ["agrum:smokers"], [FIRST, EDIT]),
+    "smokers-exact": ("smokers+exact", ["agrum:smokers"], EXACT),
+    **{
+        f"{name}-exact": (f"{name}+exact", [f"agrum:{name}", f"agrum:{name}+shenoy"], EXACT)
+        for name in ("sprinkler", *NETWORKS)
+    },
     "sprinkler-mh": ("sprinkler+rate", ["webppl:sprinkler", "webppl:sprinkler+imh"], [RATE]),
     "firms-mh": ("firms+rate", ["webppl:firms", "webppl:firms+imh"], [RATE]),
     "smokers-mh": ("smokers+rate", ["webppl:smokers+rate", "webppl:smokers+imhrate"], [RATE]),
@@ -96,6 +107,8 @@ def number(value):
 
 def compare(title, repeats, work, with_peers):
     case, peers, figures = ROWS[title]
+    if (name := title.removesuffix("-exact")) in NETWORKS and not NETWORK_FILES.is_dir():
+        return print(f"{name}.bif is not in {NETWORK_FILES}, so it is skipped", file=sys.stderr)
     ours = [run_once("ppl", case, work) for _ in range(repeats)]
     theirs = {}
     for peer, _, peer_case in (entry.partition(":") for entry in peers if with_peers):
@@ -104,6 +117,9 @@ def compare(title, repeats, work, with_peers):
             theirs[label] = [run_once(peer, peer_case, work) for _ in range(repeats)]
         else:
             print(f"{peer} is not installed, so it is skipped", file=sys.stderr)
+    answers = [r["squares"] for runs in (ours, *theirs.values()) for r in runs if "squares" in r]
+    if answers and max(answers) > min(answers) * (1 + 1e-6):
+        print(f"The marginals of {title} differ between systems", file=sys.stderr)
     for name, read, best in figures:
         mine = median(ours, read)
         others = {k: value for k, runs in theirs.items() if (value := median(runs, read))}

@@ -7,9 +7,10 @@ import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import data
+import edits
 import ppl_models
 from common import Result, Run, Timer, main, peak_mb
+from ppl_exact import Exact, load_reader
 
 import ppl
 from ppl.inference.planner import plan
@@ -57,24 +58,10 @@ def scale(d, variant, save):
     save(updates_per_cpu=per_second, build_wall=built.wall + first, peak_mb=memory)
 
 
-def exact(name, save):
-    def answer():
-        post = ppl.exact(**report)
-        return [post.prob(model) for model in report.values()]
-
-    d, edited = data.get(name), data.get(name, "change")
-    with Timer() as first:
-        report, edit = getattr(ppl_models, name)(d)
-        means = answer()
-    with Timer() as change:
-        edit(edited)
-        answer()
-    save(first_wall=first.wall, exact=means, change={"wall": change.wall})
-
-
 if __name__ == "__main__":
     ppl_models.load_kernels(finite=sys.argv[1].startswith(("sprinkler", "smokers")))
     if sys.argv[1].endswith("+exact"):
-        exact(sys.argv[1].partition("+")[0], Result("ppl", sys.argv[1]).save)
+        load_reader()
+        edits.measure(sys.argv[1].partition("+")[0], Exact, Result("ppl", sys.argv[1]).save)
     else:
         main("ppl", Session, scale)
