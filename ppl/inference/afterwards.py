@@ -10,8 +10,8 @@ from ppl.model.compose import Apply
 from ppl.model.core import Model
 from ppl.model.values import plain
 from ppl.structure.callables import failure
+from ppl.structure.classes import has_own_values
 from ppl.structure.draws import Batch, Column
-from ppl.structure.graph import has_own_values
 from ppl.structure.problem import Problem
 
 

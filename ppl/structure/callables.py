@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -55,6 +55,11 @@ def function_key(f: Any) -> Any:
     if type(f) is MethodType:
         return function_key(f.__func__), id(f.__self__)
     return f if f.__hash__ is not None else id(f)
+
+
+def code_of(f: Any) -> Hashable:
+    """What all the closures of one function have in common."""
+    return getattr(f, "__code__", None) or id(f)
 
 
 def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> ModelError:

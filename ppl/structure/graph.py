@@ -4,54 +4,38 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import ModelError, Unsupported
+from ppl.errors import ModelError
 from ppl.model.chain import Chain, If, Scoped, Switch
 from ppl.model.compose import Apply
-from ppl.model.conditions import Condition, Predicate
 from ppl.model.core import Constant, Model
 from ppl.model.discrete import Flip
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
-from ppl.model.program import Continuation
 from ppl.model.universe import serials
 from ppl.model.values import SCALARS, value_key
 from ppl.structure import finite, replay
-from ppl.structure.callables import failure, impurity
+from ppl.structure.callables import code_of, failure
+from ppl.structure.classes import EITHER, PROPOSALS, has_own_values, overrides
+from ppl.structure.functions import Functions, spread
 from ppl.structure.tables import BOOLEANS, Domain, Table, Tables
-from ppl.structure.tracing import Fork, Tracer, is_container
+from ppl.structure.tracing import Fork, is_container
 
 MAX_TABLE = 65_536  # combinations on which one function is called
 MAX_CONTAINER = 4_096  # combinations of a list or tuple of models
 MAX_CALLS = 300_000  # calls for all tables together, after which only small ones are made
 SMALL_TABLE = 256
-TRIED = 8  # combinations on which a function is watched for random numbers of its own
 MAX_RESULTS = 8_192  # combinations for which one Chain is expanded
 MAX_DEPTH = 200  # Chains made inside Chains, below one Chain
 MAX_NESTED = 30_000  # expansions below one Chain
 
-_PROTOCOL = ("init_rand", "density_rand", "log_density_rand", "compute_value", "active_args")
-_PROPOSALS = ("propose_rand", "proposal_scheme", "forward")
-_EITHER = _PROTOCOL + _PROPOSALS
-
 Visit = Generator[Model[Any], None, Domain | None]
-
-
-@cache
-def _overrides(cls: type, methods: tuple[str, ...]) -> bool:
-    own = [base for base in cls.__mro__ if not base.__module__.startswith("ppl.")]
-    return any(method in vars(base) for base in own for method in methods)
-
-
-def has_own_values(cls: type) -> bool:
-    """Whether a user's class defines its own randomness or values, and not only its proposals."""
-    return _overrides(cls, _PROTOCOL)
 
 
 class _Nest:
@@ -93,7 +77,6 @@ class Graph:
         self._uses: dict[Model[Any], tuple[Model[Any], ...]] = dict.fromkeys(forced, ())
         self._nests: list[_Nest] = []
         self._height = 0
-        self._checked: set[Hashable] = set()
         self._endless: set[Hashable] = set()
 
     def uses(self, model: Model[Any]) -> tuple[Model[Any], ...]:
@@ -150,13 +133,11 @@ class Graph:
 
     def confirms(self, model: Model[Any], values: Sequence[Any]) -> bool:
         """Whether a traced model's stand-in agrees with its function on these argument values."""
-        if not isinstance(model, Apply | Chain) or isinstance(model, Switch):
-            return True
-        try:
-            with np.errstate(all="ignore"):
-                return replay.matches(self, model, self.stand_ins[model], values)
-        except Exception:  # the function raised, and the object engine will say so
-            return False
+        return self.functions.confirms(model, values)
+
+    def check_evidence(self, facts: Iterable[Fact]) -> None:
+        """Raise an error for a constraint or a predicate that is no function of its argument."""
+        self.functions.check_evidence(facts)
 
     # The walk
 
@@ -201,7 +182,7 @@ class Graph:
         if kind is Flip and model.shape == ():
             domains[model] = BOOLEANS
             return True
-        if _overrides(kind, _EITHER):
+        if overrides(kind, EITHER):
             return False
         if isinstance(model, Apply):
             given = [domains[arg] for arg in model.args]
@@ -223,7 +204,7 @@ class Graph:
             for found in (self.tables, self.results, self.stand_ins, self.opaque, self.hidden):
                 found.pop(model, None)
         if nest.depth > MAX_DEPTH:
-            self._endless.add(_code(nest.chain.f))
+            self._endless.add(code_of(nest.chain.f))
         self.domains[nest.chain] = self._hide(nest.chain, _RECURSES)
 
     def _visit(self, model: Model[Any]) -> Visit:
@@ -235,11 +216,11 @@ class Graph:
         cls: type = type(model)
         if has_own_values(cls) or not isinstance(model, _KNOWN):
             reason = "is of a class that defines its own values"
-            if isinstance(model, Chain) or _overrides(cls, ("active_args",)):
+            if isinstance(model, Chain) or overrides(cls, ("active_args",)):
                 return self._hide(model, reason)
             self.opaque[model] = reason
             return None
-        if _overrides(cls, _PROPOSALS):
+        if overrides(cls, PROPOSALS):
             self.opaque[model] = "has its own proposal scheme"
         if isinstance(model, Distribution):
             return finite.entries(self, model) if finite.is_scalar(self, model) else None
@@ -277,34 +258,13 @@ class Graph:
         return (yield from self._traced(model))
 
     def _new_table(self, f: Callable[..., Any], domains: list[Domain], owner: Model[Any]) -> Table:
-        self._check_purity(owner, f, f, _spread(domains))
+        self.functions.check(owner, f, f, spread(domains))
         return self.shared.make(f, domains)
 
-    def _check_purity(self, owner: Model[Any], f: Any, call: Any, cases: Iterable[Any]) -> None:
-        """Try a user's function on some values, once for all that share its code."""
-        key, f = (f.place(), f.function) if isinstance(f, Continuation) else (_code(f), f)
-        if key in self._checked or (getattr(f, "__module__", "") or "").startswith("ppl."):
-            return
-        if fault := impurity(owner, f, call, cases := list(cases)):
-            self.faults[owner] = fault
-        elif cases:
-            self._checked.add(key)
-
-    def check_evidence(self, facts: Iterable[Fact]) -> None:
-        """Raise an error for a constraint or a predicate that is no function of its argument."""
-        tried: set[Hashable] = set()
-        for fact in facts:
-            model, payload = fact.model, fact.payload
-            f = payload.f if isinstance(payload, Predicate) else payload
-            if isinstance(f, Condition) or _code(f) in tried:
-                continue
-            tried.add(_code(f))
-            domain = self.domains[model]
-            with np.errstate(all="ignore"):
-                cases = _spread([domain]) if domain else self.examples.of([model])
-                self._check_purity(model, f, f, cases)
-            if model in self.faults:
-                raise self.faults[model]
+    @cached_property
+    def functions(self) -> Functions:
+        """What tries users' functions, and traces them."""
+        return Functions(self)
 
     @cached_property
     def examples(self) -> replay.Examples:
@@ -312,29 +272,14 @@ class Graph:
         return replay.Examples(self)
 
     def _traced(self, model: Apply[Any] | Chain[Any]) -> Visit:
-        examples = self.examples.of(model.args)
-        call = model.expand if isinstance(model, Chain) else model.f
-        self._check_purity(model, model.f, call, examples)
-        try:
-            if not self.tracing:
-                raise Unsupported("its trace did not match it")
-            stand_in = Tracer(partial(finite.known, self), self.source).trace(model)
-            if not all(self._agrees(model, stand_in, values) for values in examples):
-                raise Unsupported("its trace did not match it")
-        except Exception as error:
-            why = error if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
-            reason = f"has a function that cannot be traced ({str(why)[:120]})"
-            if isinstance(model, Chain):
-                return self._hide(model, reason)
-            self.opaque[model] = reason
-            return None
-        return (yield from self._stand_in(model, stand_in))
-
-    def _agrees(self, model: Model[Any], stand_in: Model[Any], values: list[Any]) -> bool:
-        try:
-            return replay.matches(self, model, stand_in, values)
-        except Exception:  # the evidence may rule these values out
-            return True
+        found = self.functions.trace(model)
+        if not isinstance(found, str):
+            return (yield from self._stand_in(model, found))
+        reason = f"has a function that cannot be traced ({found[:120]})"
+        if isinstance(model, Chain):
+            return self._hide(model, reason)
+        self.opaque[model] = reason
+        return None
 
     def _stand_in(self, model: Model[Any], stand_in: Model[Any]) -> Visit:
         yield stand_in
@@ -359,7 +304,7 @@ class Graph:
             return None
         nested = bool(self._nests) and chain.serial > self._nests[-1].began
         if not nested:
-            if _code(chain.f) in self._endless:
+            if code_of(chain.f) in self._endless:
                 return self._hide(chain, _RECURSES)
             self._nests.append(_Nest(chain, self._height, len(self.domains)))
         nest = self._nests[-1]
@@ -382,7 +327,7 @@ class Graph:
             except Exception as error:
                 results.append(failure(chain, values, error))
         if not isinstance(chain, Switch):
-            self._check_purity(chain, chain.f, chain.expand, _spread(given))
+            self.functions.check(chain, chain.f, chain.expand, spread(given))
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
         nest = None if isinstance(chain, Switch) else self._nests[-1]
         fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1
@@ -410,26 +355,17 @@ class Graph:
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key != "examples"}
-        return state | {"_checked": set(), "_endless": set()}
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("examples", "functions")
+        }
+        return state | {"_endless": set()}
 
 
 _KNOWN = (Distribution, Chain, Apply, Scoped, Constant)
 _RECURSES = "recurses without a known bound, or has too many branches"
 
 
-def _spread(domains: list[Domain]) -> Iterator[Sequence[Any]]:
-    """The last combination of some domains, and then the first few."""
-    yield [domain[-1] for domain in domains]
-    yield from itertools.islice(itertools.product(*domains), TRIED)
-
-
 def _continues(result: Model[Any], began: int) -> bool:
     """Whether a result is itself a new Chain with a function, as in a program."""
     inner = result.args[0] if isinstance(result, Scoped) else result
     return inner.serial > began and isinstance(inner, Chain) and not isinstance(inner, Switch)
-
-
-def _code(f: Any) -> Hashable:
-    """What all the closures of one function have in common."""
-    return getattr(f, "__code__", None) or id(f)

@@ -25,7 +25,10 @@ from ppl.model.program import become
 from ppl.model.syntax import Syntax
 from ppl.model.universe import serials
 from ppl.model.values import value_key
-from ppl.structure.patching import fold, patched, truth
+from ppl.structure.libraries import Cells, stacked
+from ppl.structure.merging import Merger
+from ppl.structure.patching import Patcher
+from ppl.structure.replacements import fold, truth
 from ppl.structure.tables import Domain
 
 MAX_PATHS = 64  # ways through one function's `if`s
@@ -56,7 +59,7 @@ class Traced(Syntax, Wrapper):
         tracer.made.append(weakref.ref(self))
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        result = operators.call(function, args, options)
+        result = operators.call(function, tuple(map(_without_cells, args)), options)
         if any(isinstance(arg, Model) for arg in args):
             return result
         if isinstance(result, list):
@@ -76,6 +79,10 @@ class Traced(Syntax, Wrapper):
         raise Unsupported("it needs a plain value, as an index, a key, a text or a C number")
 
     __hash__ = __str__ = __repr__ = __format__ = __index__ = __float__ = _concrete
+
+
+def _without_cells(arg: Any) -> Any:
+    return stacked(arg) if isinstance(arg, np.ndarray) else arg
 
 
 class TracedList(list[Any]):
@@ -101,15 +108,17 @@ class Tracer:
     """Traces one model, with the functions inside it that close over its arguments.
 
     `domain` gives a model's values if they are known to be finite. `source` gives the
-    best-described model that has a model's value.
+    best-described model that has a model's value. `thorough` is as for `Patcher`'s `merger`.
     """
 
     def __init__(
         self,
         domain: Callable[[Model[Any]], Domain | None],
         source: Callable[[Model[Any]], Model[Any]],
+        thorough: bool,
     ) -> None:
         self.domain, self.source = domain, source
+        self.patch = Patcher(Merger(self._fork) if thorough else None)
         self.made: list[weakref.ref[Traced]] = []
         self.answers: tuple[bool, ...] = ()  # for the `if`s of this run; later ones get True
         self.tests: list[Model[Any]] = []
@@ -140,10 +149,13 @@ class Tracer:
         self.tests.append(test)
         return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
 
+    def _fork(self, test: Traced, then: Any, otherwise: Any) -> Traced:
+        return Traced(Fork(test.model, _unwrapped(then, False), _unwrapped(otherwise, False)), self)
+
     def _function(self, model: Apply[Any] | Chain[Any]) -> Model[Any]:
         finite = list(dict.fromkeys(a for a in model.args if len(self.domain(a) or ()) > 1))
         domains = [self.domain(arg) or () for arg in finite]
-        f = patched(model.f)
+        f = self.patch.called(model.f)
         if not finite or math.prod(map(len, domains)) > MAX_CASES:
             return self._paths(model, f, {}, (), itertools.count())
         cases = list(itertools.product(*domains))
@@ -210,6 +222,8 @@ def _unwrapped(result: Any, is_model: bool) -> Any:
         return result if held.fixed else held
     if isinstance(result, Model):
         return result if is_model else Constant(result)
+    if isinstance(result, Cells):
+        return as_model(stacked(result))
     if isinstance(result, np.ndarray) and result.dtype == object:
         return operators.as_operand(result)
     if type(result) in (tuple, list, TracedList):

@@ -51,7 +51,7 @@ def test_ordinary_python_is_traced(f, a, b):
         str,
         lambda v: f"{v:.1f}",
         lambda v: {0: 1}.get(v, 2),
-        lambda v: 1 if isinstance(v, float) else 2,
+        lambda v: 1 if type(v) is float else 2,
         lambda v: {"kept": v},
         lambda v: sum(1 for _ in range(int(abs(v)))),
     ],
@@ -63,7 +63,7 @@ def test_what_cannot_be_traced_is_opaque(f):
 
 def test_a_trace_that_is_wrong_only_far_out_is_caught_there():
     def f(v):
-        return 0.0 if isinstance(v, float) and v > 50 else v
+        return 0.0 if type(v) is float and v > 50 else v
 
     model = Apply(Normal(0, 1), f)
     graph = Problem.of([model]).graph

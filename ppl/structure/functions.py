@@ -1,0 +1,117 @@
+"""Tries the users' functions in a graph: whether they are pure, and whether they can be traced."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.errors import Unsupported
+from ppl.model.chain import Chain, Switch
+from ppl.model.compose import Apply
+from ppl.model.conditions import Condition, Predicate
+from ppl.model.core import Model
+from ppl.model.evidence import Fact
+from ppl.model.program import Continuation
+from ppl.structure import finite, replay
+from ppl.structure.callables import code_of, impurity
+from ppl.structure.tables import Domain
+from ppl.structure.tracing import Tracer
+
+if TYPE_CHECKING:
+    from ppl.structure.graph import Graph
+
+TRIED = 8  # combinations on which a function is watched for random numbers of its own
+MAX_FAILURES = 8  # of the functions that share their code, after which none is traced thoroughly
+
+_MISMATCH = "its trace did not match it"
+
+
+def spread(domains: list[Domain]) -> Iterator[Sequence[Any]]:
+    """The last combination of some domains, and then the first few."""
+    yield [domain[-1] for domain in domains]
+    yield from itertools.islice(itertools.product(*domains), TRIED)
+
+
+class Functions:
+    """What is known of a graph's functions. It is shared by those that share their code."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._pure: set[Hashable] = set()
+        self._hard: set[Hashable] = set()  # only a thorough trace has worked
+        self._failures: dict[Hashable, int] = {}
+
+    def check(
+        self, owner: Model[Any], f: Any, call: Callable[..., Any], cases: Iterable[Sequence[Any]]
+    ) -> None:
+        """Try a function on some values, and file a fault if it is impure."""
+        key, f = (f.place(), f.function) if isinstance(f, Continuation) else (code_of(f), f)
+        if key in self._pure or (getattr(f, "__module__", "") or "").startswith("ppl."):
+            return
+        if fault := impurity(owner, f, call, cases := list(cases)):
+            self._graph.faults[owner] = fault
+        elif cases:
+            self._pure.add(key)
+
+    def check_evidence(self, facts: Iterable[Fact]) -> None:
+        """Raise an error for a constraint or a predicate that is no function of its argument."""
+        graph, tried = self._graph, set()
+        for fact in facts:
+            model, payload = fact.model, fact.payload
+            f = payload.f if isinstance(payload, Predicate) else payload
+            if isinstance(f, Condition) or code_of(f) in tried:
+                continue
+            tried.add(code_of(f))
+            domain = graph.domains[model]
+            with np.errstate(all="ignore"):
+                self.check(model, f, f, spread([domain]) if domain else graph.examples.of([model]))
+            if model in graph.faults:
+                raise graph.faults[model]
+
+    def trace(self, model: Apply[Any] | Chain[Any]) -> Model[Any] | str:
+        """A stand-in for a model, or in words why it has none."""
+        examples, code = self._graph.examples.of(model.args), code_of(model.f)
+        self.check(model, model.f, model.expand if isinstance(model, Chain) else model.f, examples)
+        if not self._graph.tracing:
+            return _MISMATCH
+        first = code in self._hard
+        found = self._attempt(model, examples, thorough=first)
+        if not isinstance(found, str) or self._failures.get(code, 0) >= MAX_FAILURES:
+            return found
+        if isinstance(again := self._attempt(model, examples, thorough=not first), str):
+            self._failures[code] = self._failures.get(code, 0) + 1
+        elif not first:
+            self._hard.add(code)
+        return again
+
+    def confirms(self, model: Model[Any], values: Sequence[Any]) -> bool:
+        """Whether a traced model's stand-in agrees with its function on these argument values."""
+        if not isinstance(model, Apply | Chain) or isinstance(model, Switch):
+            return True
+        try:
+            with np.errstate(all="ignore"):
+                return replay.matches(self._graph, model, self._graph.stand_ins[model], values)
+        except Exception:  # the function raised, and the object engine will say so
+            return False
+
+    def _attempt(
+        self, model: Apply[Any] | Chain[Any], examples: list[list[Any]], thorough: bool
+    ) -> Model[Any] | str:
+        graph = self._graph
+        try:
+            stand_in = Tracer(partial(finite.known, graph), graph.source, thorough).trace(model)
+        except Unsupported as error:
+            return str(error)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return stand_in if all(self._agrees(model, stand_in, v) for v in examples) else _MISMATCH
+
+    def _agrees(self, model: Model[Any], stand_in: Model[Any], values: list[Any]) -> bool:
+        try:
+            return replay.matches(self._graph, model, stand_in, values)
+        except Exception:  # the evidence may rule these values out
+            return True

@@ -1,0 +1,109 @@
+"""What a function that `rewriting` has changed calls at each of its `if`s."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import Unsupported
+from ppl.model.core import Wrapper
+from ppl.model.data import split
+from ppl.model.syntax import index
+from ppl.model.universe import scope
+from ppl.model.values import SCALARS, SEQUENCES, kind_of
+from ppl.structure.libraries import stacked
+from ppl.structure.replacements import truth
+
+_UNSET = object()  # the value of a name that has none
+
+
+@dataclass
+class _Open:
+    """An `if` that has begun. `values` are those of its `names`: before it, then after one side."""
+
+    test: Any
+    names: tuple[str, ...]
+    values: list[Any]
+    evidence: int
+
+
+class Merger:
+    """`fork(test, a, b)` gives the stand-in for a choice between two values."""
+
+    def __init__(self, fork: Callable[[Any, Any, Any], Any]) -> None:
+        self._fork = fork
+        self._open: list[_Open] = []
+
+    def begin(self, test: Any, state: dict[str, Any] | None = None, *names: str) -> bool:
+        """Whether to run the first side. Where `+=` could change an object, only one side runs."""
+        values = _read(state or {}, names)
+        joins = isinstance(test, Wrapper) and not test.model.shape and all(map(_is_value, values))
+        test = truth(test) if joins else bool(test)
+        self._open.append(_Open(test, names, values, _evidence()))
+        return test is not False
+
+    def rewind(self, state: dict[str, Any]) -> list[Any]:
+        """The values of the names, as the second side is to see them."""
+        last = self._open[-1]
+        if isinstance(last.test, bool):
+            return _read(state, last.names)
+        before, last.values = last.values, _read(state, last.names)
+        return before
+
+    def other(self) -> bool:
+        """Whether to run the second side."""
+        return self._open[-1].test is not True
+
+    def finish(self, state: dict[str, Any]) -> list[Any]:
+        """The values of the names after the `if`."""
+        last = self._open[-1]
+        now = _read(state, last.names)
+        if isinstance(last.test, bool):
+            self._open.pop()
+            return now
+        return list(self.join(tuple(last.values), tuple(now)))
+
+    def join(self, then: Any, otherwise: Any) -> Any:
+        """The value of a conditional expression."""
+        last = self._open.pop()
+        if isinstance(last.test, bool):
+            return then if last.test else otherwise
+        if last.evidence != _evidence():
+            raise Unsupported("it attaches evidence in one of many branches")
+        return self._merged(last.test, then, otherwise)
+
+    def item(self, container: Any, key: Any) -> Any:
+        """`container[key]`, where a stand-in may pick among numbers or by a Boolean."""
+        keys = key if type(key) is tuple else [key]
+        traced: list[Any] = [part for part in keys if isinstance(part, Wrapper)]
+        if not traced or isinstance(container, Wrapper):
+            return container[key]
+        if isinstance(key, Wrapper) and key.model.kind == "bool" and key.model.shape == ():
+            return self._merged(key, container[True], container[False])
+        if isinstance(whole := stacked(container), Wrapper):
+            return index(whole, key)
+        if not isinstance(whole, SEQUENCES) or not kind_of(split(whole)[0]):
+            return container[key]
+        return traced[0]._call(index, (np.asarray(whole), key), {})
+
+    def _merged(self, test: Any, a: Any, b: Any) -> Any:
+        if a is b or a is _UNSET or b is _UNSET:
+            return b if a is _UNSET else a
+        if type(a) is tuple and type(b) is tuple and len(a) == len(b):
+            return tuple(self._merged(test, *pair) for pair in zip(a, b, strict=True))
+        if all(isinstance(side, Wrapper) or kind_of(side) for side in (a, b)):
+            return self._fork(test, a, b)
+        return a if test else b
+
+
+def _read(state: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
+    return [state.get(name, _UNSET) for name in names]
+
+
+def _is_value(value: Any) -> bool:
+    return value is _UNSET or type(value) in SCALARS or isinstance(value, Wrapper | np.generic)
+
+
+def _evidence() -> int:
+    return len(scope.get().branch or ())

@@ -1,0 +1,180 @@
+"""Rewrites a function so that a trace takes both sides of an `if` in one run, and joins them.
+
+A loop with a test in each turn then has one path, not two to the power of its length. Only an `if`
+that does nothing but assign to names or return is rewritten. `merging.Merger` is what it calls.
+Whatever the function calls is patched first, so that methods and local imports are traced too.
+"""
+
+import ast
+import copy
+import dis
+import linecache
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+MERGER, PATCH = "_ppl_merger", "_ppl_patch"  # the globals that rewritten code calls
+RESULT = "_ppl_result"
+MAX_COPIES = 6  # `if`s that may both return and go on, each of which doubles the code after it
+
+_EFFECTS = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+_MUTATORS = frozenset({"next", "pop", "popleft", "popitem", "setdefault", "send", "append"})
+# Where these instructions stand depends on what else was compiled along with a function.
+_INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
+
+
+@lru_cache(maxsize=256)
+def rewritten(code: CodeType) -> CodeType:
+    """The function's code with its `if`s joined, or `code` itself if its source is not at hand."""
+    pairs = _compiled("".join(linecache.getlines(code.co_filename)), code.co_filename)
+    ours = _outline(code)
+    found = pairs.get((code.co_name, code.co_firstlineno), ())
+    same = (new for old, new in found if _outline(old) == ours)
+    return next((new for new in same if new.co_freevars == code.co_freevars), code)
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: str, file: str) -> dict[tuple[str, int], list[tuple[CodeType, CodeType]]]:
+    """Each function of a file as written and as rewritten, by its name and first line."""
+    try:
+        tree = ast.parse(source)
+        before = _functions(compile(tree, file, "exec", dont_inherit=True))
+    except SyntaxError:  # a notebook's cell may use `await`
+        return {}
+    tree = ast.fix_missing_locations(_Joiner().visit(tree))
+    after = _functions(compile(tree, file, "exec", dont_inherit=True))
+    alike = (place for place in before if len(before[place]) == len(after[place]))
+    return {place: list(zip(before[place], after[place], strict=True)) for place in alike}
+
+
+def _functions(module: CodeType) -> dict[tuple[str, int], list[CodeType]]:
+    found, codes = defaultdict(list), [module]
+    for code in codes:
+        found[code.co_name, code.co_firstlineno].append(code)
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return found
+
+
+def _outline(code: CodeType) -> list[Any]:
+    """What a function does, to tell that a file still holds the source that it came from."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    return [
+        step.opname
+        if step.opcode in dis.hasjrel
+        else _outline(step.argval)
+        if isinstance(step.argval, CodeType)
+        else (step.opname.replace("METHOD", "ATTR"), repr(step.argval))
+        for step in steps
+    ]
+
+
+def _call(method: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Name(MERGER, ast.Load()), method, ast.Load()), [*args], [])
+
+
+def _has(nodes: Iterable[ast.AST], kinds: Any) -> bool:
+    return any(isinstance(part, kinds) for node in nodes for part in ast.walk(node))
+
+
+def _is_quiet(*nodes: ast.AST) -> bool:
+    """Whether code shows no sign of an effect, so that it may run where Python would skip it."""
+    calls = (part.func for n in nodes for part in ast.walk(n) if isinstance(part, ast.Call))
+    called = {getattr(f, "attr", None) or getattr(f, "id", None) for f in calls}
+    return not _has(nodes, _EFFECTS) and not called & _MUTATORS
+
+
+def _only_assigns(statements: list[ast.stmt], *allowed: type) -> bool:
+    for statement in statements:
+        if isinstance(statement, ast.If):
+            fits = _only_assigns(statement.body + statement.orelse, *allowed)
+        elif isinstance(statement, ast.Assign | ast.AugAssign):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            fits = not _has(targets, ast.Subscript | ast.Attribute)
+        else:
+            fits = isinstance(statement, (ast.Pass, *allowed))
+        if not (fits and _is_quiet(statement)):
+            return False
+    return True
+
+
+def _assigning_result(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Statements in which each `return` sets `RESULT`, with what follows it moved to an `else`."""
+    for at, statement in enumerate(statements):
+        if isinstance(statement, ast.Return):
+            value = statement.value or ast.Constant(None)
+            return [*statements[:at], ast.Assign([ast.Name(RESULT, ast.Store())], value)]
+        if isinstance(statement, ast.If) and _has([statement], ast.Return):
+            then = _assigning_result(statement.body + copy.deepcopy(statements[at + 1 :]))
+            otherwise = _assigning_result(statement.orelse + statements[at + 1 :])
+            return [*statements[:at], ast.If(statement.test, then, otherwise)]
+    return _assigning_result([*statements, ast.Return(None)])
+
+
+def _as_choice(test: ast.expr) -> ast.expr:
+    """A test with `and`, `or`, `not` and `a < b < c` written as conditional expressions."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return ast.IfExp(test.operand, ast.Constant(False), ast.Constant(True))
+    if isinstance(test, ast.Compare) and len(test.ops) > 1:
+        sides = [test.left, *test.comparators]
+        links = zip(copy.deepcopy(sides), test.ops, test.comparators, strict=False)
+        return _as_choice(ast.BoolOp(ast.And(), [ast.Compare(a, [op], [b]) for a, op, b in links]))
+    if not isinstance(test, ast.BoolOp):
+        return test
+    first, *rest = test.values
+    later = _as_choice(rest[0] if len(rest) == 1 else ast.BoolOp(test.op, rest))
+    if isinstance(test.op, ast.And):
+        return ast.IfExp(first, later, ast.Constant(False))
+    return ast.IfExp(first, ast.Constant(True), later)
+
+
+class _Joiner(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if _has(node.body, ast.Global | ast.Nonlocal):
+            return node
+        start = len(node.body)
+        while start and _only_assigns(node.body[start - 1 : start], ast.Return):
+            start -= 1
+        tests = [n for s in node.body[start:] for n in ast.walk(s) if isinstance(n, ast.If)]
+        copies = [n for n in tests if _has([n], ast.Return) and type(n.body[-1]) is not ast.Return]
+        if tests and len(copies) <= MAX_COPIES:
+            node.body[start:] = _assigning_result(node.body[start:])
+            node.body.append(ast.Return(ast.Name(RESULT, ast.Load())))
+        return self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if not _is_quiet(node):
+            return self.generic_visit(node)
+        test, nothing = _call("begin", self.visit(_as_choice(node.test))), ast.Constant(None)
+        then = ast.IfExp(test, self.visit(node.body), nothing)
+        return _call("join", then, ast.IfExp(_call("other"), self.visit(node.orelse), nothing))
+
+    def visit_If(self, node: ast.If) -> Any:
+        stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
+        names = sorted({name.id for name in stored})
+        if not names or not _only_assigns([node]) or _has([node], ast.comprehension):
+            return self.generic_visit(node)
+        node.test = _as_choice(node.test)
+        self.generic_visit(node)
+        state = ast.Call(ast.Name("locals", ast.Load()), [], [])
+        targets: list[ast.expr] = [
+            ast.Tuple([ast.Name(n, ast.Store()) for n in names], ast.Store())
+        ]
+        return [
+            ast.If(_call("begin", node.test, state, *map(ast.Constant, names)), node.body, []),
+            ast.Assign(targets, _call("rewind", state)),
+            ast.If(_call("other"), node.orelse or [ast.Pass()], []),
+            ast.Assign(targets, _call("finish", state)),
+        ]
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = ast.Call(ast.Name(PATCH, ast.Load()), [node.func], [])
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if type(node.ctx) is not ast.Load or _has([node.slice], ast.Slice | ast.Starred):
+            return node
+        return _call("item", node.value, node.slice)

@@ -1,0 +1,179 @@
+"""Loops of like observations run as arrays, with the density that they have as written."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import ppl
+from ppl import Flip, HalfNormal, Normal
+from ppl.compiler.lower import lower
+from ppl.kernels.tape import evaluate, workspace
+from ppl.structure.looped import Looped
+from ppl.structure.problem import Problem
+
+N = 40
+rng = np.random.default_rng(0)
+X, Y, G = rng.normal(size=(N, 3)), rng.normal(size=N), rng.integers(5, size=N)
+COUNTS = rng.poisson(3, N)
+
+
+class Parts:
+    def __init__(self):
+        self.a, self.s, self.beta = Normal(0, 2), HalfNormal(2), Normal(0, 1, shape=3)
+        self.table = Normal(0, 1, shape=(5, 3))
+        self.effects = [Normal(self.a, self.s) for _ in range(5)]
+
+
+def twice(p, i):
+    own = Normal(p.a, p.s)
+    Normal(own, 1).condition(Y[i])
+    return Normal(own * X[i, 0], p.s), X[i, 1]
+
+
+def branching(p, i):
+    mean = p.a + p.beta[0] * X[i, 0]
+    return Normal(mean + p.beta[1] if G[i] > 1 else mean if G[i] else 0.5, p.s), Y[i]
+
+
+def partly_shared(p, i):
+    Normal(p.effects[i % 3], 1).condition(X[i, 0])
+    return ppl.Laplace(p.effects[G[i]], 1), Y[i]
+
+
+def mixture(p, i):
+    return ppl.Mixture([0.3, 0.7], [Normal(p.a * X[i, 0], 1), Normal(0, p.s)]), Y[i]
+
+
+TURNS = {
+    "line": lambda p, i: (Normal(p.a + p.beta[1] * X[i, 0], p.s), Y[i]),
+    "rows": lambda p, i: (Normal(X[i] @ p.beta, p.s), Y[i]),
+    "rows behind": lambda p, i: (Normal(np.dot(p.beta, X[i]), 1 + i), Y[i]),
+    "sum of terms": lambda p, i: (Normal(sum(p.beta[j] * X[i, j] for j in range(3)), 1), Y[i]),
+    "sum of entries": lambda p, i: (Normal((p.beta * X[i]).sum(), 1), Y[i]),
+    "logit": lambda p, i: (Flip(logit=p.a * X[i, 0]), Y[i] > 0),
+    "counts": lambda p, i: (ppl.Poisson(np.exp(p.a + X[i, 0])), COUNTS[i]),
+    "trials": lambda p, i: (ppl.Binomial(COUNTS[i] + 2, 1 / (1 + np.exp(-p.a))), COUNTS[i]),
+    "index": lambda p, i: (Normal(p.beta[G[i] - 2], p.s), Y[i]),
+    "two indices": lambda p, i: (Normal(p.table[G[i], i % 3], p.s), Y[i]),
+    "row of a table": lambda p, i: (Normal(p.table[G[i]] @ X[i], p.s), Y[i]),
+    "list": lambda p, i: (Normal(p.effects[G[i]] + X[i, 0], 1), Y[i]),
+    "own latent": lambda p, i: (Normal(Normal(p.a, p.s), 1), Y[i]),
+    "own vector": lambda p, i: (Normal(Normal(p.beta, p.s)[i % 3], 1), Y[i]),
+    "own bound": lambda p, i: (Normal(ppl.Uniform(0, p.s + i), 1), Y[i]),
+    "vectors": lambda p, i: (Normal(p.beta * Y[i], p.s + i), X[i]),
+    "normal vectors": lambda p, i: (ppl.MultivariateNormal(p.beta * Y[i], np.eye(3) + 1), X[i]),
+    "weights": lambda p, i: (ppl.Select([p.s, np.exp(p.a * X[i, 0]), 1]), G[i] % 3),
+    "truncated": lambda p, i: (ppl.Truncated(Normal(p.a, p.s), Y[i] - 1 - i), Y[i]),
+    "gaps": lambda p, i: (Normal(p.effects[G[i]], 1), Y[i] if i % 9 else None),
+    "twice": twice,
+    "branching": branching,
+    "partly shared": partly_shared,
+    "mixture": mixture,
+}
+
+
+def build(turn):
+    parts = Parts()
+    for i in range(N):
+        model, data = turn(parts, i)
+        model.condition(data)
+    return parts
+
+
+def density(program, position):
+    return evaluate(program.tape, workspace(program.tape), position)
+
+
+def assert_same_density(problem):
+    written, rolled = lower(Problem.of([], problem.names)), lower(problem.rolled)
+    assert written.dimension == rolled.dimension
+    position = np.random.default_rng(1).normal(size=rolled.dimension)
+    same = np.empty_like(position)
+    for model, slot in written.slots.items():
+        array, row = problem.places.get(model, (model, None))
+        numbers = position[rolled.slots[array]]
+        same[slot] = numbers if row is None else numbers.reshape(array.shape[0], -1)[row]
+    assert density(rolled, position) == pytest.approx(density(written, same), rel=1e-10)
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_a_loop_becomes_a_few_arrays_with_the_same_density(name):
+    parts = build(TURNS[name])
+    problem = Looped.of([parts.a, parts.s, parts.beta, parts.table])
+    assert len(problem.rolled.evidence) <= 2 and len(problem.rolled.models) < 40
+    plain = Problem.of([], problem.names)
+    assert (problem.evidence, problem.unobserved) == (plain.evidence, plain.unobserved)
+    assert_same_density(problem)
+
+
+def test_a_latent_that_something_else_uses_stays_one_model():
+    parts = build(TURNS["list"])
+    parts.effects[0].log_constrain(lambda value: -value * value)
+    problem = Looped.of([parts.effects[1] - parts.effects[2]])
+    assert not problem.places
+    assert_same_density(problem)
+
+
+def test_latents_that_are_made_from_each_other_are_not_doubled():
+    tree = [Normal(0, 1)]
+    for i in range(N):
+        tree.append(Normal(tree[i // 8], 1))
+        Normal(tree[-1], 1).condition(Y[i])
+    problem = Looped.of([tree[0]])
+    assert lower(getattr(problem, "rolled", problem)).dimension == N + 1
+
+
+def test_an_observation_that_a_chain_leads_to_keeps_its_value():
+    mean, seen = Normal(0, 1), []
+    for y in Y:
+        seen.append(Normal(mean, 1))
+        seen[-1].condition(y)
+    picked = ppl.Chain(Flip(0.5), lambda first: seen[0 if first else 1])
+    assert set(ppl.sample(picked, draws=50, seed=1).draws(picked).flat) == {Y[0], Y[1]}
+
+
+def test_an_intervention_in_a_loop_holds():
+    mean = Normal(0, 1)
+    own = [Normal(mean, 1) for _ in Y]
+    for latent, y in zip(own, Y, strict=True):
+        Normal(latent, 1).condition(y)
+    own[3].intervene(7.0)
+    assert (ppl.sample(mean, own[3], draws=20, seed=1).draws(own[3]) == 7).all()
+
+
+def test_bad_data_in_a_loop_names_its_own_model():
+    rate = HalfNormal(1)
+    for i in range(N):
+        ppl.Exponential(rate, name=f"wait{i}").condition(1.0 - 2 * (i == 17))
+    with pytest.raises(ppl.ImpossibleEvidence, match="wait17 was observed as -1"):
+        ppl.sample(rate)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_result_answers_for_the_models_as_written(recorded, monkeypatch):
+    monkeypatch.setattr("ppl.inference.recall.CHEAP_NUMBERS", 2000 * recorded)
+    mean = Normal(0, 1)
+    own = [Normal(mean, 1) for _ in Y]
+    seen = [Normal(latent, 1) for latent in own]
+    for model, y in zip(seen, Y, strict=True):
+        model.condition(y)
+    post = ppl.sample(mean, seed=1)
+    centre = Y.sum() / (N + 2)
+    error = 5 / np.sqrt(1000)
+    assert post.mean(mean) == pytest.approx(centre, abs=error * post.std(mean))
+    assert post.mean(own[5]) == pytest.approx((centre + Y[5]) / 2, abs=error * post.std(own[5]))
+    assert post.predict(seen[5]).mean() == pytest.approx(post.mean(own[5]), abs=error)
+    assert len(post.evidence) == N
+    assert pickle.loads(pickle.dumps(post)).summary() is not None
+
+
+def test_reported_members_of_a_loop_are_read_from_its_arrays():
+    mean = Normal(0, 1)
+    own = [Normal(mean, 1) for _ in Y]
+    means = [latent + i for i, latent in enumerate(own)]
+    for model, y in zip(means, Y, strict=True):
+        Normal(model, 1).condition(y)
+    post = ppl.sample(own=own, means=means, draws=20, seed=1)
+    assert len(post.problem.rolled.models) < 10
+    assert np.allclose(post.draws("means[7]"), post.draws("own[7]") + 7)
