@@ -1,12 +1,16 @@
 """Samplers made of forward draws: exact ones, and independence Metropolis-Hastings."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import ModelError, SearchExhausted
+from ppl.inference.ahead import InBlocks
 from ppl.inference.forward import draw_all
+from ppl.inference.particles.bounds import Bounds
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.limits import BATCH_CELLS
 from ppl.inference.particles.noise import FastGenerator
@@ -16,9 +20,9 @@ from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.swarms import Swarm
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
-from ppl.inference.sampler import PlanStep, Sampler
+from ppl.inference.sampler import PlanStep
 from ppl.inference.spikes import find_spike
-from ppl.inference.trace import cut, join, length
+from ppl.inference.trace import cut, join
 from ppl.kernels.particles.chain import accept_in_turn
 from ppl.model.compose import Apply
 from ppl.model.evidence import CONDITION
@@ -36,6 +40,9 @@ LEVEL = 20  # the largest weights, this many of them, must be nearly equal
 # higher in a small model that a gradient sampler would find hard.
 SMOOTH_PEAK, ROUGH_PEAK, ROUGH_CELLS = 8, 500, 400
 PEAK_PER_DRAW = 1.5
+# A bound on the weights may pass the pilot's largest by this factor. A place that the 2,000 draws
+# of the shortest default run never propose then holds under about 1% of the posterior.
+SLACK = 10
 
 
 class Stock:
@@ -47,8 +54,8 @@ class Stock:
         self.current: Batch | None = None
 
 
-class _InBlocks(Sampler[Stock]):
-    """Draws are made in blocks of set sizes, so they do not depend on how they are asked for."""
+class _Forwards(InBlocks[Stock]):
+    """Its blocks of forward samples grow."""
 
     releases_gil = False
     script: Script
@@ -58,18 +65,10 @@ class _InBlocks(Sampler[Stock]):
     def hasten(self) -> None:
         self.first, self.largest = HASTY_BLOCKS
 
-    def advance(self, state: Stock, n: int) -> Batch:
-        parts = [state.ahead or self._next(state)]
-        while sum(map(length, parts)) < n:
-            parts.append(self._next(state))
-        whole = join(parts)
-        state.ahead = cut(whole, slice(n, None))
-        return cut(whole, slice(n))
-
     def _fits(self) -> int:
         return max(64, BATCH_CELLS // (self.script.cells + self.script.widest))
 
-    def _next(self, state: Stock) -> Batch:
+    def next_block(self, state: Stock) -> Batch:
         size = min(self.stride * self.first << min(state.blocks, 8), self.largest, self._fits())
         size = max(size, self.stride)
         state.blocks += 1
@@ -79,7 +78,7 @@ class _InBlocks(Sampler[Stock]):
         raise NotImplementedError
 
 
-class ForwardSampler(_InBlocks):
+class ForwardSampler(_Forwards):
     """Exact, independent draws of models on which no evidence bears."""
 
     independent = True
@@ -99,7 +98,7 @@ class ForwardSampler(_InBlocks):
         return Batch(self.layout.blocks(values, size), {"lp": np.zeros(size)})
 
 
-class IndependenceSampler(_InBlocks):
+class IndependenceSampler(_Forwards):
     """Metropolis-Hastings that proposes weighted forward samples. "lp" is their log weight."""
 
     warmup = 50
@@ -107,9 +106,11 @@ class IndependenceSampler(_InBlocks):
     def __init__(self, problem: Problem, pilot: tuple[Setup, float] | None = None) -> None:
         self.setup = pilot[0] if pilot else Setup(problem, engine="compiled")
         self.script, self.columns = self.setup.script, self.setup.layout.columns
-        peak = pilot[1] if pilot else _peak(self.setup)
+        peak = pilot[1] if pilot else _pilot(self.setup, PILOT).peak
         self.stride = self.updates_per_draw = math.ceil(min(peak, ROUGH_PEAK) / PEAK_PER_DRAW)
         reason = "the evidence is mild, so whole draws from the prior are often accepted"
+        if self.setup.detours:
+            reason = f"local steps would miss part of the posterior: {self.setup.reason}"
         self.plan = (PlanStep("independence", "compiled", "the whole model", reason),)
 
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Stock:
@@ -158,11 +159,7 @@ def _weighted(setup: Setup, size: int, rng: np.random.Generator) -> Swarm:
 
 
 def sampler_for(problem: Problem) -> IndependenceSampler | None:
-    """The sampler if it suits a problem, going by a pilot run that is the same each time.
-
-    The weights must be even enough, and must level off at their top: where they keep rising, the
-    posterior may lie in a tail that the pilot did not reach.
-    """
+    """The sampler if it suits a problem. The choice is the same each time."""
     graph, models = problem.graph, problem.models
     if len(models) > PILOT_CELLS or any(model in graph.opaque for model in models):
         return None
@@ -173,12 +170,33 @@ def sampler_for(problem: Problem) -> IndependenceSampler | None:
         setup = Setup(problem, engine="compiled")
         if any(setup.script.has_atoms(model) for model in setup.script.observed):
             return None
-        is_rough = cells <= ROUGH_CELLS and _is_rough(problem)
-        peak = _peak(setup, is_rough)
+        peak = _suitable_peak(setup, lambda: cells <= ROUGH_CELLS and _is_rough(problem))
     except ModelError:  # the other engines decide whether this is a fault
         return None
-    suits = peak <= (ROUGH_PEAK if is_rough else SMOOTH_PEAK)
-    return IndependenceSampler(problem, (setup, peak)) if suits else None
+    return None if peak is None else IndependenceSampler(problem, (setup, peak))
+
+
+def _suitable_peak(setup: Setup, find_roughness: Callable[[], bool]) -> float | None:
+    """The largest weight over the mean, if the weights are even enough and hide nothing.
+
+    A pilot cannot tell that they hide nothing. That takes a bound on them, or else a search.
+    """
+    bounds = cache(Bounds(setup.script).log_weight)
+    if all(fact.kind != CONDITION for fact in setup.script.facts):
+        low, high = bounds()
+        if high - low <= math.log(SMOOTH_PEAK):
+            return 2 / (1 + math.exp(low - high))
+    pilot, is_rough = _pilot(setup, PILOT), find_roughness()
+    if is_rough and not pilot.is_level:
+        pilot = _pilot(setup, LONG_PILOT)
+    if not pilot.is_level or pilot.peak > (ROUGH_PEAK if is_rough else SMOOTH_PEAK):
+        return None
+    if bounds()[1] <= pilot.top + math.log(SLACK):
+        return pilot.peak
+    setup.scout()
+    if setup.detours:
+        return _pilot(setup, LONG_PILOT).peak
+    return pilot.peak if is_rough else None
 
 
 def _is_rough(problem: Problem) -> bool:
@@ -192,14 +210,22 @@ def _is_rough(problem: Problem) -> bool:
     return chooses or any(domains[arg] is None for arg in args) or find_spike(problem) is not None
 
 
-def _peak(setup: Setup, persist: bool = True) -> float:
-    """The largest weight over the mean, or infinity if the weights do not level off."""
-    for size in (PILOT, LONG_PILOT)[: 1 + persist]:
-        swarm = _weighted(setup, size, np.random.default_rng(0))
-        if swarm.counts["lost"]:
-            break
-        if len(swarm.log_weights) >= LEVEL:
-            weights = np.exp(swarm.log_weights - swarm.log_weights.max())
-            if np.count_nonzero(weights > 0.8) >= LEVEL:
-                return float(size / weights.sum())
-    return math.inf
+class Pilot(NamedTuple):
+    """The largest log weight of a run, that weight over the mean, and whether many come near it."""
+
+    top: float
+    peak: float
+    is_level: bool
+
+
+def _pilot(setup: Setup, size: int) -> Pilot:
+    population = Population(setup, size, FastGenerator(np.random.PCG64(0))).complete()
+    population.crowd.check(np.flatnonzero(population.weights))
+    if not population.ess:
+        return Pilot(-math.inf, math.inf, False)
+    weights = population.weights
+    peak = float(size * weights.max())
+    is_level = np.count_nonzero(size * weights > 0.8 * peak) >= LEVEL
+    return Pilot(
+        population.log_evidence + math.log(peak), peak, bool(is_level and not population.crowd.lost)
+    )

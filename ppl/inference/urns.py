@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ppl.compiler.conjugate.arranging import Arranged
 from ppl.compiler.conjugate.reader import Reader
 from ppl.compiler.conjugate.urns import Floats
+from ppl.inference.ahead import InBlocks
 from ppl.inference.forward import draw_given
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.values import Same, spread
-from ppl.inference.sampler import PlanStep, Sampler
-from ppl.inference.trace import cut, join, length
+from ppl.inference.sampler import PlanStep
 from ppl.kernels.conjugate.sweeps import (
     Tally,
     Values,
@@ -54,7 +54,7 @@ class State:
         return np.random.default_rng([self.key, self.blocks, *purpose])
 
 
-class UrnSampler(Sampler[State]):
+class UrnSampler(InBlocks[State]):
     """Sweeps the hidden choices. "lp" is their log probability, with the parameters summed out."""
 
     def __init__(
@@ -102,15 +102,7 @@ class UrnSampler(Sampler[State]):
         best = max(tallies, key=lambda tally: log_weight(urns, tally))
         return State(best, int(rng.integers(2**63)))
 
-    def advance(self, state: State, n: int) -> Batch:
-        parts = [state.ahead or self._next(state)]
-        while sum(map(length, parts)) < n:
-            parts.append(self._next(state))
-        whole = join(parts)
-        state.ahead = cut(whole, slice(n, None))
-        return cut(whole, slice(n))
-
-    def _next(self, state: State) -> Batch:
+    def next_block(self, state: State) -> Batch:
         urns, size = self.urns, self.block
         state.blocks += 1
         values = np.empty((size, len(urns.base) if self.choices else 0), np.uint32)

@@ -60,8 +60,11 @@ class Crowd(Protocol):
     def finish(self) -> Floats | None:
         """Draw the reported models. Returns any log weight that this adds."""
 
+    def check(self, rows: Rows) -> None:
+        """Raise any error that these particles have met."""
+
     def report(self, rows: Rows) -> list[Values]:
-        """The reported models' values. Raises any error that these particles have met."""
+        """The reported models' values, after a `check`."""
 
 
 class Vectorised:
@@ -80,6 +83,7 @@ class Vectorised:
         self.world = World(setup.script, size, rng)
         self.world.guide, self.world.pinned, self.world.pulse = setup.guides, pinned, pulse
         self.world.expiries, self.world.lines = setup.expiries, setup.lines
+        self.world.detours = setup.detours
         self.likelihood = np.zeros(size)
         self._mover: Mover | None = None
 
@@ -125,10 +129,13 @@ class Vectorised:
         self.world.store.oldest_read = reads
         return gain
 
+    def check(self, rows: Rows) -> None:
+        self.world.raise_faults(rows)
+
     def report(self, rows: Rows) -> list[Values]:
         world, problem = self.world, self.world.script.problem
         assert problem
-        world.raise_faults(rows)
+        self.check(rows)
         reads, world.asleep, world.all_asleep = world.store.oldest_read, None, False
         found = [values_of(world, model, rows).values for model in problem.report]
         world.store.oldest_read = reads
@@ -208,6 +215,9 @@ class OneByOne:
             if self._values[at] is not None:
                 gain[at] = particle.log_weight - before
         return gain
+
+    def check(self, rows: Rows) -> None:
+        """`finish` has raised them."""
 
     def report(self, rows: Rows) -> list[Values]:
         return [collect(column) for column in zip(*(self._values[at] for at in rows), strict=True)]

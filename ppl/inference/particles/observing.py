@@ -182,12 +182,16 @@ def weigh(world: World, fact: Fact, some: Some, verdicts: Some | None) -> None:
         some = some.among(verdicts.rows)
     if not len(some.rows):
         return
-    log_weights = _at_once(fact, some, verdicts)
-    if log_weights is None:
-        some = call_each(world, fact.model, fact.log_weight, some.rows, [some.values])
-        log_weights = np.array(spread(some.values, len(some.rows)), float)
+    if (log_weights := _at_once(fact, some, verdicts)) is not None:
+        is_sound = log_weights < math.inf
+        if is_sound.all():
+            return world.weigh(some.rows, log_weights)
+        if is_sound.any():
+            world.weigh(some.rows[is_sound], log_weights[is_sound])
+        some = some.where(~is_sound)
+    some = call_each(world, fact.model, fact.log_weight, some.rows, [some.values])
     if len(some.rows):
-        world.weigh(some.rows, log_weights)
+        world.weigh(some.rows, np.array(spread(some.values, len(some.rows)), float))
 
 
 def _at_once(fact: Fact, some: Some, verdicts: Some | None) -> NDArray[np.float64] | None:
@@ -200,4 +204,4 @@ def _at_once(fact: Fact, some: Some, verdicts: Some | None) -> NDArray[np.float6
     if fact.kind == CONDITION:
         return np.where(cells.reshape(size, -1).all(axis=1), 0.0, -math.inf)
     logs = cells.astype(float) if fact.kind == LOG_CONSTRAINT else np.log(cells, dtype=float)
-    return total(logs) if logs.max() < math.inf else None
+    return total(logs)

@@ -86,6 +86,7 @@ class Population:
     ) -> Population:
         """A population that has met no evidence yet. The arguments are as for `ppl.smc`."""
         setup = Setup(with_latents(Problem.of(models, named, evidence)), guide, engine)
+        setup.scout()
         rng = FastGenerator(chain_generators(seed, 1)[0].bit_generator)
         return cls(setup, count("particles", particles), rng)
 

@@ -13,6 +13,7 @@ from ppl.inference.particles.world import SCORE, Floats, World
 from ppl.model.distribution import Distribution
 
 if TYPE_CHECKING:
+    from ppl.inference.particles.detours import Widened
     from ppl.inference.particles.sites import Site
 
 NUDGE_SCALES = -3, 1  # powers of ten
@@ -43,7 +44,7 @@ class Proposal:
         self,
         world: World,
         model: Distribution[Any],
-        site: "Site",
+        site: "Site | Widened",
         rows: Rows,
         fresh: NDArray[Any],
         log_mass: Any,

@@ -63,6 +63,7 @@ class Runs:
 
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
+        setup.scout()
         if len(setup.script.facts) > FEW_FACTS and not (self.moves and setup.script.has_parameters):
             setup.forget_past()
         try:
@@ -131,6 +132,7 @@ class Runs:
 
         def replay(problem: Problem) -> Any:
             again, found = Setup(problem, self.guide, setup.engine), list[Swarm]()
+            again.detours, again.lines = setup.detours, again.lines if setup.lines else {}
             if setup.expiries:
                 again.forget_past()
             check_size(sum(sizes), sum(again.layout.widths), "draws")

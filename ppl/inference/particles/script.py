@@ -21,7 +21,8 @@ from ppl.model.evidence import CONDITION, Fact
 from ppl.model.functions import stack
 from ppl.model.operators import Op, Ufunc
 from ppl.model.syntax import index
-from ppl.structure.graph import Graph, has_own_values
+from ppl.structure.classes import has_own_values
+from ppl.structure.graph import Graph
 from ppl.structure.problem import Problem
 from ppl.structure.tracing import is_container
 

@@ -1,5 +1,6 @@
 """What all the populations of one problem share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ppl.inference.particles.guides import checked
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.lifetimes import expiries
+from ppl.inference.particles.scouts import Detours, search
 from ppl.inference.particles.script import Script, is_custom
 from ppl.inference.particles.straight import lines
 from ppl.inference.particles.walk import advance
@@ -32,6 +34,9 @@ class Setup:
         self.engine, self.reason = "compiled", "all the particles run together"
         self.expiries: list[list[Model[Any]]] | None = None
         self.lines = {} if self.guides else lines(self.script)
+        self.detours: Detours = {}
+        self.least_evidence = -math.inf  # a log evidence that scouts have shown
+        self._may_detour = guide is None
         self.held = self.script.cells  # values for each particle
         self.is_slow = False  # some function is called for one particle at a time
         opaque = problem.graph.opaque
@@ -53,6 +58,16 @@ class Setup:
         self.engine, self.reason, self.is_slow = "objects", reason, True
         self.layout = Layout(self.problem.graph, self.problem.report, any_objects=False)
         self.keep_past()
+
+    def scout(self) -> None:
+        """Search for weight that the prior's draws would miss, and let particles go there."""
+        detours, self.least_evidence = search(self.script)
+        if detours and self._may_detour and self.engine == "compiled":
+            self.detours, self.lines = detours, {}
+            self.reason += f"; detours seek rare values of {self._labels(detours)}"
+
+    def _labels(self, detours: Detours) -> str:
+        return ", ".join(map(self.problem.label, list(detours)[:4])) + ", …" * (len(detours) > 4)
 
     def forget_past(self) -> None:
         """Let populations drop the values that no later evidence reads. They then cannot move."""

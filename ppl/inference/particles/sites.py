@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ppl.errors import BadValue, ModelError, Unsupported
 from ppl.inference.particles import hints
 from ppl.inference.particles.calls import lifted, operands, shape_of
+from ppl.inference.particles.detours import Widened
 from ppl.inference.particles.values import (
     NONE,
     Rows,
@@ -21,8 +22,9 @@ from ppl.inference.particles.values import (
     item,
     join,
     take,
+    without,
 )
-from ppl.inference.particles.world import DENSE, Want, World
+from ppl.inference.particles.world import DENSE, STRAYED, Want, World
 from ppl.model.conditions import Between, Condition
 from ppl.model.core import Constant
 from ppl.model.data import observation
@@ -30,6 +32,7 @@ from ppl.model.distribution import Distribution, Univariate
 from ppl.model.supports import REAL
 from ppl.model.values import everywhere, kind_of, show
 
+STRAYING = -20.0  # a detour's log weight, below which an error there counts as overflow
 MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
 # Values, the log mass of the set that they were drawn from, and a test for that set.
 Confined = tuple[NDArray[Any], Any, Callable[[NDArray[Any]], NDArray[np.bool_]]]
@@ -157,6 +160,8 @@ def _complaint(model: Distribution[Any], values: list[Any]) -> ModelError:
 def draw(world: World, site: Site, rows: Rows, hint: Condition | None) -> Some:
     """Draw values, confined to the hint where that can be done exactly."""
     confined = _confined(world, site, hint) if hint else None
+    if not confined and (detour := world.detours.get(site.model)):
+        return draw_guided(world, site, Widened(site, detour, world.rng), rows)
     values, log_mass, inside = confined or (site.draw(world.rng), 0.0, None)
     if confined:
         world.weigh(rows, total(site.each(log_mass).copy()))
@@ -167,12 +172,18 @@ def draw(world: World, site: Site, rows: Rows, hint: Condition | None) -> Some:
     return Some(rows, values)
 
 
-def draw_guided(world: World, site: Site, guide: Site, rows: Rows) -> Some:
+def draw_guided(world: World, site: Site, guide: Site | Widened, rows: Rows) -> Some:
     """Draw values from a guide, and weigh them by how much likelier the model makes them."""
     values = guide.draw(world.rng)
     if world.proposal:
         values = world.proposal.propose(world, site.model, guide, rows, values, 0.0)
-    world.weigh(rows, total(site.log_density(values)) - total(guide.log_density(values)))
+    tilt = total(site.log_density(values)) - total(guide.log_density(values))
+    if world.detours:
+        far = rows[tilt < STRAYING]
+        world.store.put(STRAYED, Some(without(far, world.store.get(STRAYED, far).rows), Same(True)))
+    if world.tilts is not None:
+        world.tilts.setdefault(site.model, np.zeros(world.size))[rows] = tilt
+    world.weigh(rows, tilt)
     return Some(rows, values)
 
 

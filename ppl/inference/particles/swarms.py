@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
 TAIL = 100  # the largest weights, whose Pareto shape is estimated
 HEAVY_TAIL = 0.5  # past this shape the weights have infinite variance
+LEAST_GAP = 0.02  # in the log evidence, between a run and the scouts, that counts as a miss
 ROUGH_EVIDENCE = 0.5  # an error in the log evidence past this is itself unreliable
 
 
@@ -107,6 +108,10 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
     batch = Batch(tuple(block[rows] if len(block) < size else block for block in blocks), {})
     trace = Trace(setup.layout.columns, [batch])
     counts = sum((Counter(swarm.counts) for swarm in swarms), Counter[str]())
+    verdict = _judged(problem, trace, weights, kin)
+    if (gap := setup.least_evidence - log_evidence) > 4 * error + LEAST_GAP:
+        error, fault = gap, "much of the posterior lies where these particles did not go"
+        verdict = Verdict(False, f"not converged: {fault}; a search found more evidence there")
     return Weighted(
         problem,
         trace,
@@ -114,7 +119,7 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
         log_weights=np.pad(log_weights, (0, size - len(weights)), constant_values=-np.inf)[None],
         log_evidence=log_evidence,
         log_evidence_error=error,
-        verdict=_judged(problem, trace, weights, kin),
+        verdict=verdict,
         details={"stage_ess": np.array(kept[0].stage_ess)},
         remarks=_remarks(counts["lost"], error),
         **extras,

@@ -16,6 +16,7 @@ from ppl.model.core import Model
 from ppl.model.evidence import Fact
 
 if TYPE_CHECKING:
+    from ppl.inference.particles.detours import Detour
     from ppl.inference.particles.guides import Guide
     from ppl.inference.particles.proposals import Proposal
     from ppl.inference.particles.straight import Line
@@ -27,6 +28,7 @@ DENSE = "dense"  # by how many densities the model was observed
 FAILED = "failed"  # it has no value, because of an error
 RESULT = "result"  # it is the result of a Chain that was expanded during the run
 SCORE = "score"  # the log density of each draw, under what it was drawn from
+STRAYED = "strayed"  # on its own: a detour took the particle where the prior all but never goes
 FAULT = "fault"  # on its own: the first error that a particle met
 
 
@@ -54,6 +56,8 @@ class World:
         self.weighs = True  # false for the prior, where any error is raised at once
         self.given: Mapping[Model[Any], NDArray[Any]] | None = None
         self.guide: Mapping[Model[Any], Guide] = {}
+        self.detours: Mapping[Model[Any], Detour] = {}
+        self.tilts: dict[Model[Any], Floats] | None = None  # for scouts: each detour's log weights
         self.pinned: Mapping[Model[Any], Any] = {}  # parameters that are held, with their density
         self.expiries: list[list[Model[Any]]] | None = None  # what to let go of after each fact
         self.lines: Mapping[Fact, Line] = {}  # short cuts
@@ -74,6 +78,7 @@ class World:
         other = World(self.script, self.size, self.rng)
         other.guide, other.pinned, other.pulse = self.guide, self.pinned, self.pulse
         other.expansions, other.unmatched = self.expansions, self.unmatched
+        other.detours = self.detours
         return other
 
     @property
@@ -127,6 +132,9 @@ class World:
         """Note errors, which are raised only if their particles survive the evidence."""
         if len(errors.rows) and not self.weighs:
             raise item(errors.values, 0)
+        if len(strayed := self.store.get(STRAYED, errors.rows).rows):
+            self.lost += len(strayed)
+            self.kill(strayed)
         earlier = self.store.get(FAULT, errors.rows).rows
         self.store.put(FAULT, errors.where(~np.isin(errors.rows, earlier)))
 

@@ -59,10 +59,10 @@ def test_the_pilot_leaves_other_problems_alone(attach):
     assert not sampler_for(Problem.of([x]))
 
 
-def test_a_short_run_makes_one_batch_after_its_pilot(monkeypatch):
-    sizes, weighted = [], independence._weighted
-    monkeypatch.setattr(independence, "_weighted", lambda *a: sizes.append(a[1]) or weighted(*a))
+def test_a_short_run_under_bounded_weights_makes_one_batch(monkeypatch):
+    sizes, made = [], independence.Population
+    monkeypatch.setattr(independence, "Population", lambda *a: sizes.append(a[1]) or made(*a))
     bid = auction()[2]
     chains = ppl.sample(bid, draws=150, seed=1).trace.values(bid)
-    assert len(sizes) == 2
+    assert len(sizes) == 1
     assert not set(chains[0]) & set(chains[1:].ravel())

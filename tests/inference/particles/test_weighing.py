@@ -167,7 +167,7 @@ def test_impossible_evidence_is_called_so_only_when_proved():
         ppl.smc(a)
     assert list(caught.value.conflict) == seen
     x = Normal(0, 1)
-    x.condition(lambda v: math.floor(v) == 30)
+    x.condition(lambda v: math.floor(v) == 3000)
     with pytest.raises(ppl.SearchExhausted, match="rare or impossible"):
         weigh(x, draws=1000)
 

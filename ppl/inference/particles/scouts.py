@@ -1,0 +1,143 @@
+"""A search for weight in places that forward samples would not reach.
+
+Even weights prove nothing: a rare branch, a far tail or a narrow peak may outweigh all that was
+drawn. So unless structure bounds the weights, scouts take detours, and are weighted for it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.inference.particles.bounds import Bounds
+from ppl.inference.particles.detours import Detour
+from ppl.inference.particles.script import Script
+from ppl.inference.particles.spans import Span
+from ppl.inference.particles.walk import advance
+from ppl.inference.particles.world import FAULT, Floats, World
+from ppl.model.core import Model
+from ppl.model.distribution import Distribution
+
+SCOUTS = 2048
+MAX_DRAWN, MAX_CELLS = 64, 4096  # distributions, and values, in a model that is searched
+RARE, MATTERS = 2e-3, 0.02  # a place has under this share of the prior, and over this of the weight
+SOUGHT = 1.5  # a detour led there if it made the place likelier by this much, in logs
+FLOOR = 10  # effective scouts, from which the weights have a floor that may hide a peak
+HALVINGS, MOST_HALVED = 48, 4  # in the search for a model's peak, and the models searched
+_AT_LEAST = math.log(8)
+
+Detours = dict[Model[Any], Detour]
+
+
+class Findings(NamedTuple):
+    """The detours that lead to weight, and a log evidence that the true one surely passes."""
+
+    detours: Detours
+    least_evidence: float = -math.inf
+
+
+class _Party(NamedTuple):
+    """Scouts' log weights, and the share in them of each model's detour."""
+
+    log_weights: Floats
+    tilts: dict[Model[Any], Floats]
+    detours: Detours
+
+    @property
+    def tilt(self) -> Floats:
+        return sum(self.tilts.values(), np.zeros(SCOUTS))
+
+    @property
+    def weights(self) -> Floats:
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return np.asarray(weights / weights.sum())
+
+    @property
+    def merits(self) -> Floats:
+        """The log weights that the evidence alone gives."""
+        return np.where(self.log_weights > -math.inf, self.log_weights - self.tilt, -math.inf)
+
+
+def search(script: Script) -> Findings:
+    """What scouts find. They are the same in every run."""
+    if script.cells > MAX_CELLS or len(script.models) > 16 * MAX_DRAWN:
+        return Findings({})
+    drawn = [m for m in script.models if isinstance(m, Distribution) and m not in script.observed]
+    if len(drawn) > MAX_DRAWN or not all(model.proper for model in drawn):
+        return Findings({})
+    drawn = [m for m in drawn if m.shape is not None and not m.event_ndim]
+    with np.errstate(all="ignore"):
+        bounds = Bounds(script)
+        if not drawn or (party := _sent(script, _detours(bounds, drawn, {}))) is None:
+            return Findings({})
+        goal = party.merits.max() + _AT_LEAST
+        if 1 / np.square(party.weights).sum() > FLOOR and bounds.log_weight()[1] > goal:
+            single = [m for m in party.detours if m.continuous and m.shape == ()][:MOST_HALVED]
+            peaks = {m: _peak(bounds, m, party.detours[m], goal) for m in single}
+            if any(peaks.values()):
+                party = _sent(script, _detours(bounds, drawn, peaks)) or party
+        return _findings(party)
+
+
+def _detours(
+    bounds: Bounds, drawn: list[Distribution[Any]], peaks: dict[Model[Any], list[float]]
+) -> Detours:
+    chance = 1 / (1 + sum(math.prod(model.shape or ()) for model in drawn))
+    found: Detours = {}
+    for model in drawn:
+        domain = (False, True) if model.kind == "bool" else bounds.graph.domains[model]
+        support = bounds.of(model)
+        ends = [end for end in (support.low, support.high) if np.isfinite(end).all()]
+        edges = peaks.get(model) or ends * model.continuous
+        found[model] = Detour(chance, np.array(domain) if domain else None, edges)
+    return found
+
+
+def _sent(script: Script, detours: Detours) -> _Party | None:
+    """None if no scout comes back, or their weights cannot be compared."""
+    world, log_weights = World(script, SCOUTS, np.random.default_rng(0)), np.zeros(SCOUTS)
+    world.detours, world.tilts = detours, {}
+    tilts, unmatched = world.tilts, world.unmatched
+    try:
+        while world.has_more:
+            log_weights += advance(world)
+    except ModelError:  # the run itself will tell whether this is a fault
+        return None
+    log_weights[world.store.all(FAULT).rows] = -math.inf
+    if world.densities is not None or any(unmatched.values()) or not log_weights.max() > -math.inf:
+        return None
+    return _Party(log_weights, tilts, {model: detours[model] for model in tilts})
+
+
+def _peak(bounds: Bounds, model: Model[Any], detour: Detour, goal: float) -> list[float]:
+    """A value at which the weight may pass `goal`, by halving towards the higher bound."""
+    (centre, scale, reach), support = detour.places[0], bounds.of(model)
+    far = scale * math.exp(reach)
+    low, high = float(max(support.low, centre - far)), float(min(support.high, centre + far))
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        halves = Span(low, middle), Span(middle, high)
+        left, right = (Bounds(bounds.script, {model: half}).log_weight()[1] for half in halves)
+        if not goal < max(left, right) or min(left, right) == math.inf:
+            return []
+        if min(left, right) > goal and high - low < scale * 1e-4 and abs(left - right) < 1e-3:
+            break
+        low, high = (low, middle) if left >= right else (middle, high)
+    return [middle]
+
+
+def _findings(party: _Party) -> Findings:
+    weights, order = party.weights, np.argsort(-party.merits)
+    rare = order[np.cumsum(np.exp(party.tilt[order])) < RARE * SCOUTS]
+    useful = {
+        model: party.detours[model]
+        for model, tilt in party.tilts.items()
+        if weights[rare[tilt[rare] < -SOUGHT]].sum() > MATTERS
+    }
+    for detour in useful.values():
+        detour.chance = max(detour.chance, 1 / (1 + sum(math.prod(m.shape or ()) for m in useful)))
+    # Four standard errors down, or a factor that an unbiased estimate seldom overshoots by.
+    share = max(1 - 4 * math.sqrt(max(np.square(weights).sum() - 1 / SCOUTS, 0)), 1e-3)
+    evidence = float(np.logaddexp.reduce(party.log_weights)) + math.log(share / SCOUTS)
+    return Findings(useful, evidence)
