@@ -1,7 +1,7 @@
 """Large and awkward models, as users write them: python benchmarks/sweep.py [MODEL ...]
 
-Each runs in its own process with default settings, and each stage is timed. `--scale` multiplies
-the models' sizes, to see how time and memory grow.
+Each runs in its own process with default settings, and each stage is timed in seconds. `--scale`
+multiplies the models' sizes, to see how time and memory grow.
 """
 
 import argparse
@@ -10,11 +10,15 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
 import ppl
 from ppl import Apply, Chain, Dist, Flip, HalfNormal, If, Normal, Select
+from ppl.inference.verdict import judge
+from ppl.live.run import Run
+from ppl.live.snapshot import PANELS, Snapshots
 
 rng = np.random.default_rng(0)
 MODELS = {}
@@ -204,27 +208,51 @@ def mixture(n):
     return {"weights": weights, "means": means}
 
 
-def measure(name, scale):
-    build, size = MODELS[name]
-    ppl.sample(Normal(0, 1), method="nuts", draws=10).to_arviz()  # imports, and loading kernels
-    marks = [time.perf_counter()]
+def timed(work):
+    began = time.perf_counter()
+    return work(), f"{time.perf_counter() - began:.2g}"
 
-    def timed(work):
-        result = work()
-        marks.append(time.perf_counter())
-        return result
 
-    report = timed(lambda: build(round(size * scale)))
-    post = timed(lambda: ppl.sample(**report, seed=1, progress=False))
-    timed(post.summary)
-    timed(post.to_arviz)
-    seconds = " | ".join(f"{spent:.2g}" for spent in np.diff(marks))
+def through_sample(report):
+    post, sampling = timed(lambda: ppl.sample(**report, seed=1, progress=False))
+    problem = post.problem
+    questions = [
+        lambda: judge(post.trace, problem.names, problem.is_fixed, post.independent),
+        post.summary,
+        lambda: post.predict(problem.report[0]),
+        post.to_arviz,
+    ]
+    seconds = [timed(question)[1] for question in questions]
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     methods = ", ".join(step.method for step in post.plan)
-    converged = "yes" if post.converged else post.verdict.text
-    print(
-        f"| {name} | {round(size * scale):,} | {seconds} | {memory:.0f} | {methods} | {converged} |"
-    )
+    return [sampling, *seconds, f"{memory:.0f}", methods, "yes" if post.converged else "no"]
+
+
+def through_workbench(report):
+    def first_draws():
+        run = Run([], report, seed=1)
+        run.start()
+        while not (run.epoch.draws or run.epoch.error):
+            time.sleep(0.002)
+        return run
+
+    run, first = timed(first_draws)
+    _, ended = timed(run.wait)
+    snapshots = Snapshots(run)
+    with run.inside():
+        takes = [snapshots.controls, *(partial(snapshots.take, [panel]) for panel in PANELS)]
+        return [first, ended, *(timed(take)[1] for take in takes)]
+
+
+SAMPLE = ["Sample", "Check", "Summary", "Predict", "ArviZ", "MB", "Method", "Converged"]
+WORKBENCH = ["First draws", "Then to the end", "Controls", *map(str.title, PANELS)]
+
+
+def measure(name, scale, through):
+    build, size = MODELS[name]
+    ppl.sample(Normal(0, 1), method="nuts", draws=10).to_arviz()  # imports, and loading kernels
+    report, building = timed(lambda: build(round(size * scale)))
+    print(f"| {name} | {round(size * scale):,} | {building} | {' | '.join(through(report))} |")
 
 
 if __name__ == "__main__":
@@ -232,16 +260,16 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--timeout", type=float, default=300)
+    parser.add_argument("--workbench", action="store_true", help="time a live run and its panels")
     arguments = parser.parse_args()
     if len(arguments.models) == 1:
-        sys.exit(measure(arguments.models[0], arguments.scale))
-    print(
-        "| Model | Size | Build, s | Sample, s | Summary, s | ArviZ, s | MB | Method | Converged |"
-    )
-    print("|---" * 9 + "|", flush=True)
+        through = through_workbench if arguments.workbench else through_sample
+        sys.exit(measure(arguments.models[0], arguments.scale, through))
+    heads = ["Model", "Size", "Build", *(WORKBENCH if arguments.workbench else SAMPLE)]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|", flush=True)
+    options = [f"--scale={arguments.scale}"] + ["--workbench"] * arguments.workbench
     for name in arguments.models or MODELS:
         try:
-            command = [sys.executable, __file__, name, f"--scale={arguments.scale}"]
-            subprocess.run(command, timeout=arguments.timeout)
+            subprocess.run([sys.executable, __file__, name, *options], timeout=arguments.timeout)
         except subprocess.TimeoutExpired:
             print(f"| {name} | over {arguments.timeout:.0f} s |", flush=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ppl.errors import LimitExceeded, ModelError
 from ppl.inference.chains import ChainRun, Stretch, Walker, bytes_per_draw, retune
-from ppl.inference.executors import cores, shares_memory
+from ppl.inference.executors import cores, local_processes, shares_memory
 from ppl.inference.progress import Progress
 from ppl.inference.sampler import Sampler
 from ppl.inference.trace import MAX_BYTES, Trace, cut, join, length, same_values
@@ -171,12 +171,10 @@ class _Trial:
     """
 
     def __init__(self, chain: ChainRun, draws: int, workers: int) -> None:
-        from loky import get_reusable_executor
-
         self._copy = ChainRun(chain.walker)
         self._future: Future[Any] | None = None
         try:
-            self._executor: Executor = get_reusable_executor(workers)
+            self._executor = local_processes(workers)
             self._future = self._copy.start(self._executor, draws)
         except (ModelError, OSError, AssertionError):  # no pickle, or no child processes allowed
             pass

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from ppl.inference.posterior import Posterior
 
 T = TypeVar("T")
+
+WATCH = 0.5  # seconds between a worker's looks at whether its parent lives
 
 # Loading a notebook's class points its methods at the newest parcel's globals, so a worker with
 # several threads runs users' code for one parcel at a time.
@@ -32,6 +35,24 @@ class WorkerLost(ModelError):
 def cores() -> int:
     """How many processors this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_processes(workers: int) -> Executor:
+    """A pool that is kept between runs. Its workers end with this process, even if it is killed."""
+    from loky import get_reusable_executor
+
+    return get_reusable_executor(workers, initializer=_follow_parent)  # type: ignore[no-any-return]
+
+
+def _follow_parent() -> None:
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(WATCH)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="ppl-parent", daemon=True).start()
 
 
 def check_executor(executor: Any) -> None:

@@ -24,18 +24,20 @@ def name_models(models: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Mo
     """The models to report, by name: a keyword, their own name, or a path from a variable."""
     models = [_listed(thing) for thing in models]
     named = {key: _listed(thing) for key, thing in named.items()}
+    if not models and all(isinstance(model, Model) for model in named.values()):
+        return named
     variables = _caller_variables()
     roots = [(_variable(thing, variables), thing) for thing in models]
-    entries: list[tuple[str | None, Model[Any]]] = []
-    for name, thing in [*roots, *named.items()]:
+    holders = [(name, t) for name, t in [*roots, *named.items()] if not isinstance(t, Model)]
+    for name, thing in holders:
         if isinstance(thing, Evidence):
             thing.refuse()
-        if not isinstance(thing, Model) and not any(_paths([("", thing)], evaluate=True)):
+        if not _starts_with_model(thing) and not any(_paths([("", thing)], evaluate=True)):
             given = f"`{name}={show(thing)}`" if name in named else show(thing)
             raise BadType(f"{given} is not a model and holds none. Pass the models to report.")
-    holders = [(name or "?", t) for name, t in [*roots, *named.items()] if not isinstance(t, Model)]
     keywords = {model for model in named.values() if isinstance(model, Model)}
-    paths = {model: path for path, model in _paths(holders, evaluate=True)}
+    found = _paths([(name or "?", thing) for name, thing in holders], evaluate=True)
+    paths = {model: path for path, model in found}
     direct = {thing: name for name, thing in roots if isinstance(thing, Model)}
     entries = [(name or paths.get(model), model) for model, name in direct.items()]
     entries += [(path, model) for model, path in paths.items() if model not in direct]
@@ -50,21 +52,26 @@ def _listed(thing: Any) -> Any:
     return list(thing) if is_stream else thing
 
 
+def _starts_with_model(thing: Any) -> bool:
+    items = thing.values() if type(thing) is dict else thing if type(thing) is list else ()
+    return isinstance(next(iter(items), None), Model)
+
+
 def _caller_variables() -> Mapping[str, Any]:
     frame = user_frame()
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
-def _public(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _public(variables: Mapping[str, Any], only: Any = None) -> Iterator[tuple[str, Any]]:
     layers = variables.maps if isinstance(variables, ChainMap) else [variables]
-    pairs = itertools.chain.from_iterable(list(layer.items()) for layer in layers)
+    pairs = (p for layer in layers for p in list(layer.items()) if only is None or p[1] is only)
     return ((k, v) for k, v in pairs if k.isidentifier() and k[0] != "_" and k not in ("In", "Out"))
 
 
 def _variable(thing: Any, variables: Mapping[str, Any]) -> str | None:
     if isinstance(thing, Model) and thing.name:
         return None
-    return next((name for name, value in _public(variables) if value is thing), None)
+    return next((name for name, _ in _public(variables, thing)), None)
 
 
 def _paths(

@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -209,3 +211,18 @@ def test_a_dask_cluster_runs_a_notebooks_classes_and_lambdas(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(NOTEBOOK)])
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     assert any("agreed" in output.get("text", "") for output in notebook.cells[0].outputs)
+
+
+def test_workers_end_with_a_parent_that_is_killed():
+    script = (
+        "import os, time\n"
+        "from ppl.inference.executors import local_processes\n"
+        "pool = local_processes(1)\n"
+        "print(pool.submit(os.getpid).result(), flush=True)\n"
+        "pool.submit(time.sleep, 100).result()\n"
+    )
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **options) as parent:
+        assert int(parent.stdout.readline()) != parent.pid
+        parent.kill()
+        assert parent.communicate(timeout=30)[0] == b""  # the worker holds this pipe while it lives

@@ -126,14 +126,20 @@ class Hub:
         if not pages:
             return
         replies: Data = {"answered": self._answered}  # before the snapshot, which then shows it
+
+        def deliver(sections: Data) -> None:
+            sections |= self.commands.sections() | replies
+            for view in dict.fromkeys(page.view for page in pages):
+                view.deliver(sections)
+
         try:
-            sections = self.snapshot({page.panel for page in pages})
+            deliver(self.snapshot({page.panel for page in pages}))
         except Exception as error:  # such as a value whose `repr` fails
             self.commands.complain(f"The workbench cannot draw this. {explain(error)}")
-            sections = self.snapshots.controls()
-        sections |= self.commands.sections() | replies
-        for view in dict.fromkeys(page.view for page in pages):
-            view.deliver(sections)
+            try:
+                deliver(self.snapshots.controls())
+            except Exception:  # the same value is in the list of evidence
+                deliver({})
 
 
 _HUBS: "weakref.WeakSet[Hub]" = weakref.WeakSet()

@@ -42,8 +42,7 @@ class View(anywidget.AnyWidget):
             name: data for name, data in sections.items() if sent.get(name, _UNSENT) is not data
         }
         if news:
-            whole = not sent
+            message = {"frame": self.frames + 1, "whole": not sent, "sections": pack(news, buffers)}
+            self.send(message, buffers)
             sent |= news
             self.frames += 1
-            message = {"frame": self.frames, "whole": whole, "sections": pack(news, buffers)}
-            self.send(message, buffers)
