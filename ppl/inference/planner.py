@@ -4,19 +4,23 @@ Engines are imported where they are chosen, so a run compiles only the kernels t
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from ppl.compiler.lower import lower
 from ppl.compiler.program import Program
-from ppl.errors import BadValue, Unsupported
+from ppl.errors import BadValue, ModelError, Unsupported
 from ppl.inference.afterwards import Afterwards, separable, without
 from ppl.inference.joined import JoinedSampler
+from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.inference.spikes import find_spike
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.structure.looped import Looped
 from ppl.structure.problem import Problem
 
 METHODS = ("auto", "mh", "gibbs", "metropolis", "hmc", "nuts")
@@ -33,6 +37,8 @@ PRIOR, FINITE, NUMERIC, OBJECTS = range(4)
 
 def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]:
     """The sampler for a problem. `method` is a name, or a kernel with `.sampler(problem)`."""
+    if isinstance(problem, Looped):
+        return _plan_loops(problem, method, options)
     if hasattr(method, "sampler"):
         return method.sampler(problem)  # type: ignore[no-any-return]
     if not isinstance(method, str) or method not in METHODS:
@@ -60,6 +66,17 @@ def plan(problem: Problem, method: Any = "auto", **options: Any) -> Sampler[Any]
         names = _listed([problem.label(model) for model in models])
         sampler.plan = (sampler.plan[0]._replace(part=names), *sampler.plan[1:])
     return JoinedSampler(samplers)
+
+
+def _plan_loops(problem: Looped, method: Any, options: dict[str, Any]) -> Sampler[Any]:
+    """Compiled engines run loops as arrays. The object engine, and errors, take them as written."""
+    if isinstance(method, str) and method != "mh":
+        with suppress(ModelError):
+            sampler = plan(with_latents(problem.rolled), method, **options)
+            if all(step.method != "mh" for step in sampler.plan):
+                sampler.columns = problem.columns(sampler.columns)
+                return sampler
+    return plan(with_latents(copy(problem)), method, **options)
 
 
 def _by_need(problem: Problem, method: str) -> dict[int, Problem]:

@@ -16,6 +16,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.universe import serials, universe_of
+from ppl.structure.looped import Looped
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
 
@@ -42,6 +43,8 @@ def facts_of(problem: Problem) -> list[Fact]:
 
 def with_latents(problem: Problem) -> Problem:
     """The problem, also recording the unobserved models that `predict` needs, if they are few."""
+    if isinstance(problem, Looped):
+        return problem  # the planner asks again, for the form that it runs
     if len(problem.models) > CHEAP_MODELS and all(problem.graph.domains.values()):
         return problem  # it has no continuous numbers, and too many choices
     roots = [*problem.report, *(fact.model for fact in problem.evidence)]

@@ -20,6 +20,7 @@ from ppl.inference.schedule import run_for, run_until_converged
 from ppl.inference.seeds import Seed, chain_generators, seed_sequence
 from ppl.inference.trace import Trace
 from ppl.inference.verdict import Verdict, judge
+from ppl.structure.looped import Looped
 from ppl.structure.problem import Problem
 
 MAX_CHAINS = 4096
@@ -64,7 +65,7 @@ def sample(
         executor,
         progress,
     )
-    return restarting(settings.run, with_latents(Problem.of(models, named, evidence=evidence)))
+    return restarting(settings.run, with_latents(Looped.of(models, named, evidence=evidence)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Settings:
                 return Posterior(problem, trace, sampler.plan, **extras)
 
             bar = Progress(self.progress)
-            with Ensemble(walkers, self.executor, bar, len(problem.models)) as ensemble:
+            size = len(problem.evidence if isinstance(problem, Looped) else problem.models)
+            with Ensemble(walkers, self.executor, bar, size) as ensemble:
                 try:
                     return self._finish(problem, ensemble, result)
                 except KeyboardInterrupt:

@@ -16,6 +16,7 @@ from ppl.model.core import Knob, Model
 from ppl.model.evidence import Fact
 from ppl.model.universe import Universe, current_universe, scope, universe_of
 from ppl.structure.audit import check_observations, repeated_data
+from ppl.structure.equalities import check_equalities
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
 from ppl.structure.reach import reach
@@ -76,27 +77,44 @@ class Problem:
         universes: tuple[Universe, ...],
         which: str | None,
         tracing: bool,
+        facts: Sequence[Fact] | None = None,
     ) -> Problem:
-        queries = dict.fromkeys(names.values())
         for _ in range(MAX_ROUNDS):
-            version = sum(universe.version for universe in universes)
-            with paused_collector():
-                interventions = [h.fact for u in universes for h in u.interventions()]
-                graph = Graph({fact.model: fact.payload for fact in interventions}, tracing)
-                facts = _facts(queries, universes, which)
-                graph.explore([*queries, *(fact.model for fact in facts)])
-                problem = cls(names, facts, graph, interventions)
-                problem.universes, problem.version = universes, version
-                problem.everything, problem._which = which == "all", which
-                problem._keep_relevant()
-            universes = tuple(dict.fromkeys([*universes, *problem._homes()]))
-            if universes == problem.universes and not problem.stale:
+            problem, facts = cls._round(names, universes, which, tracing, facts), None
+            if problem._is_complete():
                 problem._audit()
                 return problem
+            universes = tuple(dict.fromkeys([*universes, *problem._homes()]))
         raise LimitExceeded(
             "The evidence keeps changing while the model is explored. A function must not edit "
             "evidence outside its own branch, and lazy attributes must not bring it without end."
         )
+
+    @classmethod
+    def _round(
+        cls,
+        names: Mapping[str, Model[Any]],
+        universes: tuple[Universe, ...],
+        which: str | None,
+        tracing: bool,
+        facts: Sequence[Fact] | None = None,
+    ) -> Problem:
+        """One exploration, under these facts or else the universes'."""
+        queries, version = dict.fromkeys(names.values()), sum(u.version for u in universes)
+        with paused_collector():
+            interventions = [h.fact for u in universes for h in u.interventions()]
+            graph = Graph({fact.model: fact.payload for fact in interventions}, tracing)
+            facts = facts_for(queries, universes, which) if facts is None else facts
+            graph.explore([*queries, *(fact.model for fact in facts)])
+            problem = cls(names, facts, graph, interventions)
+            problem.universes, problem.version = universes, version
+            problem.everything, problem._which = which == "all", which
+            problem._keep_relevant()
+        return problem
+
+    def _is_complete(self) -> bool:
+        """Whether exploring brought neither new evidence nor another universe."""
+        return set(self.universes).issuperset(self._homes()) and not self.stale
 
     _which: str | None = None
 
@@ -128,6 +146,7 @@ class Problem:
             if model in self.graph.faults:
                 raise self.graph.faults[model]
         check_observations(self.evidence, self.graph)
+        check_equalities(self.evidence, self.models, self.graph)
         for remark in repeated_data(self.evidence, scalars=False):
             warnings.warn(remark, stacklevel=5)
 
@@ -257,9 +276,10 @@ class Problem:
         return vars(self) | {"universes": ()}
 
 
-def _facts(
+def facts_for(
     queries: Mapping[Model[Any], None], universes: tuple[Universe, ...], which: str | None
 ) -> list[Fact]:
+    """The evidence that may count, found without calling any function."""
     if which == "all":
         return in_force(handle for universe in universes for handle in universe.evidence)
     return [] if which == "none" else candidates(queries, universes)
