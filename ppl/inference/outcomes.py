@@ -86,6 +86,8 @@ class Outcomes(NamedTuple):
 
     def quantiles(self, levels: Any) -> NDArray[Any]:
         """The smallest values with at least these shares of the weight at or below them."""
+        if not np.all(np.greater_equal(levels, 0) & np.less_equal(levels, 1)):
+            raise BadValue(f"A quantile is from 0 to 1, as 0.95 is, but it is {show(levels)}.")
         values = self.values.astype(float, copy=False)
         found = np.quantile(values, levels, axis=0, weights=self.weights, method="inverted_cdf")
         return np.asarray(found)
@@ -118,7 +120,8 @@ class Outcomes(NamedTuple):
         elif isinstance(wanted, bool | np.bool_):
             fits = self.values.dtype.kind == "b" or bool(np.isin(self.values, (0, 1)).all())
         else:
-            fits = not isinstance(wanted, str) and np.shape(wanted) in ((), self.values.shape[1:])
+            fits = not isinstance(wanted, str | set | frozenset | dict | None)
+            fits = fits and np.shape(wanted) in ((), self.values.shape[1:])
         if not fits:
             examples = [plain(value) for value in self.merged().items()[:6]]
             raise BadValue(

@@ -42,7 +42,9 @@ class Trace:
         if cells.dtype == object and not column.shape:
             values = as_array(cells.ravel().tolist())
             return values.reshape(self.chains, self.draws, *values.shape[1:])
-        return cells.astype(KINDS[column.kind]) if column.kind in KINDS else cells
+        if column.kind not in KINDS or _too_large(cells):
+            return cells
+        return cells.astype(KINDS[column.kind])
 
     @property
     def stat_names(self) -> list[str]:
@@ -56,6 +58,11 @@ class Trace:
     def total(self, name: str) -> int:
         """The sum of a statistic that counts something; zero if it was not recorded."""
         return sum(int(batch.stats[name].sum()) for batch in self.batches if name in batch.stats)
+
+
+def _too_large(cells: NDArray[Any]) -> bool:
+    """Whether some whole numbers, held as floats, do not fit NumPy's integers."""
+    return cells.dtype.kind == "f" and cells.size > 0 and max(cells.max(), -cells.min()) >= 2.0**63
 
 
 def length(batch: Batch) -> int:
@@ -101,6 +108,8 @@ def as_numbers(values: NDArray[Any]) -> NDArray[Any] | None:
         numbers = np.array(values.tolist())
     except (ValueError, TypeError):  # ragged, or holding models
         return None
+    if numbers.dtype == object and all(isinstance(n, NUMBERS) for n in numbers.flat):
+        return numbers.astype(float)  # Python's integers may be too large for NumPy's
     return numbers if numbers.dtype.kind in "biuf" else None
 
 

@@ -14,6 +14,7 @@ from ppl.model.core import Model, NoRandModel, T_co, as_model
 from ppl.model.discrete import Select
 from ppl.model.evidence import Evidence, Fact
 from ppl.model.move import Move
+from ppl.model.operators import as_operand
 from ppl.model.universe import Scope, current_universe, scope, serials
 from ppl.model.values import show
 
@@ -181,10 +182,16 @@ class If(Switch[T_co]):
     """
 
     def __new__(cls, test: Any = None, *branches: Any, **options: Any) -> Any:
-        if not getattr(test, "shape", None):
+        if options:
+            branches += tuple(options[k] for k in ("then", "otherwise") if k in options)
+        if len(branches) != 2 and cls is If and test is not None:
+            raise BadType(
+                "If takes a test and two branches. Write `If(test, a, b)`, or "
+                "`If(test, then=a, otherwise=b)`."
+            )
+        if not getattr(test, "shape", None) and type(test) is not list:
             return super().__new__(cls)
-        given = [*branches, *(options[k] for k in ("then", "otherwise") if k in options)]
-        chosen: Any = np.where(as_model(test), *given)
+        chosen: Any = np.where(as_operand(test), *branches)
         chosen.name = options.get("name")
         return chosen
 

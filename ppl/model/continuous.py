@@ -9,6 +9,7 @@ from ppl.errors import Unsupported
 from ppl.model.distribution import Rng, Shape, ShapeLike, Univariate
 from ppl.model.special import special, stats
 from ppl.model.supports import POSITIVE, REAL, Interval, Support
+from ppl.model.tails import log_beta_tail, log_gamma_tail, log_student_tail
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_2 = math.log(2)
@@ -187,7 +188,7 @@ class StudentT(Univariate[Any]):
         return loc + scale * rng.standard_t(df, size)
 
     def log_tail(self, x: Any, upper: bool, df: Any, loc: Any, scale: Any) -> Any:
-        return np.log(special.stdtr(df, (loc - x if upper else x - loc) / scale))
+        return log_student_tail(df, (loc - x if upper else x - loc) / scale)
 
     def scipy(self, df: Any, loc: Any, scale: Any) -> tuple[Any, ...]:
         return stats.t, df, loc, scale
@@ -217,15 +218,10 @@ class HalfStudentT(Univariate[Any]):
         return scale * abs(rng.standard_t(df, size))
 
     def log_tail(self, x: Any, upper: bool, df: Any, scale: Any) -> Any:
-        return _folded(np.log(special.stdtr(df, -np.maximum(x, 0.0) / scale)), upper)
+        return _folded(log_student_tail(df, -np.maximum(x, 0.0) / scale), upper)
 
-    def quantile(self, log_p: Any, upper: bool, df: Any, scale: Any) -> Any:
-        above = log_p if upper else np.log(-np.expm1(log_p))
-        return super().quantile(above - LOG_2, True, df, scale)
-
-    def scipy(self, df: Any, scale: Any) -> tuple[Any, ...]:
-        """The whole distribution, which `quantile` folds."""
-        return stats.t, df, 0, scale
+    def near_quantile(self, chance: Any, upper: bool, df: Any, scale: Any) -> Any:
+        return stats.t.isf((chance if upper else 1 - chance) / 2, df, 0, scale)
 
 
 class Cauchy(Univariate[Any]):
@@ -368,8 +364,7 @@ class Gamma(Univariate[Any]):
         return np.maximum(rng.standard_gamma(concentration, size) / rate, TINY)
 
     def log_tail(self, x: Any, upper: bool, concentration: Any, rate: Any) -> Any:
-        tail = special.gammaincc if upper else special.gammainc
-        return np.log(tail(concentration, rate * np.maximum(x, 0.0)))
+        return log_gamma_tail(concentration, rate * np.maximum(x, 0.0), upper)
 
     def scipy(self, concentration: Any, rate: Any) -> tuple[Any, ...]:
         return stats.gamma, concentration, 0, 1 / rate
@@ -400,8 +395,7 @@ class InverseGamma(Univariate[Any]):
         return 1 / np.maximum(rng.standard_gamma(concentration, size) / scale, TINY)
 
     def log_tail(self, x: Any, upper: bool, concentration: Any, scale: Any) -> Any:
-        tail = special.gammainc if upper else special.gammaincc
-        return np.log(tail(concentration, scale / np.maximum(x, 0.0)))
+        return log_gamma_tail(concentration, scale / np.maximum(x, 0.0), not upper)
 
     def scipy(self, concentration: Any, scale: Any) -> tuple[Any, ...]:
         return stats.invgamma, concentration, 0, scale
@@ -430,7 +424,7 @@ class Beta(Univariate[Any]):
 
     def log_tail(self, x: Any, upper: bool, a: Any, b: Any) -> Any:
         x = np.clip(x, 0.0, 1.0)
-        return np.log(special.betainc(b, a, 1 - x) if upper else special.betainc(a, b, x))
+        return log_beta_tail(b, a, 1 - x) if upper else log_beta_tail(a, b, x)
 
     def scipy(self, a: Any, b: Any) -> tuple[Any, ...]:
         return stats.beta, a, b

@@ -215,13 +215,22 @@ class Model(Syntax, Generic[T_co]):
     def __bool__(self) -> NoReturn:
         raise BadType(
             f"{self.label} is a model, so Python's `if`, `and`, `or`, `not` and `in` cannot test "
-            "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`."
+            "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`. "
+            "For `min`, `max` and `in`, write `np.minimum(a, b)`, `np.max(np.stack(models))` and "
+            "`np.isin(m, values)`."
         )
 
     def __float__(self) -> NoReturn:
         raise BadType(
             f"{self.label} is a model, not a number. Use NumPy's functions (`np.exp(m)`), or "
-            "`Apply(m, f)` or `Chain(m, f)` to work with its value."
+            "`Apply(m, f)` or `Chain(m, f)` to work with its value. Gather models in a list, not "
+            "in an array, and write a Polars column as `column.to_numpy()`."
+        )
+
+    def __int__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, not a number. Write `m.astype(int)`, `round(m)` or "
+            "`Apply(m, int)` for a model of whole numbers."
         )
 
     def __index__(self) -> NoReturn:
@@ -232,7 +241,7 @@ class Model(Syntax, Generic[T_co]):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise BadType(f"{self.label} has no known length. Index it, or use `Apply(m, f)`.")
+            raise BadType(f"{self.label} has no known length. Index it, or write `Apply(m, len)`.")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Model[Any]]:

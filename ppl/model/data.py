@@ -74,7 +74,8 @@ def observation(model: Model[Any], data: Any) -> Equals:
     if isinstance(data, ByIdentity):
         raise BadType(
             f"{model.label} was given a model as its value. Write `(a == b).condition(True)` to "
-            "tie two models, or `ppl.Equals(b)` if its values are themselves models."
+            "tie two models, `(m > 1).condition(True)` to require a test, or `ppl.Equals(b)` if "
+            "its values are themselves models."
         )
     if is_missing(data):
         return Equals(0, np.array(True))

@@ -20,6 +20,7 @@ from ppl.model.supports import (
     Integers,
     Support,
 )
+from ppl.model.tails import log_beta_tail, log_gamma_tail
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -29,8 +30,9 @@ def _count(x: Any) -> Any:
 
 
 def _log_tail(x: Any, upper: bool, tail: Any, low: Any, high: Any) -> Any:
-    """The log of a tail that holds from `low` to just under `high`, and is 0 or 1 beyond."""
-    return np.log(np.where(x < low, float(upper), np.where(x >= high, float(not upper), tail)))
+    """A log `tail` that holds from `low` to just under `high`, and is all or nothing beyond."""
+    before, after = (0.0, -math.inf) if upper else (-math.inf, 0.0)
+    return np.where(x < low, before, np.where(x >= high, after, tail))
 
 
 class Discrete(Univariate[T_co]):
@@ -175,7 +177,7 @@ class Binomial(Discrete[int]):
 
     def log_tail(self, x: Any, upper: bool, n: Any, p: Any) -> Any:
         k = np.clip(np.floor(x), 0, n - 1)
-        tail = special.betainc(k + 1, n - k, p) if upper else special.betainc(n - k, k + 1, 1 - p)
+        tail = log_beta_tail(k + 1, n - k, p) if upper else log_beta_tail(n - k, k + 1, 1 - p)
         return _log_tail(x, upper, tail, 0, n)
 
     def scipy(self, n: Any, p: Any) -> tuple[Any, ...]:
@@ -204,8 +206,7 @@ class Poisson(Discrete[int]):
         return rng.poisson(rate, size)
 
     def log_tail(self, x: Any, upper: bool, rate: Any) -> Any:
-        tail = (special.gammainc if upper else special.gammaincc)(_count(x) + 1, rate)
-        return _log_tail(x, upper, tail, 0, math.inf)
+        return _log_tail(x, upper, log_gamma_tail(_count(x) + 1, rate, not upper), 0, math.inf)
 
     def scipy(self, rate: Any) -> tuple[Any, ...]:
         return stats.poisson, rate
@@ -234,7 +235,7 @@ class Geometric(Discrete[int]):
 
     def log_tail(self, x: Any, upper: bool, p: Any) -> Any:
         above = special.xlog1py(_count(x), -p)
-        return _log_tail(x, upper, np.exp(above) if upper else -np.expm1(above), 1, math.inf)
+        return _log_tail(x, upper, above if upper else np.log(-np.expm1(above)), 1, math.inf)
 
     def scipy(self, p: Any) -> tuple[Any, ...]:
         return stats.geom, p
@@ -268,7 +269,7 @@ class NegativeBinomial(Discrete[int]):
     def log_tail(self, x: Any, upper: bool, mean: Any, dispersion: Any) -> Any:
         k, total = _count(x) + 1, mean + dispersion
         shape = (k, dispersion, mean / total) if upper else (dispersion, k, dispersion / total)
-        return _log_tail(x, upper, special.betainc(*shape), 0, math.inf)
+        return _log_tail(x, upper, log_beta_tail(*shape), 0, math.inf)
 
     def scipy(self, mean: Any, dispersion: Any) -> tuple[Any, ...]:
         return stats.nbinom, dispersion, dispersion / (mean + dispersion)

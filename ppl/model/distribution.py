@@ -16,11 +16,14 @@ from ppl.model.conditions import Between, Condition, Equals, OneOf
 from ppl.model.core import Constant, Model, T_co
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
+from ppl.model.tails import search
 from ppl.model.values import SCALARS, everywhere, kind_of, plain, show
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int] | None
 Rng = np.random.Generator
+
+FAR = -25.0  # the log of a tail beyond which SciPy's quantiles lose their precision
 
 
 class Distribution(Model[T_co]):
@@ -267,10 +270,27 @@ class Univariate(Distribution[T_co]):
         return (family.logsf if upper else family.logcdf)(x, *args)
 
     def quantile(self, log_p: Any, upper: bool, *params: Any) -> Any:
-        """The inverse of `log_tail`. It is NaN where the tail is too thin to tell."""
+        """The inverse of `log_tail`."""
+        far = np.less(log_p, FAR)
+        x = self.near_quantile(np.exp(np.maximum(log_p, FAR)), upper, *params)
+        if not far.any():
+            return x
+        x = np.array(x, float)
+        far = np.broadcast_to(far, x.shape)
+        goal, *given = (np.broadcast_to(v, x.shape)[far] for v in (log_p, *params))
+
+        def reached(at: Any) -> Any:
+            tail = self.log_tail(at, upper, *given)
+            return tail <= goal if upper else tail >= goal
+
+        with np.errstate(all="ignore"):
+            x[far] = search(reached, goal.shape, whole=not self.continuous)
+        return x
+
+    def near_quantile(self, chance: Any, upper: bool, *params: Any) -> Any:
+        """Where a tail that is not very thin has this probability."""
         family, *args = self.scipy(*params)
-        chance = np.exp(log_p)
-        return (family.isf if upper else family.ppf)(np.where(chance > 0, chance, np.nan), *args)
+        return (family.isf if upper else family.ppf)(chance, *args)
 
     def forward(self, rng: Rng, condition: Condition, *values: Any) -> tuple[Any, float] | None:
         """The closed form for an interval, and for listed values of a discrete distribution."""
@@ -339,10 +359,12 @@ class Univariate(Distribution[T_co]):
         start, end = self._edges(low, high)
         share = np.log1p(-rng.random(size)) + log_mass
         below, above = self.log_tail(start, False, *params), self.log_tail(end, True, *params)
-        rising = self.quantile(np.logaddexp(below, share), False, *params)
-        falling = self.quantile(np.logaddexp(above, share), True, *params)
-        x = np.where(above < below, falling, rising)
-        x = np.where(np.isnan(x), np.where(above < below, start, end), x)  # far out, the near end
+        upper, log_p = np.less(above, below), np.logaddexp(np.minimum(above, below), share)
+        if upper.all() or not upper.any():
+            x = self.quantile(log_p, bool(upper.all()), *params)
+        else:
+            x = np.where(upper, *(self.quantile(log_p, up, *params) for up in (True, False)))
+        x = np.where(np.isnan(x), np.where(upper, start, end), x)  # the range has no mass
         if self.continuous:
             return np.clip(x, low, high)
         return np.clip(x, start + 1, end).astype(bool if self.kind == "bool" else np.int64)

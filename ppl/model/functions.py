@@ -32,9 +32,12 @@ _PYTHON: dict[Any, Callable[..., Any]] = {
     np.bitwise_and: operator.and_,
     np.bitwise_or: operator.or_,
     np.bitwise_xor: operator.xor,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
 }
 BITWISE = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 _NUMBERS = frozenset({float, int, bool})
+_PRODUCTS = frozenset({np.multiply, np.square, np.prod, np.cumprod, np.matmul, np.dot})
 
 
 def counted(value: Any) -> Any:
@@ -44,6 +47,14 @@ def counted(value: Any) -> Any:
     if isinstance(value, bool | np.bool_ | np.ndarray) and np.result_type(value) == np.bool_:
         return np.asarray(value, dtype=np.int64)
     return value
+
+
+def _unwrapped(result: Any, redo: Callable[..., Any], values: Sequence[Any]) -> Any:
+    """A product, made again in floats if it is too large for NumPy's integers, which wrap."""
+    if kind_of(result) != "int":
+        return result
+    wide = redo(*(np.asarray(v, float) if kind_of(v) else v for v in values))
+    return wide if np.size(wide) and np.max(np.abs(wide)) >= 2.0**63 else result
 
 
 def _is_arraylike(value: Any) -> bool:
@@ -73,6 +84,8 @@ class Elementwise:
         if self.ufunc is np.power:
             return _power(*values)
         result = self.ufunc(*(map(counted, values) if self._counts else values))
+        if self.ufunc in _PRODUCTS:
+            result = _unwrapped(result, self.ufunc, values)
         if self.whole and kind_of(result) and np.all(abs(result) < 2**63):
             result = result.astype(np.int64)
         return plain(result)
@@ -121,8 +134,12 @@ class Call:
     def __call__(self, *values: Any) -> Any:
         if self.function in (np.matmul, np.dot):
             values = tuple(map(counted, values))
+        result = self._on(*values)
+        return plain(_unwrapped(result, self._on, values) if self.function in _PRODUCTS else result)
+
+    def _on(self, *values: Any) -> Any:
         options = {key: fill(option, values) for key, option in self.options.items()}
-        return plain(self.function(*fill(self.template, values), **options))
+        return self.function(*fill(self.template, values), **options)
 
     def __hash__(self) -> int:
         return hash(self.function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from ppl.errors import BadType, BadValue
 from ppl.model.compose import Apply, ListModel, gather
 from ppl.model.core import Constant, Model, Wrapper, as_model
-from ppl.model.data import frozen, is_array
+from ppl.model.data import frozen, is_array, split
 from ppl.model.evidence import Evidence
-from ppl.model.functions import BITWISE, Call, Slot, elementwise, stack
+from ppl.model.functions import BITWISE, Call, Elementwise, Slot, elementwise, stack
 from ppl.model.inverses import INVERSES
 from ppl.model.syntax import index
 from ppl.model.values import SCALARS, everywhere, kind_of, plain, show
@@ -21,10 +22,11 @@ _NOTHING = np.dtype("V0")
 _MATMUL = Call(np.matmul, (Slot(0), Slot(1)), {})
 _LISTS = (list, tuple, range)
 _WHOLE = (int, np.integer)
+_NOT_NUMBERS = (str, bytes, type(None), np.datetime64, np.timedelta64, date, timedelta)
 _HELD = (Model, Wrapper, Evidence)
 _KEEPS_INTEGERS = frozenset(
     {np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.positive}
-    | {np.abs, np.maximum, np.minimum, np.sign, np.square, *BITWISE}
+    | {np.abs, np.maximum, np.minimum, np.sign, np.square, np.left_shift, np.right_shift, *BITWISE}
 )
 # Functions whose result's shape depends on the values of their arguments.
 _RAGGED = frozenset(
@@ -72,9 +74,33 @@ class Ufunc(Op):
             self.kind = "bool"
         elif None not in kinds:
             self.kind = "int" if ufunc in _KEEPS_INTEGERS and "real" not in kinds else "real"
+        else:
+            _refuse_text(self)
         if ufunc in INVERSES and (first.continuous or last.continuous):
             shifts = ufunc in (np.add, np.subtract)
             self.continuous = shifts or (_is_nonzero(first) and _is_nonzero(last))
+
+
+def _refuse_text(op: Op) -> None:
+    """Refuse arithmetic between numbers and a column of text or dates, or None."""
+    for arg in op.args if any(arg.kind for arg in op.args) else ():
+        if type(arg) is Constant and not arg.kind and isinstance(arg.value, np.ndarray | None):
+            cells = np.ravel(arg.value)
+            for cell in cells if cells.dtype == object else cells[:1]:
+                if isinstance(cell, _NOT_NUMBERS):
+                    raise BadType(
+                        f"{op.label} needs numbers, but was given {show(cell)}. Convert the data, "
+                        "as with `pd.to_numeric`, or code its categories with `pd.get_dummies`."
+                    )
+
+
+def _rounded(rounding: Elementwise, model: Model[Any]) -> Model[Any]:
+    """`round`, `math.floor` and their like, which give integers."""
+    if model.kind in ("bool", "int"):
+        return model + 0
+    whole = Ufunc(rounding.ufunc, model)
+    whole.f, whole.kind = rounding, "int"
+    return whole
 
 
 def _is_nonzero(model: Model[Any]) -> bool:
@@ -170,6 +196,8 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return Ufunc(function, *_compared(*args))
     if isinstance(function, np.ufunc) and not (function.signature or options or function.nout > 1):
         return Ufunc(np.logical_not if function is np.invert else function, *map(as_operand, args))
+    if isinstance(function, Elementwise):
+        return _rounded(function, as_operand(args[0]))
     if function in (np.shape, np.ndim, np.size) and (shape := args[0].shape) is not None:
         return function(np.broadcast_to(0, shape), *args[1:], **options)
     if function is index:
@@ -199,6 +227,7 @@ def _product(a: Model[Any], b: Model[Any]) -> Model[Any]:
     """`a @ b`. That of two vectors, as in a loop over rows, needs no search for its shape."""
     op = Op(_MATMUL, a, b)
     if not (a.shape == b.shape and len(a.shape or ()) == 1 and a.kind and b.kind):
+        _refuse_text(op)
         return _with_shape(op)  # type: ignore[no-any-return]
     op.shape, op.kind = (), "real" if "real" in (a.kind, b.kind) else "int"
     return op
@@ -211,7 +240,28 @@ def _as_key(key: Any) -> Any:
     if isinstance(key, Model | Wrapper):
         model = as_model(key)
         return model + 0 if model.kind == "bool" and model.shape == () else model
-    return as_operand(key) if isinstance(key, list) else key
+    if isinstance(key, list):
+        return as_operand(key)
+    if is_array(key) and not _holds_models(key):
+        _check_positions(key)
+    return key
+
+
+def _check_positions(key: Any) -> None:
+    """Refuse a column of indices that holds labels or gaps. pandas codes a gap as -1."""
+    cells, gaps = split(key)
+    if kind_of(cells) == "int" and (not isinstance(key, np.ndarray) or key.itemsize < 4):
+        gaps = gaps | (cells == -1)
+    if gaps.any():
+        raise BadValue(
+            f"The index {show(np.asarray(key))} has a missing entry at {np.argmax(gaps)}: NaN, or "
+            "pandas' code -1. Drop those rows, or give them a group of their own."
+        )
+    if kind_of(cells) not in ("int", "bool"):
+        raise BadType(
+            f"An index holds whole numbers from 0, not {show(cells.ravel()[:3])}. Write "
+            "`.astype(int)` for numbers, or `pd.factorize(labels)[0]` for labels."
+        )
 
 
 def _template(arg: Any, models: list[Model[Any]]) -> Any:
@@ -240,7 +290,8 @@ def _with_shape(op: Op) -> Any:
         return op
     except (ValueError, IndexError, TypeError) as error:
         shapes = " and ".join(str(arg.shape) for arg in op.args)
-        raise BadValue(f"{op.label}: `{f}` cannot take the shapes {shapes}: {error}") from None
+        hint = " Indices count from 0." if "out of bounds" in str(error) else ""
+        raise BadValue(f"{op.label} cannot take the shapes {shapes}: {error}.{hint}") from None
     if isinstance(example, tuple | list):
         return [_like(op[i], part) for i, part in enumerate(example)]
     return _like(op, example)
