@@ -53,6 +53,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         settings = {"cache": True, "nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"}
+        settings["no_cfunc_wrapper"] = True  # no kernel is passed as a value
         checked = "-checked" if numba.config.BOUNDSCHECK else ""
         previous = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(cache_folder() / (fingerprint(function.__module__) + checked))
@@ -62,3 +63,11 @@ def kernel(**options: Any) -> Callable[[F], F]:
             numba.config.CACHE_DIR = previous
 
     return decorate
+
+
+def inner(**options: Any) -> Callable[[F], F]:
+    """A kernel that counts no references, and that only kernels may call.
+
+    It compiles sooner, since it has no entry from Python and is cached only as part of its callers.
+    """
+    return kernel(**{"_nrt": False, "no_cpython_wrapper": True, "cache": False} | options)

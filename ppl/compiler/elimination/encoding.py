@@ -9,7 +9,7 @@ from ppl.compiler.elimination import layout as at
 from ppl.compiler.elimination.incidence import Incidence, Ints
 from ppl.compiler.elimination.ordering import Order
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 
 
 class Notes(NamedTuple):
@@ -50,7 +50,7 @@ def _bound(graph: FactorGraph, index: Incidence, order: Order) -> int:
     return length + len(order.variables) * (at.INPUT_FIELDS + widest)
 
 
-@kernel(_nrt=False)
+@inner()
 def _write_sources(graph: FactorGraph, index: Incidence, notes: Notes, code: Ints) -> int:
     """List the distinct tables, and return the work that their slots take."""
     work = 0
@@ -68,7 +68,7 @@ def _write_sources(graph: FactorGraph, index: Incidence, notes: Notes, code: Int
     return work
 
 
-@kernel(_nrt=False)
+@inner()
 def _write_axes(
     graph: FactorGraph, order: Order, turn: int, notes: Notes, code: Ints, bucket: int
 ) -> int:
@@ -90,7 +90,7 @@ def _write_axes(
     return first + 2 * axes
 
 
-@kernel(_nrt=False)
+@inner()
 def _write_factors(
     graph: FactorGraph,
     index: Incidence,
@@ -123,7 +123,7 @@ def _write_factors(
     return end
 
 
-@kernel(_nrt=False)
+@inner()
 def _write_messages(notes: Notes, code: Ints, bucket: int, end: int) -> int:
     """Write the messages that a bucket receives."""
     child = notes.child[code[bucket + at.VARIABLE]]

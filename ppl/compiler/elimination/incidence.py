@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 
 Ints = NDArray[np.int64]
 
@@ -52,7 +52,7 @@ def _fill(graph: FactorGraph, index: Incidence) -> None:
         index.size[f] = size
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def cell_of(graph: FactorGraph, index: Incidence, f: int, state: Ints) -> int:
     """Where in `graph.tables` factor `f` has its weight for a state."""
     cell: int = graph.table_start[f]

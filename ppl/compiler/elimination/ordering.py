@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ppl.compiler.elimination.tournament import Tournament, new_tournament, set_score, winner
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -72,7 +72,7 @@ def greedy_order(
         room *= 4
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _find(edges: Ints, a: int, b: int) -> tuple[int, int]:
     """The place of an edge in the set, which holds 0 if it is absent, and its key."""
     key = (min(a, b) << 32) | max(a, b)
@@ -83,7 +83,7 @@ def _find(edges: Ints, a: int, b: int) -> tuple[int, int]:
     return place, key
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _rescore(g: Neighbours, v: int, by_fill: bool, limit: float) -> None:
     fill = g.node[v, FILL]
     if g.bits[v] > limit:
@@ -99,7 +99,7 @@ def _rescore(g: Neighbours, v: int, by_fill: bool, limit: float) -> None:
     set_score(g.queue, v, score)
 
 
-@kernel(_nrt=False)
+@inner()
 def _join(g: Neighbours, a: int, b: int, by_fill: bool, limit: float) -> None:
     """Add an edge that is absent. The caller rescores its ends."""
     node, links, size = g.node, g.links, g.cardinality
@@ -133,7 +133,7 @@ def _join(g: Neighbours, a: int, b: int, by_fill: bool, limit: float) -> None:
         a, b = b, a
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _connect(g: Neighbours, a: int, b: int, by_fill: bool, limit: float) -> bool:
     """Make sure of an edge, unless there is no room for it."""
     if g.edges[_find(g.edges, a, b)[0]] == 0:
@@ -143,7 +143,7 @@ def _connect(g: Neighbours, a: int, b: int, by_fill: bool, limit: float) -> bool
     return True
 
 
-@kernel(_nrt=False)
+@inner()
 def _remove(g: Neighbours, v: int, around: NDArray[np.int32], by_fill: bool, limit: float) -> bool:
     """Join a variable's neighbours to each other and take it out, unless there is no room."""
     node, size = g.node, g.cardinality

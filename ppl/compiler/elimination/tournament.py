@@ -6,7 +6,7 @@ It is a binary tree in an array. The leaves are the scores, and each node is the
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 
 Tournament = NDArray[np.float64]
 
@@ -16,7 +16,7 @@ def new_tournament(n: int) -> Tournament:
     return np.full(2 << n.bit_length(), np.inf)
 
 
-@kernel(_nrt=False)
+@inner()
 def set_score(tree: Tournament, item: int, score: float) -> None:
     """Change one item's score."""
     node = len(tree) // 2 + item
@@ -26,7 +26,7 @@ def set_score(tree: Tournament, item: int, score: float) -> None:
         node >>= 1
 
 
-@kernel(_nrt=False)
+@inner()
 def winner(tree: Tournament) -> int:
     """The first item with the least score, or -1 if every score is infinite."""
     if tree[1] == np.inf:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.compiler.elimination import Plan
 from ppl.compiler.elimination import layout as at
 from ppl.kernels.finite.buckets import Floats, Ints
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.stream import Stream, uniform
 
 CHUNK = 64  # draws made side by side, so that the loops over them vectorise
@@ -72,7 +72,7 @@ def accumulate(tree: Ancestry) -> None:
             work[cell] += work[cell - rows]
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _pick(work: Floats, start: int, rows: int, size: int, u: float) -> tuple[int, float]:
     """The value at which a cumulative row passes the share `u` of its total, and its weight."""
     target, value = u * work[np.uint64(start + (size - 1) * rows)], 0

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.elimination import layout as at
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.stream import Stream, uniform
 
 Ints = NDArray[np.int64]
@@ -61,7 +61,7 @@ def load_tables(code: Ints, tables: Floats, work: Floats) -> float:
     return total
 
 
-@kernel(_nrt=False)
+@inner()
 def _rescale_logs(work: Floats, slot: int, size: int) -> float:
     """Put a slot that holds log weights into its proper form, and return the greatest."""
     cells = work[slot + 1 : slot + 1 + size]
@@ -82,7 +82,7 @@ def _rescale_logs(work: Floats, slot: int, size: int) -> float:
     return top
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _rescale(work: Floats, slot: int, size: int) -> float:
     """Put a slot that holds weights into its proper form, and return the greatest."""
     cells = work[slot + 1 : slot + 1 + size]
@@ -103,17 +103,17 @@ def _scratch(code: Ints, work: Floats) -> tuple[Places, Floats]:
     return work[start : start + size].view(np.uint64), work[start + size : start + 2 * size]
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _first_input(code: Ints, bucket: int) -> int:
     return int(bucket + at.BUCKET_FIELDS + 2 * code[bucket + at.AXES])
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _next_input(code: Ints, bucket: int, record: int) -> int:
     return int(record + at.INPUT_FIELDS + code[bucket + at.AXES] + 2 * code[record + at.HELD])
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _locate(code: Ints, bucket: int, record: int, origin: int, places: Places) -> None:
     """For each cell of a clique, find the cell of an input whose table starts at `origin`."""
     axes = code[bucket + at.AXES]
@@ -129,7 +129,7 @@ def _locate(code: Ints, bucket: int, record: int, origin: int, places: Places) -
         known = filled
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _combine(
     code: Ints, work: Floats, state: Ints, bucket: int, clique: Floats, places: Places
 ) -> bool:
@@ -158,7 +158,7 @@ def _combine(
     return in_logs
 
 
-@kernel(_nrt=False)
+@inner()
 def _leave_logs(clique: Floats, tops: Floats) -> None:
     """Turn log weights into weights, taking the greatest of each row out into `tops`."""
     rows = len(tops)
@@ -171,7 +171,7 @@ def _leave_logs(clique: Floats, tops: Floats) -> None:
         tops[row] = top
 
 
-@kernel(_nrt=False)
+@inner()
 def _keep_best(clique: Floats, rows: int) -> None:
     """Set to zero all but the first greatest cell of each row."""
     for row in range(rows):
@@ -183,7 +183,7 @@ def _keep_best(clique: Floats, rows: int) -> None:
                 clique[i] = 0.0
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _sum_rows(clique: Floats, message: Floats, inverse: Floats) -> None:
     """Sum each row into `message`, and divide the row by that."""
     rows = np.uint64(len(message))
@@ -278,7 +278,7 @@ def spread(code: Ints, work: Floats, by_cell: Floats, first: Ints, by_value: Flo
             record = _next_input(code, bucket, record)
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def row_of(code: Ints, bucket: int, state: Ints) -> int:
     """The row of a bucket's clique that a state selects."""
     axes, first = code[bucket + at.AXES], bucket + at.BUCKET_FIELDS

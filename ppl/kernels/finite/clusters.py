@@ -12,11 +12,11 @@ import numpy as np
 from ppl.compiler.elimination.incidence import Incidence, Ints
 from ppl.compiler.factors import FactorGraph
 from ppl.kernels.finite.ties import Floats, root
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.stream import Stream, uniform
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _choose_swap(cardinality: Ints, state: Ints, change: Ints, stream: Stream) -> None:
     """Pick two values, and write what swapping them would add to each variable."""
     size = max(cardinality[int(uniform(stream) * len(state))], 2)

@@ -6,23 +6,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler.elimination.incidence import Incidence, Ints
+from ppl.compiler.elimination.incidence import Incidence, Ints, cell_of
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.stream import Stream, uniform
 
 Floats = NDArray[np.float64]
 
-SITE_CELLS = 1024  # the most cells in one variable's table of conditionals
+SITE_CELLS = 1024  # the most probabilities in one variable's table of conditionals
 ALL_SITE_CELLS = 2**22  # all of them together, unless that leaves each fewer than:
 LEAST_SITE_CELLS = 16
 
 
 class Sites(NamedTuple):
-    """Conditional distributions, cumulative and without their final 1.
+    """Conditional distributions. Variables whose tables are alike share them.
 
     Variable `v` finds its row of `rows` at `table[v]` plus, for each `i` from `start[v]` to
     `start[v + 1]`, `stride[i]` times the value of `neighbour[i]`. It has none if `table[v]` < 0.
+    A row holds the cumulative probabilities without their final 1. At twice its place in `logs`
+    is, for each value, the log weight of the factors whose `last` variable in a sweep is `v`.
     """
 
     table: Ints
@@ -30,6 +32,9 @@ class Sites(NamedTuple):
     neighbour: NDArray[np.uint32]
     stride: NDArray[np.uint32]
     rows: Floats
+    logs: Floats
+    last: Ints  # by factor
+    constant: float  # the log weight of the factors in which nothing varies
 
 
 def tabulate(graph: FactorGraph, index: Incidence) -> Sites:
@@ -37,12 +42,13 @@ def tabulate(graph: FactorGraph, index: Incidence) -> Sites:
     n = len(graph.cardinality)
     limit = min(SITE_CELLS, max(LEAST_SITE_CELLS, ALL_SITE_CELLS // max(n, 1)))
     neighbour, stride = np.empty((2, (n + 1) * (limit.bit_length() + 1)), np.uint32)
-    sites = Sites(np.full(n, -1), np.zeros(n + 1, np.uint32), neighbour, stride, np.empty(0))
+    start, last = np.zeros(n + 1, np.uint32), np.full(len(graph.table_start), -1)
+    sites = Sites(np.full(n, -1), start, neighbour, stride, np.empty(0), np.empty(0), last, 0.0)
     cells = _find_neighbours(graph, index, sites, np.full(n, -1), limit)
-    used = sites.start[-1]
-    sites = sites._replace(neighbour=neighbour[:used], stride=stride[:used], rows=np.zeros(cells))
-    weights = np.empty(graph.cardinality.max(initial=1))
-    _fill_rows(graph, index, sites, np.zeros(n, np.int64), weights)
+    constant = float(graph.tables[graph.table_start[last < 0]].sum())
+    sites = sites._replace(rows=np.zeros(cells), logs=np.zeros(2 * cells), constant=constant)
+    weights, known = np.empty(graph.cardinality.max(initial=1)), np.zeros(2 * n + 1, np.int64)
+    _fill_rows(graph, index, sites, np.zeros(n, np.int64), weights, known)
     return sites
 
 
@@ -50,25 +56,39 @@ def tabulate(graph: FactorGraph, index: Incidence) -> Sites:
 def _find_neighbours(
     graph: FactorGraph, index: Incidence, sites: Sites, seen: Ints, limit: int
 ) -> int:
+    """Also notes in `table` the size of each table, and returns that of all."""
     total = 0
     for v in range(len(seen)):
         cells, end = graph.cardinality[v] - 1, np.int64(sites.start[v])
         seen[v] = v
-        for f in index.factors[index.start[v] : index.start[v + 1]]:
-            for a in graph.scope[graph.scope_start[f] : graph.scope_start[f + 1]]:
-                if seen[a] != v and 0 < cells <= limit and graph.cardinality[a] > 1:
+        for j in range(index.start[v], index.start[v + 1] if cells else 0):
+            f = index.factors[j]
+            sites.last[f] = v
+            for i in range(graph.scope_start[f], graph.scope_start[f + 1]):
+                a = graph.scope[i]
+                if seen[a] != v and cells <= limit and graph.cardinality[a] > 1:
                     seen[a], sites.neighbour[end], sites.stride[end] = v, a, cells
                     cells *= graph.cardinality[a]
                     end += 1
-        if cells <= limit:
-            sites.table[v], sites.start[v + 1] = total, end
+        if 0 < cells <= limit:
+            sites.table[v], sites.start[v + 1] = cells, end
             total += cells
         else:
             sites.start[v + 1] = sites.start[v]
     return total
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
+def _closed(graph: FactorGraph, index: Incidence, last: Ints, state: Ints, v: int) -> float:
+    """The log weight of the factors whose last variable is `v`."""
+    total = 0.0
+    for j in range(np.uint64(index.start[v]), np.uint64(index.start[v + 1])):
+        if last[np.uint64(index.factors[j])] == v:
+            total += graph.tables[np.uint64(cell_of(graph, index, index.factors[j], state))]
+    return total
+
+
+@inner(forceinline=True)
 def _conditional(graph: FactorGraph, index: Incidence, state: Ints, v: int, out: Floats) -> float:
     """Write a variable's cumulative weights given all the others, and return their total."""
     size = graph.cardinality[v]
@@ -97,31 +117,64 @@ def _conditional(graph: FactorGraph, index: Incidence, state: Ints, v: int, out:
     return total
 
 
+@inner()
+def _earlier_copy(sites: Sites, start: int, end: int, known: Ints) -> int:
+    """Where the same rows were written before, if `known` still remembers, or else `start`."""
+    rows, logs, key = sites.rows, sites.logs, 0.0
+    for i in range(2 * start, 2 * end):
+        key = (7.3 * key + rows[i // 2] + (logs[i] if logs[i] > -np.inf else 0.0)) % 1
+    slot = int(key * 2**52) % len(known)
+    first = known[slot]
+    same = first + end - start <= start
+    for i in range(end - start if same else 0):
+        same &= rows[first + i] == rows[start + i]
+    for i in range(2 * (end - start) if same else 0):
+        same &= logs[2 * first + i] == logs[2 * start + i]
+    if not same:
+        known[slot] = start
+    return int(known[slot])
+
+
 @kernel(_nrt=False)
 def _fill_rows(
-    graph: FactorGraph, index: Incidence, sites: Sites, state: Ints, weights: Floats
+    graph: FactorGraph, index: Incidence, sites: Sites, state: Ints, weights: Floats, known: Ints
 ) -> None:
+    used = np.int64(0)
     for v in range(len(state)):
-        row, width = sites.table[v], graph.cardinality[v] - 1
-        more = row >= 0
-        while more:
+        if sites.table[v] < 0:
+            continue
+        size, end = graph.cardinality[v], used + sites.table[v]
+        for row in range(used, end, size - 1):
             total = _conditional(graph, index, state, v, weights)
-            for k in range(width):
+            for k in range(size - 1, -1, -1):
+                state[v] = k
+                sites.logs[2 * row + k] = _closed(graph, index, sites.last, state, v)
+            for k in range(size - 1):
                 sites.rows[row + k] = 1.0 if weights[k] == total else weights[k] / total
-            row, more = row + width, False
-            for a in sites.neighbour[sites.start[v] : sites.start[v + 1]]:
-                state[a] += 1
-                more = state[a] < graph.cardinality[a]
-                if more:
+            for i in range(sites.start[v], sites.start[v + 1]):
+                a = sites.neighbour[i]
+                state[a] = (state[a] + 1) % graph.cardinality[a]
+                if state[a]:
                     break
-                state[a] = 0
+        sites.table[v] = _earlier_copy(sites, used, end, known)
+        used = end if sites.table[v] == used else used
 
 
 @kernel(_nrt=False)
 def sweep_sites(
-    graph: FactorGraph, index: Incidence, sites: Sites, state: Ints, weights: Floats, stream: Stream
-) -> None:
-    """Draw each variable in turn given the others. `weights` is scratch for one conditional."""
+    graph: FactorGraph,
+    index: Incidence,
+    sites: Sites,
+    state: Ints,
+    weights: Floats,
+    places: Ints,
+    stream: Stream,
+) -> float:
+    """Draw each variable in turn given the others, and return the log weight of the new state.
+
+    `weights` is scratch for one conditional, and `places` for a number for each variable.
+    """
+    total, count = sites.constant, 0
     for v in range(len(state)):
         row, size, u, value = sites.table[v], graph.cardinality[v], uniform(stream), 0
         if row >= 0:
@@ -132,8 +185,14 @@ def sweep_sites(
             else:
                 for k in range(size - 1):
                     value += sites.rows[np.uint64(row + k)] <= u
-        else:
+            state[v], places[np.uint64(count)] = value, 2 * row + value
+            count += 1
+        elif size > 1:
             u *= _conditional(graph, index, state, v, weights)
             for k in range(size - 1):
                 value += weights[k] <= u
-        state[v] = value
+            state[v] = value
+            total += _closed(graph, index, sites.last, state, v)
+    for i in range(count):  # apart from the draws, so that misses of the cache overlap
+        total += sites.logs[np.uint64(places[i])]
+    return total

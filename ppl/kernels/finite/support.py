@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ppl.compiler.elimination.incidence import Incidence, Ints
 from ppl.compiler.elimination.tournament import Tournament, new_tournament, set_score, winner
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.stream import Stream, uniform
 
 TRAIL, WAITING, NEXT, EFFORT = range(4)  # the entries of `Domains.counters`
@@ -58,12 +58,12 @@ def new_domains(graph: FactorGraph, hard: NDArray[np.bool_]) -> Domains:
     )
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _rank(d: Domains, v: int) -> None:
     set_score(d.open, v, d.left[v] / d.blame[v] if d.left[v] > 1 else np.inf)
 
 
-@kernel(_nrt=False)
+@inner()
 def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
     """Take a value away, and queue the hard factors that it touches."""
     d.removed[place] = True
@@ -79,7 +79,7 @@ def _remove(index: Incidence, d: Domains, v: int, place: int) -> None:
             d.queued[f] = True
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _support_pair(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
     """`_support` for two variables, which stops at the first partner of each value."""
     possible, low, looks = False, graph.scope_start[f], 0
@@ -98,7 +98,7 @@ def _support_pair(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> b
     return possible
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _support(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
     """Mark the values of the combinations that are still allowed. Return whether there is one."""
     low, high = graph.scope_start[f], graph.scope_start[f + 1]
@@ -121,7 +121,7 @@ def _support(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
     return possible
 
 
-@kernel(_nrt=False)
+@inner()
 def _revise(graph: FactorGraph, index: Incidence, d: Domains, f: int) -> bool:
     """Remove the values that a factor rules out. Return whether it can still hold."""
     low, high = graph.scope_start[f], graph.scope_start[f + 1]
@@ -150,7 +150,7 @@ def propagate(graph: FactorGraph, index: Incidence, d: Domains, effort: int) -> 
     return possible
 
 
-@kernel(_nrt=False)
+@inner()
 def _undo(d: Domains, length: int) -> None:
     while d.counters[TRAIL] > length:
         d.counters[TRAIL] -= 1
@@ -160,7 +160,7 @@ def _undo(d: Domains, length: int) -> None:
         _rank(d, v)
 
 
-@kernel(_nrt=False)
+@inner()
 def _decide(graph: FactorGraph, index: Incidence, d: Domains, v: int, stream: Stream) -> int:
     """Keep one of a variable's values at random, and return its place."""
     skip, kept = int(uniform(stream) * d.left[v]), -1
@@ -174,7 +174,7 @@ def _decide(graph: FactorGraph, index: Incidence, d: Domains, v: int, stream: St
     return kept
 
 
-@kernel(_nrt=False)
+@inner()
 def _record(d: Domains, state: NDArray[np.int32]) -> None:
     for v in range(len(state)):
         state[v] = 0

@@ -1,4 +1,4 @@
-"""A Gibbs chain's draw: a sweep of single sites, then exact blocks, then a cluster move."""
+"""A Gibbs chain's draw: exact blocks, then a cluster move, then a sweep of single sites."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.elimination import layout as at
-from ppl.compiler.elimination.incidence import Incidence, Ints, cell_of
+from ppl.compiler.elimination.incidence import Incidence, Ints
 from ppl.compiler.factors import FactorGraph
 from ppl.kernels.finite.buckets import Floats, draw_block, eliminate, load_tables
 from ppl.kernels.finite.clusters import swap_clusters
@@ -58,18 +58,9 @@ def walk(moves: Moves, walker: Walker, watched: Ints, n: int) -> tuple[NDArray[n
 
 
 @kernel(_nrt=False)
-def _log_weight(graph: FactorGraph, index: Incidence, state: Ints) -> float:
-    total = 0.0
-    for f in range(len(graph.table_start)):
-        total += graph.tables[np.uint64(cell_of(graph, index, f, state))]
-    return total
-
-
-@kernel(_nrt=False)
 def _walk(moves: Moves, walker: Walker, watched: Ints, out: NDArray[np.int32], lp: Floats) -> None:
     graph, index, state, stream = moves.graph, moves.incidence, walker.state, walker.stream
     for d in range(len(lp)):
-        sweep_sites(graph, index, moves.sites, state, walker.weights, stream)
         turn, wait = divmod(walker.draws[0], moves.block_period)
         if len(moves.layer_start) and wait == 0:
             code = moves.code[moves.layer_start[turn % len(moves.layer_start)] :]
@@ -79,6 +70,8 @@ def _walk(moves: Moves, walker: Walker, watched: Ints, out: NDArray[np.int32], l
         if len(moves.floor):
             swap_clusters(graph, index, moves.floor, state, walker.scratch, walker.weights, stream)
         walker.draws[0] += 1
-        lp[d] = _log_weight(graph, index, state)
+        lp[d] = sweep_sites(
+            graph, index, moves.sites, state, walker.weights, walker.scratch[0], stream
+        )
         for j in range(len(watched)):
             out[d, j] = state[watched[j]]

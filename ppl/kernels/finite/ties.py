@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ppl.compiler.elimination.incidence import Incidence, Ints
 from ppl.compiler.factors import FactorGraph
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 
 Floats = NDArray[np.float64]
 
@@ -22,7 +22,7 @@ def couplings(graph: FactorGraph, index: Incidence) -> tuple[Floats, Floats]:
     return strength, floor
 
 
-@kernel(_nrt=False)
+@inner()
 def _measure(graph: FactorGraph, index: Incidence, f: int) -> tuple[float, float]:
     table = graph.tables[graph.table_start[f] : graph.table_start[f] + index.size[f]]
     best, floor = 0, np.inf
@@ -43,7 +43,7 @@ def _measure(graph: FactorGraph, index: Incidence, f: int) -> tuple[float, float
     return high - low, floor
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _same_shape(graph: FactorGraph, f: int, g: int) -> bool:
     first, other = graph.scope_start[f], graph.scope_start[g]
     arity = graph.scope_start[f + 1] - first
@@ -69,7 +69,7 @@ def _measure_all(
             seen[start] = f
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def root(parent: Ints, v: int) -> int:
     """The variable that stands for the group of `v`, in a forest of parents."""
     while parent[np.uint64(v)] != v:

@@ -54,9 +54,12 @@ def test_single_sites_with_and_without_tables(graph, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sites, "SITE_CELLS", cells)
         tabled = sites.tabulate(graph, index)
-    assert ((tabled.table >= 0) == (graph.cardinality <= cells + 1)).all()
+    assert ((tabled.table >= 0) == ((graph.cardinality > 1) & (cells > 0))).all()
     assert_stationary(
-        graph, lambda state, stream: sites.sweep_sites(graph, index, tabled, state, weights, stream)
+        graph,
+        lambda state, stream: sites.sweep_sites(
+            graph, index, tabled, state, weights, state.copy(), stream
+        ),
     )
 
 
@@ -90,3 +93,22 @@ def test_the_strength_of_a_tie(table, strength):
     with np.errstate(divide="ignore"):
         graph = g.build([2, 2], [((0, 1), np.log(table))])
     assert couplings(graph, incidence(graph))[0] == pytest.approx([strength], abs=1e-12)
+
+
+@pytest.mark.parametrize("cells", [0, 4, 1024])
+@given(graph=GRAPHS)
+def test_a_sweep_gives_the_log_weight_of_its_state(graph, cells):
+    index, log_joint = incidence(graph), g.log_joint(graph)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sites, "SITE_CELLS", cells)
+        tabled = sites.tabulate(graph, index)
+    state = np.array(np.unravel_index(log_joint.argmax(), log_joint.shape), np.int64)
+    stream = new_stream(np.random.default_rng(0))
+    for _ in range(10):
+        lp = sites.sweep_sites(graph, index, tabled, state, np.empty(4), state.copy(), stream)
+        assert lp == pytest.approx(log_joint[tuple(state)])
+
+
+def test_like_variables_share_their_conditionals():
+    graph = g.build([2] * 50, [((v, v + 1), g.agreement(1)) for v in range(49)])
+    assert len(set(sites.tabulate(graph, incidence(graph)).table.tolist())) == 3
