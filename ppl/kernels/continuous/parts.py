@@ -12,7 +12,7 @@ import numba
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,8 +21,7 @@ def part(**options: Any) -> Callable[[F], F]:
     """A piece of a kernel: Python never calls it, and it is not specialised on constants."""
 
     def decorate(function: F) -> F:
-        bare = {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        compiled: Any = kernel(_nrt=False, **bare, **options)(function)
+        compiled: Any = inner(**options)(function)
         template = compiled.get_call_template
         compiled.get_call_template = lambda types, named: template(
             tuple(map(numba.types.unliteral, types)), named

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.tape.code import CAPACITY, Section, Tape
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.tape.interpreter import run
 from ppl.kernels.tape.native import shift, start
 from ppl.kernels.tape.updates import mark, settle
@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 LINE = 64  # Bytes in a cache line.
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _run(tape: Tape, work: Floats, section: int) -> int:
     """Run a section; the slot of its result."""
     code = start(tape.code)
@@ -22,7 +22,7 @@ def _run(tape: Tape, work: Floats, section: int) -> int:
     return int(code[3 * section + 2])
 
 
-@kernel(_nrt=False, forceinline=True)
+@inner(forceinline=True)
 def _copy(count: int, target: Floats, to: int, source: Floats, at: int) -> None:
     for i in range(count):
         target[np.uint64(to + i)] = source[np.uint64(at + i)]

@@ -7,15 +7,9 @@ import math
 
 import numpy as np
 
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 
-inline = kernel(
-    _nrt=False,
-    forceinline=True,
-    fastmath={"contract"},
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+inline = inner(forceinline=True, fastmath={"contract"})
 
 # log(2) as a sum, the first part of which has trailing zeros and so multiplies exactly.
 LOG_2_HIGH, LOG_2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10

@@ -12,7 +12,6 @@ from scipy.special import cython_special
 
 from ppl.compiler.tape.code import NAMES
 from ppl.compiler.tape.primitives import PRIMITIVES, Primitive
-from ppl.kernels.jit import kernel
 from ppl.kernels.tape import elementary
 from ppl.kernels.tape.native import FLOATS, INTEGER, Pointer, borrow, export, native
 
@@ -104,9 +103,8 @@ def apply_to_each(typing: Any, number: Any, n: Any, y: Any, a: Any, b: Any, c: A
     return types.void(INTEGER, INTEGER, FLOATS, FLOATS, FLOATS, FLOATS), write
 
 
-@kernel(_nrt=False, fastmath=False, no_cpython_wrapper=True)
 def _each(number: int, n: int, y: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
     apply_to_each(number, n, y, a, b, c)
 
 
-run_each = export(_each, INTEGER, INTEGER, FLOATS, FLOATS, FLOATS, FLOATS)
+run_each = export(_each, INTEGER, INTEGER, FLOATS, FLOATS, FLOATS, FLOATS, fastmath=False)

@@ -6,23 +6,21 @@ Arithmetic here rounds exactly as NumPy's does, so that `floor` and `==` agree b
 import math
 
 from ppl.compiler.tape.code import FIRST_SCALAR, FIRST_VECTOR, WIDTH, Op
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 from ppl.kernels.tape.elementwise import apply_once, run_each
 from ppl.kernels.tape.matrices import run_matrix
 from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, export, locate, shift
 from ppl.kernels.tape.summing import sum_out
 from ppl.kernels.tape.vectors import (
-    HELPER,
     blocks,
     dot,
     dot_rows,
-    helper,
     logistic,
     mix_rows,
     total,
 )
 
-exact = kernel(**HELPER, fastmath=False, forceinline=True)
+exact = inner(fastmath=False, forceinline=True)
 
 
 @exact
@@ -68,7 +66,7 @@ def _move(op: int, n: int, y: Pointer, a: Pointer, indices: Pointer, size: int) 
             y[indices[i]] += a[i]
 
 
-@helper
+@inner()
 def _index(op: int, n: int, y: Pointer, a: Pointer, indices: Pointer, size: int) -> None:
     if op == Op.TAKE:
         for i in range(n):
@@ -87,7 +85,6 @@ def _index(op: int, n: int, y: Pointer, a: Pointer, indices: Pointer, size: int)
                 y[i] = running
 
 
-@kernel(_nrt=False, fastmath=False, no_cpython_wrapper=True)
 def _run(rows: Pointer, words: int, code: Pointer, constants: Pointer, work: Pointer) -> None:
     for at in range(0, words, WIDTH):
         row = shift(rows, at)
@@ -131,4 +128,4 @@ def _run(rows: Pointer, words: int, code: Pointer, constants: Pointer, work: Poi
                 run_matrix(op, n, y, first, second, c, code)
 
 
-run = export(_run, WORDS, INTEGER, WORDS, FLOATS, FLOATS)
+run = export(_run, WORDS, INTEGER, WORDS, FLOATS, FLOATS, fastmath=False)

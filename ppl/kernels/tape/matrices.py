@@ -5,7 +5,7 @@ import math
 from numba import types
 
 from ppl.compiler.tape.code import Op
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 from ppl.kernels.tape.native import (
     FLOATS,
     INTEGER,
@@ -17,7 +17,6 @@ from ppl.kernels.tape.native import (
     ref,
     shift,
 )
-from ppl.kernels.tape.vectors import helper
 
 BLAS, LAPACK = "scipy.linalg.cython_blas", "scipy.linalg.cython_lapack"
 F, W = FLOATS, WORDS
@@ -33,19 +32,19 @@ getrs = borrow(LAPACK, "dgetrs", types.void(W, W, W, F, W, W, F, W, W))
 PLAIN, TRANSPOSED, LEFT, UPPER = (ord(letter) * 0x01010101 for letter in "NTLU")
 
 
-@helper
+@inner()
 def _copy(count: int, y: Pointer, a: Pointer) -> None:
     for i in range(count):
         y[i] = a[i]
 
 
-@helper
+@inner()
 def _fail(count: int, y: Pointer) -> None:
     for i in range(count):
         y[i] = math.nan
 
 
-@helper
+@inner()
 def _multiply(y: Pointer, a: Pointer, b: Pointer, details: Pointer) -> None:
     m, k, n, flip_a, flip_b = details[0], details[1], details[2], details[3], details[4]
     how_a, how_b = ref(TRANSPOSED if flip_a else PLAIN), ref(TRANSPOSED if flip_b else PLAIN)
@@ -53,7 +52,7 @@ def _multiply(y: Pointer, a: Pointer, b: Pointer, details: Pointer) -> None:
     gemm(how_b, how_a, ref(n), ref(m), ref(k), ref(1.0), b, row_b, a, row_a, ref(0.0), y, ref(n))
 
 
-@helper
+@inner()
 def _cholesky(n: int, y: Pointer, a: Pointer) -> None:
     for row in range(n):
         for column in range(n):
@@ -64,7 +63,7 @@ def _cholesky(n: int, y: Pointer, a: Pointer) -> None:
         _fail(n * n, y)
 
 
-@helper
+@inner()
 def _invert(n: int, y: Pointer, factor: Pointer) -> None:
     """The inverse of a matrix, from its Cholesky factor."""
     _copy(n * n, y, factor)
@@ -74,7 +73,7 @@ def _invert(n: int, y: Pointer, factor: Pointer) -> None:
             y[column * n + row] = y[row * n + column]
 
 
-@helper
+@inner()
 def _factorise(n: int, y: Pointer, a: Pointer) -> None:
     factors, pivots = shift(y, 2), as_words(shift(y, 2 + n * n))
     _copy(n * n, factors, a)
@@ -87,7 +86,7 @@ def _factorise(n: int, y: Pointer, a: Pointer) -> None:
         pivots[i] = min(max(pivots[i], 1), n)
 
 
-@helper
+@inner()
 def _solve(op: int, n: int, count: int, y: Pointer, a: Pointer, b: Pointer) -> None:
     how, n = ref(PLAIN if n < 0 else TRANSPOSED), abs(n)
     _copy(n * count, y, b)
@@ -103,7 +102,6 @@ def _solve(op: int, n: int, count: int, y: Pointer, a: Pointer, b: Pointer) -> N
         _fail(n * count, y)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
 def _run(op: int, n: int, y: Pointer, a: Pointer, b: Pointer, c: int, code: Pointer) -> None:
     if op == Op.MATMUL:
         _multiply(y, a, b, shift(code, c))

@@ -13,6 +13,8 @@ from numba.core import cgutils
 from numba.core.types.function_type import CompileResultWAP
 from numba.extending import get_cython_function_address, intrinsic
 
+from ppl.kernels.jit import kernel
+
 Pointer = Any
 FLOATS, WORDS, INTEGER = types.CPointer(types.float64), types.CPointer(types.int32), types.int64
 
@@ -22,8 +24,10 @@ def native(define: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(define)  # type: ignore[no-any-return]
 
 
-def export(function: Any, *arguments: Any) -> Callable[..., None]:
-    """Compile a kernel now, or load it from the cache; what other kernels call to reach it."""
+def export(source: Any, *arguments: Any, **options: Any) -> Callable[..., None]:
+    """Compile a function now, or load it from the cache; what kernels call to reach it."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": False} | options
+    function = kernel(**options)(source)
     function.compile(types.void(*arguments))
     address = CompileResultWAP(function.overloads[arguments]).__wrapper_address__()
     return _register(f"{function.__module__}.{function.__name__}", address, types.void(*arguments))

@@ -5,11 +5,9 @@ import math
 from numba import carray
 
 from ppl.kernels.finite.buckets import log_partition, table_gradient
-from ppl.kernels.jit import kernel
 from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, as_integers, export, shift
 
 
-@kernel(no_cpython_wrapper=True)
 def _sum_out(
     n: int, result: Pointer, cells: Pointer, words: Pointer, y: Pointer, back: int
 ) -> None:
@@ -26,4 +24,4 @@ def _sum_out(
         table_gradient(code, tables, work, carray(y, n))
 
 
-sum_out = export(_sum_out, INTEGER, FLOATS, FLOATS, WORDS, FLOATS, INTEGER)
+sum_out = export(_sum_out, INTEGER, FLOATS, FLOATS, WORDS, FLOATS, INTEGER, _nrt=True)

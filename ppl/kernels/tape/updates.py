@@ -17,7 +17,7 @@ from ppl.compiler.tape.code import (
     Op,
     Section,
 )
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 from ppl.kernels.tape.interpreter import run
 from ppl.kernels.tape.native import (
     FLOATS,
@@ -29,13 +29,12 @@ from ppl.kernels.tape.native import (
     export,
     shift,
 )
-from ppl.kernels.tape.vectors import helper
 
 MIDDLE = 1 << 31  # Added to a lane, so that it fills the low half of a key.
 START, STOP = 3 * Section.VALUE, 3 * Section.VALUE + 1
 
 
-@helper
+@inner()
 def _wake(code: Pointer, heap: Pointer, slot: int) -> None:
     """Queue the readers of a slot. A full heap stays full, which calls for a whole evaluation."""
     starts = shift(code, code[READERS] + slot)
@@ -51,7 +50,7 @@ def _wake(code: Pointer, heap: Pointer, slot: int) -> None:
         heap[child] = key
 
 
-@helper
+@inner()
 def _pop(heap: Pointer) -> int:
     first, last, parent = heap[1], heap[heap[0]], 1
     heap[0] -= 1
@@ -66,7 +65,7 @@ def _pop(heap: Pointer) -> int:
     return int(first)
 
 
-@helper
+@inner()
 def _narrow(row: Pointer, lane: int, narrow: Pointer) -> None:
     """Write the instruction that computes only one lane of another."""
     op, step, count, moved = row[0], lane, -1 if row[1] < 0 else 1, 0b111
@@ -82,12 +81,10 @@ def _narrow(row: Pointer, lane: int, narrow: Pointer) -> None:
         narrow[3 + k] = operand + distance if operand >= 0 else operand - distance
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
 def _mark(code: Pointer, work: Pointer, slot: int) -> None:
     _wake(code, as_integers(shift(work, code[QUEUE] + SPARE)), slot)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
 def _settle(code: Pointer, constants: Pointer, work: Pointer) -> None:
     spare, heap = as_words(shift(work, code[QUEUE])), as_integers(shift(work, code[QUEUE] + SPARE))
     budget, previous, at = code[CAPACITY], -1, code[START]

@@ -1,18 +1,14 @@
 """The loops behind the instructions on vectors that are not elementwise primitives."""
 
 import math
-from typing import Any
 
 from ppl.compiler.tape.code import BLOCK
-from ppl.kernels.jit import kernel
+from ppl.kernels.jit import inner
 from ppl.kernels.tape.elementary import exp
 from ppl.kernels.tape.native import Pointer, shift
 
-HELPER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper = kernel(**HELPER)
 
-
-@helper
+@inner()
 def total(n: int, a: Pointer) -> float:
     result = 0.0
     for i in range(n):
@@ -20,7 +16,7 @@ def total(n: int, a: Pointer) -> float:
     return result
 
 
-@helper
+@inner()
 def dot(n: int, a: Pointer, b: Pointer, chained: bool) -> float:
     result = 0.0
     for i in range(n):
@@ -33,7 +29,7 @@ def dot(n: int, a: Pointer, b: Pointer, chained: bool) -> float:
     return result
 
 
-@helper
+@inner()
 def blocks(n: int, y: Pointer, a: Pointer, b: Pointer, plain: bool) -> None:
     for first in range(0, n, BLOCK):
         count, part = min(BLOCK, n - first), shift(a, first)
@@ -42,7 +38,7 @@ def blocks(n: int, y: Pointer, a: Pointer, b: Pointer, plain: bool) -> None:
         )
 
 
-@helper
+@inner()
 def logistic(n: int, a: Pointer, slopes: Pointer) -> float:
     """The sum of log_expit(a), and each one's slope, with one logarithm for each run of entries.
 
@@ -60,7 +56,7 @@ def logistic(n: int, a: Pointer, slopes: Pointer) -> float:
     return result
 
 
-@helper
+@inner()
 def dot_rows(rows: int, length: int, y: Pointer, matrix: Pointer, x: Pointer) -> None:
     """y = A x. Four rows at a time share their loads of x."""
     for row in range(0, rows - 3, 4):
@@ -80,7 +76,7 @@ def dot_rows(rows: int, length: int, y: Pointer, matrix: Pointer, x: Pointer) ->
         y[row] = first
 
 
-@helper
+@inner()
 def mix_rows(rows: int, length: int, y: Pointer, matrix: Pointer, x: Pointer) -> None:
     """y = A' x. Four rows at a time share their loads and stores of y."""
     for i in range(length):
