@@ -16,7 +16,8 @@ from ppl.inference.continuous.options import check_range
 from ppl.inference.continuous.sampler import TapeSampler, steady, window_size
 from ppl.kernels.continuous import hamiltonian
 from ppl.kernels.continuous.hamiltonian import STATS, Interlude, Rule
-from ppl.kernels.continuous.leapfrog import MAX_DEPTH, new_orbit
+from ppl.kernels.continuous.leapfrog import MAX_DEPTH, Orbit, new_orbit
+from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.parts import address
 from ppl.kernels.continuous.target import Matrix, Target
 from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS, GOAL, STEP
@@ -28,6 +29,7 @@ MAX_PIECES = 256  # into which one leapfrog step may split
 SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0, leaps=False)
 MAX_SLICES = 10  # between trajectories, where there are integers
 MIXED_DEPTH = 6  # and the most doublings there: a longer trajectory only keeps them waiting
+SHARED_CROSSINGS = 6  # with which a chain that is handed a step size starts to steer it
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
 SHORT = 10  # leapfrog steps in a trajectory at which only the last fit looks for directions
 LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
@@ -86,7 +88,7 @@ class NutsSampler(TapeSampler):
         depth = min(depth, MIXED_DEPTH) if len(program.integers.low) else depth
         self.usual = Rule(depth, MAX_PIECES if step_size is None else 1, 0, 0, step_size is None)
         self.updates_per_draw = 1 + len(program.integers.low)
-        self.warmup = min(100 + 2 * program.dimension, 400)
+        self.warmup = self.full_warmup = min(100 + 2 * program.dimension, 400)
 
     def rule(self, chain: Chain) -> Rule:
         """How the chain's next trajectories are built."""
@@ -98,13 +100,17 @@ class NutsSampler(TapeSampler):
 
     def run(self, chain: Chain, n: int, rule: Rule | None = None) -> Draws:
         draws = self.room(chain, n, len(STATS), gradients=bool(chain.moves.adapting[0]))
-        orbit = new_orbit(len(chain.position))
+        hamiltonian.run(*self.tools(chain, rule), chain.tuning, chain.position, *draws)
+        return draws
+
+    def tools(
+        self, chain: Chain, rule: Rule | None = None
+    ) -> tuple[Target, Interlude, Metric, Orbit, Rule]:
+        """What the kernel needs to build the chain's trajectories."""
+        target, orbit = target_of(self.program, chain), new_orbit(len(chain.position))
         if chain.trail is not None:
             orbit = orbit._replace(trail=chain.trail)
-        target = target_of(self.program, chain)
-        tools = self.interlude(target, chain), chain.metric, orbit, rule or self.rule(chain)
-        hamiltonian.run(target, *tools, chain.tuning, chain.position, *draws)
-        return draws
+        return target, self.interlude(target, chain), chain.metric, orbit, rule or self.rule(chain)
 
     def interlude(self, target: Target, chain: Chain) -> Interlude:
         size = len(chain.position)
@@ -122,6 +128,10 @@ class NutsSampler(TapeSampler):
             return
         trusted = tuned and chain.length > 0
         chain.tuning[GOAL] = max(self.target_accept, chain.tuning[GOAL] if trusted else 0)
+        if self.guide and self.guide.metric and chain.guided:
+            chain.metric, chain.length = self.guide.metric, 4 * size**0.25
+            chain.tuning[STEP], chain.tuning[CROSSINGS] = self.guide.step, SHARED_CROSSINGS
+            return
         if not trusted:
             guess_metric(self.program, chain)
         burst, spent, before = FIRST_BURST, 0, None
@@ -149,6 +159,11 @@ class NutsSampler(TapeSampler):
             price = chain.price if directions else 0
             chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, price)
 
+    def window_ends(self, chain: Chain) -> list[int]:
+        """A warm-up that is too short to better a shared metric only steers the step size."""
+        brief = self.warmup < self.full_warmup and chain.warmup * chain.effort < self.full_warmup
+        return [chain.warmup] if brief else super().window_ends(chain)
+
     def close_window(self, chain: Chain) -> None:
         steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])
         steps = steps[-window_size(chain) :]
@@ -160,6 +175,8 @@ class NutsSampler(TapeSampler):
         diverged = any(chain.record.divergences for chain in states)
         if self.step_size is not None or not super().retune(states):
             return False
+        for chain in states:
+            chain.effort = max(chain.effort, 2 * self.full_warmup // max(chain.warmup, self.warmup))
         for chain in states if diverged else ():
             chain.tuning[GOAL] = 1 - (1 - chain.tuning[GOAL]) / 4
         return True

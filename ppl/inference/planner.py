@@ -6,6 +6,7 @@ Engines are imported where they are chosen, so a run compiles only the kernels t
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any
 
 from ppl.compiler.lower import lower
@@ -168,16 +169,19 @@ def _on_tape(program: Program, method: str, options: dict[str, Any]) -> Sampler[
 def _tape_sampler(
     program: Program, method: str, options: dict[str, Any]
 ) -> Callable[[Program], Sampler[Any]]:
-    smooth = program.rough is None and program.dimension > 0
-    if method in GRADIENT_METHODS or (method == "auto" and smooth):
-        from ppl.inference.nuts import HmcSampler, NutsSampler
-
-        return lambda program: (HmcSampler if method == "hmc" else NutsSampler)(program, **options)
+    from ppl.inference.continuous.survey import surveyed
     from ppl.inference.metropolis import MetropolisSampler, SliceSampler
+    from ppl.inference.nuts import HmcSampler, NutsSampler
 
-    if method == "metropolis" and program.dimension:
-        return lambda program: MetropolisSampler(program, **options)
-    return SliceSampler
+    smooth = program.rough is None and program.dimension > 0
+    make: Callable[[Program], Any] = SliceSampler
+    if method in GRADIENT_METHODS or (method == "auto" and smooth):
+        make = partial(HmcSampler if method == "hmc" else NutsSampler, **options)
+    elif method == "metropolis" and program.dimension:
+        make = partial(MetropolisSampler, **options)
+    if "step_size" in options:
+        return make
+    return lambda program: surveyed(make(program), thrifty=method == "auto" and not options)
 
 
 def _on_objects(problem: Problem, reason: str | None = None) -> Sampler[Any]:

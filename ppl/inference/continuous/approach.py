@@ -10,7 +10,7 @@ from ppl.kernels.continuous.target import Matrix, slopes
 from ppl.kernels.continuous.tuning import STEP
 
 MAX_MEASURED = 200  # dimensions in which the curvature is measured, at two gradients each
-MAX_CLIMBS = 20
+MAX_CLIMBS, MAX_ITERATIONS = 20, 500
 PATIENCE = 6  # iterations in which a climb must gain far more than typical states differ by
 PROBE = 1e-2  # the offset of a finite difference, in white coordinates
 
@@ -19,6 +19,14 @@ def gradients_at(program: Program, chain: Chain, positions: Matrix) -> Matrix:
     gradients = np.empty(positions.shape)
     slopes(target_of(program, chain), positions, np.empty(len(positions)), gradients)
     return gradients
+
+
+def ascend(program: Program, chain: Chain, positions: Matrix, effort: climb.Effort) -> Matrix:
+    """Move positions uphill. The rows returned: the first and last log density, and 1 at a peak."""
+    results = np.empty((3, len(positions)))
+    scratch = np.empty((climb.ROWS, program.dimension)), np.empty(climb.MEMORY)
+    climb.climb(target_of(program, chain), chain.metric, effort, positions, results, *scratch)
+    return results
 
 
 def guess_metric(program: Program, chain: Chain) -> None:
@@ -32,16 +40,16 @@ def guess_metric(program: Program, chain: Chain) -> None:
 def approach(program: Program, chain: Chain) -> tuple[bool, bool]:
     """Climb for as long as that pays, measuring the curvature in between.
 
+    Small gains are given up: they lead from typical states to a mode, or down a funnel's neck.
     Returns whether the chain moved, and if so whether the log density is concave where it stopped.
     The metric is then that of the Laplace approximation.
     """
-    size, target = program.dimension, target_of(program, chain)
-    scratch = np.empty((climb.ROWS, size)), np.empty(climb.MEMORY)
+    size = program.dimension
+    effort = climb.Effort(20.0 + 3 * size, PATIENCE, MAX_ITERATIONS, -np.inf)
     climbed = concave = False
     for _ in range(MAX_CLIMBS):
-        if not climb.climb(
-            target, chain.metric, chain.position, 20.0 + 3 * size, PATIENCE, *scratch
-        ):
+        first, last, _ = ascend(program, chain, chain.position[None], effort)[:, 0]
+        if not last > first:
             break
         climbed = True
         if size > MAX_MEASURED:

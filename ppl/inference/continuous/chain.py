@@ -1,5 +1,7 @@
 """The state of one chain on a tape."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from ppl.inference.continuous.metric import diagonal
 from ppl.kernels.continuous.integers import Moves, sweep
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.parts import address
-from ppl.kernels.continuous.target import Matrix, Target, Vector
+from ppl.kernels.continuous.target import LEAPING, Matrix, Target, Vector, densities
 from ppl.kernels.continuous.tuning import TUNING_SIZE
 from ppl.kernels.stream import new_stream
 from ppl.kernels.tape import workspace
@@ -29,6 +31,15 @@ class Draws(NamedTuple):
     integers: Matrix
     stats: Matrix
     gradients: Matrix
+
+
+class Guide(NamedTuple):
+    """Where the chains of a run start, by turns; and their tuning, if they can share one."""
+
+    starts: Matrix
+    integers: Vector
+    metric: Metric | None = None
+    step: float = 0.0
 
 
 @dataclass
@@ -52,6 +63,7 @@ class Chain:
     widths: Vector
     layout: dict[int, slice]  # the place in `position` of the model with each serial number
     price: float  # of evaluating the density, in cells of the tape
+    guided: bool = False  # it started where the sampler's guide told it to
     warmup: int = 0
     done: int = 0  # draws since the warm-up began
     effort: int = 1  # transitions in each warm-up draw
@@ -104,6 +116,24 @@ def target_of(program: Program, chain: Chain) -> Target:
         types = map(numba.typeof, (target, chain.moves, chain.position))
         target = target._replace(sweep=address(sweep, *types))
     return target
+
+
+def heights(program: Program, chain: Chain, positions: Matrix) -> Vector:
+    """The log density at each position, with the chain's integers."""
+    lps, integers = np.empty(len(positions)), np.empty((len(positions), len(chain.integers)))
+    integers[:] = chain.integers
+    densities(target_of(program, chain), positions, integers, lps)
+    return lps
+
+
+@contextmanager
+def exploring(chain: Chain) -> Iterator[None]:
+    """Far from the posterior the model may mean nothing, so NaN is not counted as a failure."""
+    chain.held.counts[LEAPING] = 1
+    try:
+        yield
+    finally:
+        chain.held.counts[LEAPING] = 0
 
 
 def explain_failure(program: Program, chain: Chain) -> None:

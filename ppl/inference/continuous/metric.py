@@ -35,6 +35,13 @@ def diagonal(scale: Vector) -> Metric:
     return Metric(scale, np.empty((0, len(scale))), np.empty(0))
 
 
+def dense(rows: Matrix) -> Metric:
+    """The metric whose covariance is `rows.T @ rows`, with every direction."""
+    scale = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+    _, spreads, directions = np.linalg.svd(rows / scale, full_matrices=False)
+    return Metric(scale, np.ascontiguousarray(directions), spreads - 1)
+
+
 def colour(metric: Metric, white: Matrix) -> Matrix:
     """Rows of white offsets as offsets in position."""
     return metric.scale * stretch(metric, white)

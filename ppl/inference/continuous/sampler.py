@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.program import Blocks, Program
-from ppl.inference.continuous.chain import Chain, Draws, Record, explain_failure, new_chain
+from ppl.inference.continuous.chain import Chain, Draws, Guide, Record, explain_failure, new_chain
 from ppl.inference.continuous.metric import log_volume
-from ppl.inference.continuous.start import find_start, inherit, try_states
+from ppl.inference.continuous.start import find_start, inherit, try_states, turn_of
 from ppl.inference.continuous.threads import one_blas_thread
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.kernels.continuous.target import Matrix
@@ -40,6 +40,7 @@ class TapeSampler(Sampler[Chain]):
     """A sampler whose chains are moved by one kernel. Integer inputs are swept before each draw."""
 
     stat_names: tuple[str, ...]
+    guide: Guide | None = None
 
     def __init__(self, program: Program, method: str, reason: str) -> None:
         self.program = program
@@ -72,6 +73,10 @@ class TapeSampler(Sampler[Chain]):
             tuned = inherit(chain, previous, rng)
             state = chain.position[None].copy(), chain.integers[None].copy()
             placed = try_states(self.program, chain, *state)
+        elif self.guide is not None:
+            chain.position[:] = self.guide.starts[turn_of(rng) % len(self.guide.starts)]
+            chain.integers[:] = self.guide.integers
+            placed = chain.guided = True
         if not placed:
             find_start(self.program, chain, rng)
         if tuned:
@@ -105,8 +110,7 @@ class TapeSampler(Sampler[Chain]):
 
     def warm(self, chain: Chain, most: int) -> Draws:
         """Warm-up draws, as far as the end of the current window."""
-        ends = [*(int(share * chain.warmup) for share in FITS), chain.warmup]
-        end = min(end for end in ends if end > chain.done)
+        end = min(end for end in self.window_ends(chain) if end > chain.done)
         count, effort = min(most, end - chain.done), chain.effort
         self.adapt(chain, True)
         draws = self.run(chain, count * effort)
@@ -120,6 +124,9 @@ class TapeSampler(Sampler[Chain]):
         stats = draws.stats[:, last].copy()
         stats[1:3] = draws.stats[1:3].reshape(2, count, effort).sum(axis=2)
         return Draws(draws.positions[last], draws.integers[last], stats, draws.gradients[:0])
+
+    def window_ends(self, chain: Chain) -> list[int]:
+        return [*(int(share * chain.warmup) for share in FITS), chain.warmup]
 
     def close_window(self, chain: Chain) -> None:
         """Fit to the window just ended, and carry its later half into the next."""

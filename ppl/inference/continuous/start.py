@@ -1,14 +1,15 @@
 """Finding a chain's first state, which must have positive density."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.errors import SearchExhausted
-from ppl.inference.continuous.chain import Chain, explain_failure, target_of
+from ppl.inference.continuous.chain import Chain, explain_failure, heights, target_of
 from ppl.kernels.continuous.repair import repair
-from ppl.kernels.continuous.target import FAILED, Matrix, densities
+from ppl.kernels.continuous.target import FAILED, Matrix, Vector, densities
 
 RADIUS = 2.0  # of the box in which chains start, in unconstrained coordinates
 SHRINKS = 0.1 ** np.arange(8)
@@ -64,17 +65,34 @@ def find_start(program: Program, chain: Chain, rng: np.random.Generator) -> None
 
 def draw_in(program: Program, chain: Chain) -> None:
     """Shrink a start whose density is absurdly low, as the exponential of a large product is."""
-    positions, lps = SHRINKS[:, None] * chain.position, np.empty(len(SHRINKS))
-    densities(target_of(program, chain), positions, np.tile(chain.integers, (len(lps), 1)), lps)
+    positions = SHRINKS[:, None] * chain.position
+    lps = heights(program, chain, positions)
     sane = np.argmax(lps >= lps.max() - ABSURD * (1 + abs(lps.max())))
     chain.position[:] = positions[sane]
+
+
+def turn_of(rng: np.random.Generator) -> int:
+    """A number that counts up from one to the next of the generators spawned for a run's chains."""
+    return sum(getattr(rng.bit_generator.seed_seq, "spawn_key", ()))
+
+
+def mirrored(rng: np.random.Generator, size: int) -> Vector:
+    """A start near the origin, opposite to that of the neighbouring chain.
+
+    Where a change of signs or of labels leaves the posterior as it is, the two reach different
+    modes, and R-hat can tell.
+    """
+    seeds: Any = rng.bit_generator.seed_seq
+    pair, side = divmod(turn_of(rng), 2)
+    shared = np.random.default_rng(np.random.SeedSequence(seeds.entropy, spawn_key=(pair, 0, 0)))
+    return shared.uniform(-RADIUS, RADIUS, size) * (1 - 2 * side)
 
 
 def likely_states(program: Program, rng: np.random.Generator) -> Iterator[tuple[Matrix, Matrix]]:
     """Batches of states to try first, near the origin and the integers' guesses."""
     size, guess = program.dimension, program.integers.start.astype(float)
-    for count in (1, 8):
-        yield rng.uniform(-RADIUS, RADIUS, (count, size)), scatter_integers(program, rng, count, 4)
+    yield mirrored(rng, size)[None], scatter_integers(program, rng, 1, 4)
+    yield rng.uniform(-RADIUS, RADIUS, (8, size)), scatter_integers(program, rng, 8, 4)
     yield rng.uniform(-RADIUS, RADIUS, (8, size)), np.tile(guess, (8, 1))
 
 

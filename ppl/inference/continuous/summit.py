@@ -44,7 +44,7 @@ def find_summit(posterior: Program, density: Program, rng: np.random.Generator) 
     sampler = SliceSampler(posterior) if jumps else NutsSampler(posterior)
     summits: list[Summit] = []
     while True:
-        chain = sampler.init(rng, sampler.warmup // 2)
+        chain = sampler.init(rng.spawn(1)[0], sampler.warmup // 2)
         if len(summits) % 2:
             throw(posterior, chain, rng)
             sampler.settle(chain, tuned=False)

@@ -130,7 +130,7 @@ class Optimiser:
 
     def init(self, rng: np.random.Generator) -> Fit:
         """A narrow fit at the centre of the pilot run that finds the most mass."""
-        _, chain, centre = max((self.scout(rng) for _ in range(PILOTS)), key=lambda run: run[0])
+        _, chain, centre = max((map(self.scout, rng.spawn(PILOTS))), key=lambda run: run[0])
         family = FAMILIES[self.family](chain)
         start = np.concatenate([np.zeros(len(centre)), family.start])
         return Fit(rng, chain, centre, family, start, start.copy(), np.zeros((3, len(start))))

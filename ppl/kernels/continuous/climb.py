@@ -1,6 +1,7 @@
 """A quick climb towards high density, by L-BFGS in white coordinates."""
 
 import math
+from typing import NamedTuple
 
 from ppl.kernels.continuous.metric import Metric, displace, whiten
 from ppl.kernels.continuous.parts import copy, part
@@ -13,8 +14,18 @@ HERE, THERE, GRADIENT, FORCE, NEW_FORCE, HEADING, STEPS = range(7)
 CHANGES = STEPS + MEMORY
 ROWS = CHANGES + MEMORY
 
-MAX_ITERATIONS = 500
 MAX_TRIALS = 60
+MAX_SHRINKS, SHRINK = 12, 0.3
+LEVEL = 1e-4  # the gain that the next step promises, below which a climb is at a peak
+
+
+class Effort(NamedTuple):
+    """A climb goes on for as long as `patience` iterations gain at least `worthwhile`."""
+
+    worthwhile: float
+    patience: int
+    iterations: int
+    floor: float  # the log density below which a start is moved towards the origin first
 
 
 @part(forceinline=True)
@@ -43,9 +54,10 @@ def aim(rows: Matrix, weights: Vector, count: int) -> None:
 
 
 @part(forceinline=True)
-def search(target: Target, metric: Metric, rows: Matrix, lp: float) -> tuple[float, float]:
+def search(
+    target: Target, metric: Metric, rows: Matrix, lp: float, rise: float
+) -> tuple[float, float]:
     """A length along the heading that meets Wolfe's conditions and its log density, or length 0."""
-    rise = dot(rows[FORCE], rows[HEADING])
     short, long, length = 0.0, math.inf, 1.0
     for _ in range(MAX_TRIALS if rise > 0 else 0):
         displace(metric, rows[HERE], length, rows[HEADING], rows[THERE])
@@ -62,36 +74,51 @@ def search(target: Target, metric: Metric, rows: Matrix, lp: float) -> tuple[flo
     return 0.0, lp
 
 
+@part(forceinline=True)
+def foothold(target: Target, position: Vector, gradient: Vector, floor: float) -> float:
+    """Shrink a position towards the origin until its log density is above the floor."""
+    lp = -math.inf
+    for _ in range(MAX_SHRINKS):
+        lp = slope(target, position, gradient)
+        if lp > floor:
+            break
+        for i in range(len(position)):
+            position[i] *= SHRINK
+    return lp
+
+
 @kernel(_nrt=False)
 def climb(
     target: Target,
     metric: Metric,
-    position: Vector,
-    worthwhile: float,
-    patience: int,
+    effort: Effort,
+    positions: Matrix,
+    results: Matrix,
     rows: Matrix,
     weights: Vector,
-) -> float:
-    """Move `position` uphill, for as long as `patience` iterations gain at least `worthwhile`.
+) -> None:
+    """Move each row of `positions` uphill.
 
-    Smaller gains are given up: they lead from typical states to a mode, or down a funnel's neck.
-    Returns the gain in log density.
+    A column of `results` gets the log density at the start and at the end, and 1 if that is a peak.
     """
-    copy(position, rows[HERE])
-    first = kept = lp = slope(target, position, rows[GRADIENT])
-    whiten(metric, rows[GRADIENT], rows[FORCE])
-    idle = 0
-    for count in range(MAX_ITERATIONS):
-        aim(rows, weights, count)
-        length, lp = search(target, metric, rows, lp)
-        idle += 1
-        if length == 0 or idle > patience:
-            break
-        for i in range(len(position)):
-            rows[STEPS + count % MEMORY, i] = length * rows[HEADING, i]
-            rows[CHANGES + count % MEMORY, i] = rows[FORCE, i] - rows[NEW_FORCE, i]
-            rows[HERE, i], rows[FORCE, i] = rows[THERE, i], rows[NEW_FORCE, i]
-        if lp > kept + worthwhile:
-            copy(rows[HERE], position)
-            kept, idle = lp, 0
-    return kept - first
+    for start in range(len(positions)):
+        position, idle, level = positions[start], 0, False
+        first = kept = lp = foothold(target, position, rows[GRADIENT], effort.floor)
+        copy(position, rows[HERE])
+        whiten(metric, rows[GRADIENT], rows[FORCE])
+        for count in range(effort.iterations if lp > effort.floor else 0):
+            aim(rows, weights, count)
+            rise = dot(rows[FORCE], rows[HEADING])
+            level = abs(rise) < (LEVEL if count else LEVEL**3)
+            length, lp = search(target, metric, rows, lp, 0.0 if level else rise)
+            idle += 1
+            if length == 0 or idle > effort.patience:
+                break
+            for i in range(len(position)):
+                rows[STEPS + count % MEMORY, i] = length * rows[HEADING, i]
+                rows[CHANGES + count % MEMORY, i] = rows[FORCE, i] - rows[NEW_FORCE, i]
+                rows[HERE, i], rows[FORCE, i] = rows[THERE, i], rows[NEW_FORCE, i]
+            if lp > kept + effort.worthwhile:
+                copy(rows[HERE], position)
+                kept, idle = lp, 0
+        results[0, start], results[1, start], results[2, start] = first, kept, level

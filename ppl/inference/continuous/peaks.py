@@ -1,0 +1,191 @@
+"""The search for a posterior's modes, by climbs from many scattered starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler.program import Program
+from ppl.inference.continuous.approach import ascend, gradients_at
+from ppl.inference.continuous.chain import Chain, exploring, heights
+from ppl.inference.continuous.metric import colour, dense, log_volume
+from ppl.inference.continuous.start import RADIUS
+from ppl.kernels.continuous.climb import Effort
+from ppl.kernels.continuous.metric import Metric
+from ppl.kernels.continuous.target import Matrix, Vector
+
+FEWEST_STARTS, FIRST_STARTS, SEARCH_CELLS = 8, 24, 300_000  # the last is starts times the price
+MAX_ROUNDS = 4  # of a search that meets several peaks; each triples the starts
+MAX_PEAKS = 64
+MAX_BASES = 4  # modes from which a round scans
+SCAN_CELLS, MOST_SCANNED, FEWEST_ON_A_LINE = 150_000, 2000, 16
+FARTHEST = 500.0  # the end of a scanned line over its start
+ITERATIONS, PATIENCE, STALLED = 200, 15, 0.01  # a climb ends if its patience gains less
+BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
+ABYSS = 1e10  # a start this far below the known log density is drawn in first
+SLIGHT = 9.0  # the gap in log mass, beyond 1/4 a dimension, at which a mode counts for nothing
+SURE, HEAVY = 3, 4.5  # climbs that must reach each mode within that gap, before the search ends
+PROBE, STEEP = 1e-4, 1e5  # a finite difference in white coordinates, and the most that it measures
+BETWEEN = 0.382  # where a valley is looked for between two points
+
+
+class Peak(NamedTuple):
+    """A local maximum, and how many climbs ended there."""
+
+    position: Vector
+    lp: float
+    level: bool
+    hits: int
+
+
+class Mode(NamedTuple):
+    """A peak with its Laplace approximation."""
+
+    peak: Peak
+    metric: Metric
+    log_mass: float
+
+
+class Landscape(NamedTuple):
+    """What a search found."""
+
+    peaks: list[Peak]  # the level ones first, by height
+    modes: list[Mode]  # those that count, the heaviest first; a lone peak is not weighed
+    complete: bool  # each mode was found again and again, and no other climb ended as high
+
+
+def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscape:
+    """Climb from where a settled chain is, and from far and wide.
+
+    Nothing is found where the first climb rises without end, as in a funnel.
+    """
+    size, effort = program.dimension, Effort(STALLED, PATIENCE, ITERATIONS, -np.inf)
+    with exploring(chain):
+        ends = chain.position[None].copy()
+        results = ascend(program, chain, ends, effort)
+        typical, lp, level = results[:, 0].tolist()
+        if not level and lp > typical + BOUNDLESS + 2 * size:
+            return Landscape([], [], False)
+        effort = effort._replace(floor=lp - ABYSS - 1e3 * abs(lp))
+        count = min(max(SEARCH_CELLS // int(chain.price), FEWEST_STARTS), FIRST_STARTS)
+        bases = [ends[0]]
+        for turn in range(MAX_ROUNDS):
+            starts = scatter(bases[0], chain.metric.scale, rng, count)
+            starts = np.vstack([starts, *(scan(program, chain, base, rng) for base in bases)])
+            results = np.hstack([results, ascend(program, chain, starts, effort)])
+            ends, count = np.vstack([ends, starts]), 3 * count
+            peaks = distinct(program, chain, ends, results[1], results[2] > 0)
+            if len(peaks) == 1:
+                return Landscape(peaks, [], True)
+            modes, measured = weighed(program, chain, peaks, rng)
+            heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
+            crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
+            sure = all(peak.hits >= SURE for peak in heavy) and not crowded
+            rugged = sum(peak.level for peak in peaks) > 1
+            if (sure and turn) or not (rugged and modes) or crowded:
+                break
+            bases = [mode.peak.position for mode in modes[:MAX_BASES]]
+        return Landscape(peaks, modes, sure and measured)
+
+
+def scan(program: Program, chain: Chain, base: Vector, rng: np.random.Generator) -> Matrix:
+    """The highest points at which the density rises again, on lines from a peak along the axes.
+
+    These find narrow modes, from which few climbs would start.
+    """
+    budget = min(SCAN_CELLS // int(chain.price), MOST_SCANNED)
+    axes = rng.permutation(len(base))[: budget // (2 * FEWEST_ON_A_LINE)]
+    if not len(axes):
+        return np.empty((0, len(base)))
+    count = budget // (2 * len(axes))
+    reach = 2 * FARTHEST ** ((np.arange(count) + rng.random()) / count)
+    lines = np.empty((len(axes), 2, count, len(base)))
+    lines[:] = base
+    lines[np.arange(len(axes)), :, :, axes] += chain.metric.scale[axes, None, None] * [
+        reach,
+        -reach,
+    ]
+    lps = heights(program, chain, lines.reshape(-1, len(base))).reshape(-1, 2, count)
+    middle = lps[..., 1:-1]
+    crests = (middle - STALLED > lps[..., :-2]) & (middle >= lps[..., 2:])
+    found: Matrix = lines[:, :, 1:-1][crests][np.argsort(-middle[crests])[:FIRST_STARTS]]
+    return found
+
+
+def scatter(known: Vector, scale: Vector, rng: np.random.Generator, count: int) -> Matrix:
+    """Starts in mirrored pairs, which a symmetry of signs or of labels sends to different modes.
+
+    They lie near the origin, far from it, and far from a known peak in some of its coordinates.
+    Some have coordinates at zero, where a prior may have a spike.
+    """
+    pairs, size = count // 2, len(known)
+    kind, reach, share = np.arange(pairs)[:, None] % 4, *rng.random((2, pairs, 1))
+    offsets, chosen = rng.uniform(-1, 1, (pairs, size)), rng.random((pairs, size)) < share
+    chosen[np.arange(pairs), rng.integers(size, size=pairs)] = True
+    offsets *= np.where(kind == 1, 3 * 300**reach, RADIUS)
+    offsets *= np.where(kind == 2, chosen * scale * 3 * 100**reach, 1.0)
+    centres = (kind == 2) * known
+    starts = np.vstack([centres + offsets, centres - offsets])
+    starts[3:pairs:4] = np.where(chosen[3::4], 0.0, known)
+    starts[pairs + 3 :: 4] = np.where(chosen[3::4], -known, known)
+    starts[pairs + 3] = -known
+    return starts
+
+
+def distinct(
+    program: Program, chain: Chain, ends: Matrix, lps: Vector, level: NDArray[np.bool_]
+) -> list[Peak]:
+    """The ends that valleys divide. One that is not level, as at a kink, counts only if high."""
+    peaks, high = list[Peak](), np.max(lps[level], initial=lps[0]) - SLIGHT - ends.shape[1]
+    left = np.lexsort((-lps, ~level))
+    left = left[level[left] | (lps[left] > high)]
+    while len(left) and len(peaks) < MAX_PEAKS:
+        top = left[0]
+        between = heights(program, chain, ends[top] + BETWEEN * (ends[left] - ends[top]))
+        gap = lps[top] - lps[left]
+        joined = (between > lps[left] - STALLED) & (gap > -1) & ((gap < 1) | ~level[left])
+        joined[0] = True
+        peaks.append(Peak(ends[top], lps[top], bool(level[top]), int(joined.sum())))
+        left = left[~joined]
+    return peaks
+
+
+def weighed(
+    program: Program, chain: Chain, peaks: list[Peak], rng: np.random.Generator
+) -> tuple[list[Mode], bool]:
+    """The modes that count; and whether the curvature gave the mass of all the high peaks.
+
+    Where it does not, the chain's metric stands in, unless the peak is far narrower than that.
+    """
+    size, modes, odd = program.dimension, [], -np.inf
+    for peak in peaks:
+        if peak.lp < peaks[0].lp - 3 * SLIGHT - 7 * size:
+            continue
+        metric = laplace(program, chain, peak.position) if peak.level else None
+        if metric is None:
+            odd, metric = max(odd, peak.lp), chain.metric
+            around = peak.position + colour(metric, rng.standard_normal((3, size)))
+            if heights(program, chain, around).max() < peak.lp - SLIGHT - 3 * size:
+                continue
+        modes.append(Mode(peak, metric, peak.lp + log_volume(metric)))
+    modes.sort(key=lambda mode: -mode.log_mass)
+    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - SLIGHT - size / 4]
+    return modes, odd < peaks[0].lp - SLIGHT - size
+
+
+def laplace(program: Program, chain: Chain, position: Vector) -> Metric | None:
+    """The metric that the curvature at a point gives, if the log density is concave there."""
+    size, metric = len(position), chain.metric
+    for _ in range(3):
+        axes = colour(metric, np.eye(size))
+        gradients = gradients_at(program, chain, position + PROBE * np.vstack([axes, -axes]))
+        curvature = axes @ (gradients[size:] - gradients[:size]).T / (4 * PROBE)
+        if not np.isfinite(curvature).all():
+            return None
+        values, vectors = np.linalg.eigh(curvature + curvature.T)
+        if values[0] <= 1e-12 * values[-1]:
+            return None
+        metric = dense((vectors / np.sqrt(values)).T @ axes)
+        if values[-1] < STEEP:
+            return metric
+    return None

@@ -1,0 +1,111 @@
+"""What the chains of a run have in common, found once: where the modes are, and the tuning.
+
+The survey has a seed of its own, so it depends on the model alone.
+"""
+
+import numpy as np
+
+from ppl.inference.continuous.approach import MAX_MEASURED
+from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
+from ppl.inference.continuous.metric import colour, quiet_algebra, squares
+from ppl.inference.continuous.peaks import HEAVY, Landscape, Mode, search, weighed
+from ppl.inference.continuous.sampler import TapeSampler
+from ppl.inference.nuts import LONG, NutsSampler
+from ppl.kernels.continuous.target import Matrix, Vector
+from ppl.kernels.continuous.tuning import STEP
+
+COSTLY = 30_000  # the price of a density from which jumps may replace most trajectories
+MAX_MODES = 32
+USABLE, GOOD = 0.1, 0.4  # effective draws for each jump: to cross between modes, and to lead
+SHORT_WARMUP, MIXINGS = 25, 8  # of a chain that is handed its tuning; in autocorrelation times
+STARTS = 16
+DISPERSED = 2.0  # how many times wider than the posterior the starts are spread
+
+
+@quiet_algebra()
+def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
+    """The sampler with a guide for its chains, or one that also jumps.
+
+    If `thrifty`, jumps may stand in for costly gradients where there is just one mode.
+    """
+    program, rng = sampler.program, np.random.default_rng(0)
+    if not 0 < program.dimension <= MAX_MEASURED:
+        return sampler
+    scout = sampler.init(rng, sampler.warmup)
+    found = search(program, scout, rng)
+    if type(sampler) is NutsSampler and not len(scout.integers) and found.complete:
+        costly = thrifty and scout.price >= COSTLY
+        few = all(m.log_mass < found.modes[0].log_mass - HEAVY for m in found.modes[MAX_MODES:])
+        may_jump = few and (costly or len(found.modes) > 1)
+        if may_jump and (jumper := with_jumps(sampler, scout, found, rng)):
+            return jumper
+        if len(found.peaks) == 1:
+            share_tuning(sampler, scout)
+    if len(found.modes) > 1 or (found.modes and found.complete and not len(scout.integers)):
+        sampler.guide = Guide(starts_in(sampler, scout, found.modes, rng), scout.integers.copy())
+    return sampler
+
+
+def starts_in(
+    sampler: TapeSampler, scout: Chain, modes: list[Mode], rng: np.random.Generator
+) -> Matrix:
+    """Starts in each mode by turns, so that R-hat shows it if the chains cannot cross."""
+    turns = [modes[k % len(modes)] for k in range(max(STARTS, len(modes)))]
+    noise = rng.standard_normal((len(turns), 1, len(scout.position)))
+    centres = np.array([mode.peak.position for mode in turns])
+    offsets = np.vstack([colour(mode.metric, z) for mode, z in zip(turns, noise, strict=True)])
+    return dispersed(sampler, scout, centres, offsets, np.array([mode.peak.lp for mode in turns]))
+
+
+def dispersed(
+    sampler: TapeSampler, scout: Chain, centres: Matrix, offsets: Matrix, lps: Vector
+) -> Matrix:
+    """Typical offsets from some centres, widened as far as the density stays within reach."""
+    factors = np.array([DISPERSED, 1.5, 1.0, 0.0])
+    tried = centres + factors[:, None, None] * offsets
+    with exploring(scout):
+        found = heights(sampler.program, scout, np.vstack(tried)).reshape(len(factors), -1)
+    first = (found > lps - 10 - 3 * offsets.shape[1]).argmax(axis=0)
+    starts: Matrix = tried[first, np.arange(len(offsets))]
+    return starts
+
+
+def with_jumps(
+    sampler: NutsSampler, scout: Chain, found: Landscape, rng: np.random.Generator
+) -> NutsSampler | None:
+    """A sampler that jumps, if a mixture fits the modes well enough."""
+    from ppl.inference.continuous.bumps import Bump, fit_bumps
+    from ppl.inference.continuous.jumping import JumpSampler
+
+    modes = found.modes[:MAX_MODES] or weighed(sampler.program, scout, found.peaks, rng)[0]
+    if not modes:
+        return None
+    parts = [Bump(mode.peak.position, mode.metric) for mode in modes]
+    bumps, efficiency = fit_bumps(sampler.program, scout, parts, rng)
+    if efficiency < (USABLE if len(modes) > 1 else GOOD):
+        return None
+    count = round(2 / min(efficiency, 1)) if len(modes) > 1 else 1
+    jumper = JumpSampler(sampler, bumps, len(modes), count)
+    step = 1.2 * len(scout.position) ** -0.25
+    jumper.guide = Guide(
+        starts_in(sampler, scout, modes, rng), scout.integers, modes[0].metric, step
+    )
+    jumper.warmup = SHORT_WARMUP
+    return jumper
+
+
+def share_tuning(sampler: NutsSampler, scout: Chain) -> None:
+    """Warm one chain up, and hand its tuning to the others if it mixes with ease."""
+    while scout.done < scout.warmup:
+        draws = sampler.warm(scout, scout.warmup)
+        if scout.length > 2 * LONG:
+            return
+    centre = draws.positions.mean(axis=0)
+    offsets = draws.positions - centre
+    # With autocorrelation r at lag 1, the mean squared jump is 2 (1 - r) variances.
+    time = (4 * squares(offsets) / squares(np.diff(offsets, axis=0))).max() - 1
+    if MIXINGS * time < sampler.warmup and not draws.stats[-1].any():
+        picks = np.arange(STARTS) * 7 % len(offsets)
+        starts = dispersed(sampler, scout, centre, offsets[picks], draws.stats[0].mean())
+        sampler.guide = Guide(starts, scout.integers, scout.metric, scout.tuning[STEP])
+        sampler.warmup = max(SHORT_WARMUP, int(MIXINGS * time))
