@@ -80,10 +80,10 @@ class Unsupported(ModelError):
 class Restart(Exception):
     """Tells a driver to freeze its problem afresh and start again. Users never meet it.
 
-    Either a lazy attribute brought new evidence, or a trace did not match its function, and then
-    `tracing` is false.
+    Either a lazy attribute brought new evidence; or a trace did not match its function, and then
+    `tracing` is false; or evidence cannot be weighed piece by piece, and then `staged` is.
     """
 
-    def __init__(self, tracing: bool | None = None) -> None:
-        super().__init__(tracing)
-        self.tracing = tracing
+    def __init__(self, tracing: bool | None = None, staged: bool = True) -> None:
+        super().__init__(tracing, staged)
+        self.tracing, self.staged = tracing, staged

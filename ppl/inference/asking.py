@@ -29,7 +29,9 @@ def restarting(run: Callable[[Problem], T], problem: Problem) -> T:
         try:
             return run(problem)
         except Restart as restart:
+            staged = problem.staged and restart.staged
             problem = problem.refreshed(tracing=restart.tracing)
+            problem.staged = staged
         except MemoryError as error:
             raise _too_large(problem) from error
     raise LimitExceeded(

@@ -19,7 +19,7 @@ from ppl.structure.audit import check_observations, repeated_data
 from ppl.structure.equalities import check_equalities
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
-from ppl.structure.reach import reach
+from ppl.structure.reach import knobs_of
 from ppl.structure.relevance import CERTAIN, candidates, in_force, label_parts
 
 MAX_ROUNDS = 100  # times that exploring may bring new evidence, from lazy attributes
@@ -32,6 +32,8 @@ class Problem:
     `evidence` holds the conditions and constraints in force, in the order attached; that of
     Chains' functions is in `Scoped` models. `forced` maps a model to its intervened value.
     """
+
+    staged = True  # forward samplers may weigh the evidence piece by piece
 
     def __init__(
         self,
@@ -213,9 +215,7 @@ class Problem:
     @cached_property
     def knobs(self) -> list[Knob]:
         """The knobs among the models, and those that their functions could read."""
-        starts = [*self.report, *(part for fact in self.evidence for part in fact[:3])]
-        found = {thing: None for _, thing in reach((None, start) for start in starts)}
-        return sorted((k for k in found if isinstance(k, Knob)), key=lambda knob: knob.serial)
+        return knobs_of(self.models, [fact.payload for fact in self.evidence])
 
     @cached_property
     def _name_of(self) -> dict[Model[Any], str]:
