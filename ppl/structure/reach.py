@@ -7,17 +7,18 @@ of the user's classes. It errs towards finding too much.
 import gc
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ppl.model.core import Model
+from ppl.model.chain import Scoped
+from ppl.model.core import Constant, Knob, Model, knob_settings
 from ppl.model.evidence import Evidence
 from ppl.model.universe import Universe
 from ppl.model.values import SCALARS
-from ppl.structure.callables import captured, is_library, names_in
+from ppl.structure.callables import captured, function_key, is_library, names_in
 
 ANYTHING = "anything"  # reached by code that looks names up as it runs
 _DYNAMIC = frozenset({"globals", "eval", "exec", "__import__", "import_module", "get_ipython"})
@@ -48,10 +49,29 @@ class Sets:
             self._parent[a] = b
 
 
-def reach(starts: Iterable[tuple[Hashable, Any]]) -> Iterator[tuple[Hashable, Hashable]]:
+def knobs_of(models: Collection[Model[Any]], payloads: Iterable[Any]) -> list[Knob]:
+    """The knobs among models that include all their arguments, and those that code could read."""
+    living = knob_settings()
+    found = living.keys() & set(models) if living else set()
+    if len(found) < len(living):
+        ours = {cls for cls in set(map(type, models)) if is_library(cls.__module__)}
+        plain = {model for model in models if type(model) in ours}
+        functions = [*payloads, *(vars(m).get("f") for m in plain)]
+        functions += [fact.payload for m in plain if type(m) is Scoped for fact in m.evidence]
+        starts = [*{function_key(f): f for f in functions}.values(), *(set(models) - plain)]
+        starts += [model.value for model in plain if type(model) is Constant]
+        walk = reach(((None, start) for start in starts), plain)
+        found.update(thing for _, thing in walk if isinstance(thing, Knob))
+    return sorted(found, key=lambda knob: knob.serial)
+
+
+def reach(
+    starts: Iterable[tuple[Hashable, Any]], known: Container[Model[Any]] = frozenset()
+) -> Iterator[tuple[Hashable, Hashable]]:
     """Pairs of a start's label and what it leads to: a model, `ANYTHING`, or another label.
 
     Each object is visited once: a start that meets another's ground is paired with that label.
+    The `known` models are passed over.
     """
     owners: dict[int, tuple[Hashable, Any]] = {}
     for label, start in starts:
@@ -60,7 +80,7 @@ def reach(starts: Iterable[tuple[Hashable, Any]]) -> Iterator[tuple[Hashable, Ha
             thing = pending.pop()
             if thing is ANYTHING:
                 yield label, thing
-            elif type(thing) in SCALARS or isinstance(thing, _ENDS):
+            elif _is_end(thing) or (isinstance(thing, Model) and thing in known):
                 continue
             elif found := owners.get(id(thing)):
                 if found[0] is not label:
@@ -79,7 +99,11 @@ def reach(starts: Iterable[tuple[Hashable, Any]]) -> Iterator[tuple[Hashable, Ha
 def _may_lead_on(thing: Any) -> bool:
     if isinstance(thing, type):
         return not is_library(thing.__module__)
-    return thing is ANYTHING or not (type(thing) in SCALARS or isinstance(thing, _ENDS))
+    return thing is ANYTHING or not _is_end(thing)
+
+
+def _is_end(thing: Any) -> bool:
+    return type(thing) in SCALARS or isinstance(thing, _ENDS)
 
 
 def _inside(thing: Any) -> Iterable[Any]:

@@ -160,3 +160,17 @@ def test_a_program_with_too_many_paths_is_given_up_early():
 
     assert Problem.of([walk()]).graph.hidden
     assert len(starts) < 200
+
+
+def test_knobs_are_found_wherever_code_could_read_them():
+    used, read, weighed, inside, idle = (ppl.Knob(0.5, 0, 1) for _ in range(5))
+
+    def branch(heads):
+        ppl.Flip(0.5).constrain(lambda v: 1 + inside.value)
+        return heads
+
+    coin = ppl.Flip(used)
+    scaled = ppl.Apply(coin, lambda heads: heads * read.value)
+    scaled.constrain(lambda v: v + weighed.value)
+    assert Problem.of([scaled, ppl.Chain(coin, branch)]).knobs == [used, read, weighed, inside]
+    assert idle not in set(Problem.of([coin]).knobs)
