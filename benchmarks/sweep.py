@@ -13,6 +13,7 @@ import time
 from functools import partial
 
 import numpy as np
+from scipy import integrate
 
 import ppl
 from ppl import Apply, Chain, Dist, Flip, HalfNormal, If, Normal, Select
@@ -190,6 +191,32 @@ def one_opaque_function(n):
     beta, sigma = Normal(0, 10, shape=5), HalfNormal(5)
     Normal(X @ beta, sigma).condition(X @ np.arange(5) + rng.normal(size=n))
     return {"beta": beta, "text": Apply(sigma, lambda s: f"{s:.1f}")}
+
+
+@model(10_000)
+def opaque_under_evidence(n):
+    def dose(rate):
+        return integrate.quad(lambda t: math.exp(-rate * t * t), 0, 2)[0]
+
+    X, treated = rng.normal(size=(n, 20)), rng.random(n) < 0.5
+    beta, sigma, rate = Normal(0, 10, shape=20), HalfNormal(5), ppl.LogNormal(0, 1)
+    y = X @ rng.normal(size=20) + treated * dose(0.7) + rng.normal(size=n)
+    Normal(X @ beta + treated * Apply(rate, dose), sigma).condition(y)
+    return {"beta": beta, "sigma": sigma, "rate": rate}
+
+
+@model(30)
+def epidemic(n):
+    def infected(beta, gamma):
+        def flow(y, _):
+            return -beta * y[0] * y[1], beta * y[0] * y[1] - gamma * y[1]
+
+        return integrate.odeint(flow, [0.99, 0.01], np.arange(n))[:, 1]
+
+    beta, gamma, noise = ppl.LogNormal(0, 1), ppl.LogNormal(-1, 1), HalfNormal(0.1)
+    data = infected(0.9, 0.3) + rng.normal(0, 0.01, n)
+    Normal(Apply(beta, gamma, infected), noise).condition(data)
+    return {"beta": beta, "gamma": gamma, "noise": noise}
 
 
 @model(30)

@@ -1,37 +1,23 @@
 """`lower`: from a problem to a program."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppl.compiler import summing
 from ppl.compiler.batching import Evaluation, needed
 from ppl.compiler.context import Context
-from ppl.compiler.explain import Explanation
-from ppl.compiler.flatten import Layout, lay_out
-from ppl.compiler.nodes import INTEGERS, POSITIONS
-from ppl.compiler.program import NO_INTEGERS, Program
+from ppl.compiler.flatten import Layout
+from ppl.compiler.opaque import Opaque
+from ppl.compiler.program import Program
 from ppl.compiler.report import Report, entries_of, failures_of, lookup_of, reported
-from ppl.compiler.traces import Traces, as_written
-from ppl.compiler.values import Form, scope_of
+from ppl.compiler.traces import Traces
+from ppl.compiler.values import scope_of
 from ppl.compiler.walk import Walk
-from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
+from ppl.errors import ModelError, Unsupported
 from ppl.model.collector import paused_collector
 from ppl.structure.problem import Problem
-
-
-class Summed(NamedTuple):
-    """How to draw the variables that a tape sums out, given a position.
-
-    The outputs of `tape` are the tables of the graph that `plan` is for.
-    """
-
-    tape: Any
-    plan: Any
-    cardinality: NDArray[np.int64]
-    watched: NDArray[np.int64]
 
 
 def lower(
@@ -41,12 +27,14 @@ def lower(
     sum_out: bool = True,
     jacobian: bool = True,
     centred: bool = True,
+    calls: bool = False,
 ) -> Program:
     """The program of a problem. Raises `Unsupported`, naming the model, if it has none.
 
     `lookups` is for exact inference: it puts the reported models in the factor graph. For a joint
     mode, `sum_out=False` makes finite variables inputs of the tape, and `jacobian=False` leaves out
-    the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws.
+    the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws. With
+    `calls`, a function that cannot be traced is left for Python to call: see `Program.held`.
 
     >>> from ppl.compiler.lower import lower
     >>> from ppl.structure.problem import Problem
@@ -55,11 +43,11 @@ def lower(
     array([2, 2])
     """
     with paused_collector(), np.errstate(all="ignore"):
-        return _lower(Context(problem, jacobian, centred), lookups, sum_out)
+        return _lower(Context(problem, jacobian, centred), lookups, sum_out, calls)
 
 
-def _lower(context: Context, lookups: bool, sum_out: bool) -> Program:
-    walk, models = Walk(context), context.problem.report
+def _lower(context: Context, lookups: bool, sum_out: bool, calls: bool = False) -> Program:
+    walk, models = Walk(context, Opaque(context) if calls else None), context.problem.report
     try:
         walk.run()
         found = {model: reported(context, model, lookups) for model in models}
@@ -68,7 +56,9 @@ def _lower(context: Context, lookups: bool, sum_out: bool) -> Program:
         traces = Traces(context, walk.choices)
         report = Report(context, [*found.values(), *context.weights.failures, *traces.wanted])
         if any(context.nodes.sizes):
-            return _tape_program(context, report, traces, found, sum_out)
+            from ppl.compiler.taping import tape_program
+
+            return tape_program(context, report, traces, found, sum_out, walk.opaque)
         return _graph_program(context, report, traces, found, entries)
     except ModelError:
         raise
@@ -76,15 +66,6 @@ def _lower(context: Context, lookups: bool, sum_out: bool) -> Program:
         raise context.algebra.refuse(f"cannot be compiled: {error}") from error
     finally:
         vars(walk).clear()  # it is in cycles, which would keep every value until a collection
-
-
-def _whole_graph(context: Context, constant: list[Any]) -> Layout:
-    """All factors, and one with no variables for each of the weights in `constant`."""
-    weights, kept = context.weights, summing.graph_variables(context)
-    forms = weights.forms + [Form((), (0,), (cell,)) for cell in constant]
-    return lay_out(
-        context.algebra, kept, weights.scopes + [()] * len(constant), forms, weights.plated
-    )
 
 
 def _graph_program(
@@ -99,7 +80,9 @@ def _graph_program(
     if weights.terms:
         totals = nodes.stack([nodes.total(term) for term in weights.terms])
         constant = context.algebra.add(nodes.total(totals), constant)
-    layout = _whole_graph(context, [] if type(constant) is float and not constant else [constant])
+    layout = summing.whole_graph(
+        context, [] if type(constant) is float and not constant else [constant]
+    )
     tables = np.array(layout.tables(Evaluation(nodes, layout.ids)), float)
     if not (tables < math.inf).all():
         raise Unsupported(f"{_culprit(context, layout).label} has a density that is not finite.")
@@ -126,66 +109,3 @@ def _culprit(context: Context, layout: Layout) -> Any:
     found = Evaluation(context.nodes, ids)
     bad = (i for i in ids + layout.ids if not np.all(found.value(i) < math.inf))
     return context.nodes.owners[next(bad)]
-
-
-def _tape_program(
-    context: Context, report: Report, traces: Traces, found: dict[Any, Any], sum_out: bool
-) -> Program:
-    from ppl.compiler.tape import Builder
-
-    weights, nodes, variables = context.weights, context.nodes, context.algebra.variables
-    if weights.constant == -math.inf:
-        raise ImpossibleEvidence("The evidence has probability zero.")
-    untied = len(weights.scopes)
-    summed = None
-    if sum_out and not variables.pinned:
-        weights.tie([])
-        summed = summing.sum_out(context)
-    total = summed or summing.pin_all(context, untied)
-    summing.refuse_traps(context)
-    available = summing.graph_variables(context) & bool(summed)
-    watched = report.place(available, variables.input_columns(), nodes.sizes[INTEGERS])
-    columns = report.columns(found)
-    whole = _whole_graph(context, []) if len(watched) else None
-
-    terms = [term.index for term in weights.terms + total.terms]
-    cells = total.layout.ids if total.layout else []
-    outputs = [node.index for node in report.outputs]
-    checker = traces.attach(report)
-    checked = [node.index for node in checker.outputs] if checker else []
-    builder = Builder()
-    inputs = builder.position(nodes.sizes[POSITIONS]), builder.integers(nodes.sizes[INTEGERS])
-    evaluation = Evaluation(
-        nodes, terms + cells + outputs + checked + (whole.ids if whole else []), *inputs
-    )
-    parts = [weights.constant, *evaluation.summands(terms)]
-    if total.layout:
-        parts.append(summing.log_total(builder, total, evaluation, bool(weights.tied)))
-    tape = report.reader.tape = builder.finish(parts, [evaluation.entries(outputs)])
-    if checker and checked:
-        checker.reader.tape = builder.finish([], [evaluation.entries(checked)])
-    drawn = None
-    if whole:
-        plan = summing.plan_for(whole, math.inf)
-        tables = builder.finish([], [summing.defined(whole.tables(evaluation))])
-        drawn = Summed(tables, plan, whole.graph.cardinality, whole.numbers[watched])
-    return Program(
-        columns,
-        report.reader,
-        tape=tape,
-        dimension=nodes.sizes[POSITIONS],
-        integers=variables.integer_inputs() if nodes.sizes[INTEGERS] else NO_INTEGERS,
-        slots=context.slots,
-        funnels=tuple(context.funnels),
-        rough=_rough(context, terms + cells),
-        explain=Explanation(nodes, terms, cells),
-        summed=drawn,
-    )
-
-
-def _rough(context: Context, roots: list[int]) -> Any:
-    """A model that makes the density jump as the position moves."""
-    jumps = context.operations.jumps
-    found = (jumps[i] for i in (needed(context.nodes, roots) if jumps else ()) if i in jumps)
-    model = next(found, context.densities.wall())
-    return None if model is None else as_written(context.graph, model)

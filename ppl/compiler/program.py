@@ -96,3 +96,7 @@ class Program:
     explain: Callable[[NDArray[np.float64], NDArray[Any] | None], None] = _nothing_to_explain
     # Finite variables that the tape sums out. `inference.mixed` draws them back, and then reads.
     summed: Any = None
+    # With `lower(problem, calls=True)`: the `opaque.Held` of functions that Python must call.
+    held: Any = None
+    # The values that a new chain gives to the tape's inputs past its integer ones.
+    given: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))

@@ -55,6 +55,15 @@ def graph_variables(context: Context) -> Any:
     return kept
 
 
+def whole_graph(context: Context, constant: list[Any]) -> Layout:
+    """All factors, and one with no variables for each of the weights in `constant`."""
+    weights, kept = context.weights, graph_variables(context)
+    forms = weights.forms + [Form((), (0,), (cell,)) for cell in constant]
+    return lay_out(
+        context.algebra, kept, weights.scopes + [()] * len(constant), forms, weights.plated
+    )
+
+
 def sum_out(context: Context) -> Sum | None:
     """The sum over all finite variables, or None if it would cost too much.
 

@@ -9,6 +9,7 @@ from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
 from ppl.compiler.facts import Facts
 from ppl.compiler.nodes import Node
+from ppl.compiler.opaque import Opaque
 from ppl.compiler.operations import attempt
 from ppl.compiler.restate import restated
 from ppl.compiler.routes import Route, Routes
@@ -38,7 +39,8 @@ def _is_plain(value: Any, variables: int) -> bool:
 class Walk:
     """One pass over a problem, after which `context` holds all values and weights."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, opaque: Opaque | None = None) -> None:
+        self.opaque = opaque
         self.context, self.graph, self.algebra = context, context.graph, context.algebra
         self.choices = Choices(context)
         self.sources = Sources(context, self.choices)
@@ -282,9 +284,12 @@ class Walk:
         return table.domain[code] if code >= 0 else Failed(failure(model, cells, table.errors[at]))
 
     def _plainly(self, model: Apply[Any], args: list[Any]) -> Any:
-        """A function that cannot be traced, if its arguments turn out to have few values."""
+        """A function that cannot be traced: a table if its arguments have few values, or a call."""
         args = list(map(self.algebra.whole, args))
         if any(map(values.varies, args)):
+            called = self.opaque and self.choices.is_certain(model)
+            if called and (result := self.opaque.result(model, args)):  # type: ignore[union-attr]
+                return result
             raise self.algebra.refuse(self.graph.opaque[model], model)
         return self._doubted(
             model, self.algebra.apply(model, partial(attempt, model, model.f), args)

@@ -52,6 +52,7 @@ class MixedSampler(Sampler[Mixed]):
         self.program, self.columns = program, program.columns
         self.inner = inner = make(replace(program, read=_raw, summed=None))
         self.warmup, self.updates_per_draw = inner.warmup, inner.updates_per_draw
+        self.releases_gil = inner.releases_gil
         why = "they are summed out of the density, and then drawn exactly"
         self.plan = (
             *inner.plan,

@@ -1,0 +1,1 @@
+"""Sampling a compiled model in which some functions run only in Python."""
