@@ -56,6 +56,7 @@ ROWS = {
         f"{name}-exact": (f"{name}+exact", [f"agrum:{name}", f"agrum:{name}+shenoy"], EXACT)
         for name in ("sprinkler", *NETWORKS)
     },
+    "garch": ("garch", ["stan:garch", "stan:garch+dense"], USUAL),
     "sprinkler-mh": ("sprinkler+rate", ["webppl:sprinkler", "webppl:sprinkler+imh"], [RATE]),
     "firms-mh": ("firms+rate", ["webppl:firms", "webppl:firms+imh"], [RATE]),
     "smokers-mh": ("smokers+rate", ["webppl:smokers+rate", "webppl:smokers+imhrate"], [RATE]),

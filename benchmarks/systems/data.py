@@ -67,6 +67,17 @@ def logistic(edit):
     return {"X": X, "y": y}
 
 
+def garch(edit):
+    """GARCH(1, 1) with mean 5, a long-run variance of 5 and a first sd of 2."""
+    rng, y, sd = np.random.default_rng(0), np.empty(500), 2.0
+    for t in range(len(y)):
+        y[t] = 5 + sd * rng.normal()
+        sd = np.sqrt(1 + 0.3 * (y[t] - 5) ** 2 + 0.5 * sd**2)
+    if edit == "change":
+        y[-1] += 3
+    return {"y": y}
+
+
 MODELS = {
     "sprinkler": sprinkler,
     "smokers": smokers,
@@ -75,6 +86,7 @@ MODELS = {
     "linreg": linreg,
     "radon": radon,
     "logistic": logistic,
+    "garch": garch,
     "smokers100k": lambda edit: smokers(edit, 100_000),
 }
 MONITOR = {
@@ -85,6 +97,7 @@ MONITOR = {
     "linreg": ["alpha", "beta", "sigma"],
     "radon": ["mu", "tau", "beta", "sigma", "a"],
     "logistic": ["beta"],
+    "garch": ["mu", "alpha0", "alpha1", "beta1"],
 }
 
 

@@ -27,6 +27,12 @@ MODELS = {
     "logistic": """data { int N; matrix[N, 25] X; array[N] int y; }
         parameters { vector[25] beta; }
         model { beta ~ normal(0, 2.5); y ~ bernoulli_logit_glm(X, 0, beta); }""",
+    "garch": """data { int N; vector[N] y; }
+        parameters { real mu; real<lower=0> alpha0; real<lower=0, upper=1> alpha1;
+                     real<lower=0, upper=1 - alpha1> beta1; }
+        model { vector[N] shock = alpha0 + alpha1 * square(y - mu); vector[N] v; v[1] = 4;
+                for (t in 2:N) v[t] = shock[t - 1] + beta1 * v[t - 1];
+                mu ~ normal(0, 10); alpha0 ~ normal(0, 5); y ~ normal(mu, sqrt(v)); }""",
 }
 
 

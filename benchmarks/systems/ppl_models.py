@@ -1,5 +1,7 @@
 """The benchmark's models in ppl. Each returns what to report, and a function to edit data."""
 
+import numpy as np
+
 import ppl
 from ppl import CPD, Chain, Dist, Flip, HalfCauchy, HalfNormal, If, Normal, Pair, Uniform
 
@@ -71,6 +73,16 @@ def radon(d):
 def logistic(d):
     beta = Normal(0, 2.5, shape=25)
     return observed(Flip(logit=d["X"] @ beta), d, beta=beta)
+
+
+def garch(d):
+    mu, alpha0, alpha1 = Normal(0, 10), HalfNormal(5), ppl.Beta(1, 2)
+    beta1, sd = Uniform(0, 1 - alpha1), 2.0  # with the Beta, uniform on the stationary triangle
+    for y in d["y"]:
+        seen = Normal(mu, sd).condition(y)
+        sd = np.sqrt(alpha0 + alpha1 * (y - mu) ** 2 + beta1 * sd**2)
+    report = {"mu": mu, "alpha0": alpha0, "alpha1": alpha1, "beta1": beta1}
+    return report, lambda d: seen.change(d["y"][-1])
 
 
 def load_kernels(finite):
