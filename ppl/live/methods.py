@@ -82,7 +82,7 @@ def solve(problem: Problem, settings: Settings) -> Posterior:
         from ppl.inference.smc import run_smc
 
         return _enough(lambda size: run_smc(problem, size, settings.seed), PARTICLES)
-    from ppl.inference.advi import fit
+    from ppl.inference.continuous.fitting import fit
 
     return fit(problem, "meanfield" if settings.method == "advi" else "fullrank", settings.seed)
 

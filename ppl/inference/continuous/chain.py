@@ -94,6 +94,7 @@ def new_chain(program: Program, rng: np.random.Generator) -> Chain:
         power=1.0,
         sweep=0,
     )
+    held.work[count : count + len(program.given)] = program.given
     moves = Moves(
         low=np.array(inputs.low, float),
         high=np.array(inputs.high, float),

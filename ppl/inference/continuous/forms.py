@@ -47,6 +47,11 @@ def pilot_sampler(program: Program) -> TapeSampler:
 @quiet_algebra()
 def pilot_cost(program: Program, budget: float) -> float:
     """Evaluations for each effective draw of the slowest coordinate; infinite past the budget."""
+    if program.held is not None:
+        from ppl.inference.opaque.sampler import typical_rest
+
+        if not (program := typical_rest(program)).dimension:
+            return 0.0
     sampler = pilot_sampler(program)
     chain = sampler.init(np.random.default_rng(0), PILOT_WARMUP)
     counts = chain.held.counts

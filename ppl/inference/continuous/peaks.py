@@ -9,17 +9,14 @@ from ppl.compiler.program import Program
 from ppl.inference.continuous.approach import ascend, gradients_at
 from ppl.inference.continuous.chain import Chain, exploring, heights
 from ppl.inference.continuous.metric import colour, dense, log_volume
-from ppl.inference.continuous.start import RADIUS
+from ppl.inference.continuous.probes import first_count, leads
 from ppl.kernels.continuous.climb import Effort
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
 
-FEWEST_STARTS, FIRST_STARTS, SEARCH_CELLS = 8, 24, 300_000  # the last is starts times the price
 MAX_ROUNDS = 4  # of a search that meets several peaks; each triples the starts
 MAX_PEAKS = 64
 MAX_BASES = 4  # modes from which a round scans
-SCAN_CELLS, MOST_SCANNED, FEWEST_ON_A_LINE = 150_000, 2000, 16
-FARTHEST = 500.0  # the end of a scanned line over its start
 ITERATIONS, PATIENCE, STALLED = 200, 15, 0.01  # a climb ends if its patience gains less
 BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
 ABYSS = 1e10  # a start this far below the known log density is drawn in first
@@ -59,19 +56,17 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
 
     Nothing is found where the first climb rises without end, as in a funnel.
     """
-    size, effort = program.dimension, Effort(STALLED, PATIENCE, ITERATIONS, -np.inf)
+    size = program.dimension
     with exploring(chain):
         ends = chain.position[None].copy()
-        results = ascend(program, chain, ends, effort)
+        results = ascend(program, chain, ends, effort_above(-np.inf))
         typical, lp, level = results[:, 0].tolist()
         if not level and lp > typical + BOUNDLESS + 2 * size:
             return Landscape([], [], False)
-        effort = effort._replace(floor=lp - ABYSS - 1e3 * abs(lp))
-        count = min(max(SEARCH_CELLS // int(chain.price), FEWEST_STARTS), FIRST_STARTS)
-        bases = [ends[0]]
+        effort = effort_above(lp)
+        count, bases = first_count(chain), [ends[0]]
         for turn in range(MAX_ROUNDS):
-            starts = scatter(bases[0], chain.metric.scale, rng, count)
-            starts = np.vstack([starts, *(scan(program, chain, base, rng) for base in bases)])
+            starts = leads(program, chain, bases, count, rng)
             results = np.hstack([results, ascend(program, chain, starts, effort)])
             ends, count = np.vstack([ends, starts]), 3 * count
             peaks = distinct(program, chain, ends, results[1], results[2] > 0)
@@ -88,48 +83,9 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
         return Landscape(peaks, modes, sure and measured)
 
 
-def scan(program: Program, chain: Chain, base: Vector, rng: np.random.Generator) -> Matrix:
-    """The highest points at which the density rises again, on lines from a peak along the axes.
-
-    These find narrow modes, from which few climbs would start.
-    """
-    budget = min(SCAN_CELLS // int(chain.price), MOST_SCANNED)
-    axes = rng.permutation(len(base))[: budget // (2 * FEWEST_ON_A_LINE)]
-    if not len(axes):
-        return np.empty((0, len(base)))
-    count = budget // (2 * len(axes))
-    reach = 2 * FARTHEST ** ((np.arange(count) + rng.random()) / count)
-    lines = np.empty((len(axes), 2, count, len(base)))
-    lines[:] = base
-    lines[np.arange(len(axes)), :, :, axes] += chain.metric.scale[axes, None, None] * [
-        reach,
-        -reach,
-    ]
-    lps = heights(program, chain, lines.reshape(-1, len(base))).reshape(-1, 2, count)
-    middle = lps[..., 1:-1]
-    crests = (middle - STALLED > lps[..., :-2]) & (middle >= lps[..., 2:])
-    found: Matrix = lines[:, :, 1:-1][crests][np.argsort(-middle[crests])[:FIRST_STARTS]]
-    return found
-
-
-def scatter(known: Vector, scale: Vector, rng: np.random.Generator, count: int) -> Matrix:
-    """Starts in mirrored pairs, which a symmetry of signs or of labels sends to different modes.
-
-    They lie near the origin, far from it, and far from a known peak in some of its coordinates.
-    Some have coordinates at zero, where a prior may have a spike.
-    """
-    pairs, size = count // 2, len(known)
-    kind, reach, share = np.arange(pairs)[:, None] % 4, *rng.random((2, pairs, 1))
-    offsets, chosen = rng.uniform(-1, 1, (pairs, size)), rng.random((pairs, size)) < share
-    chosen[np.arange(pairs), rng.integers(size, size=pairs)] = True
-    offsets *= np.where(kind == 1, 3 * 300**reach, RADIUS)
-    offsets *= np.where(kind == 2, chosen * scale * 3 * 100**reach, 1.0)
-    centres = (kind == 2) * known
-    starts = np.vstack([centres + offsets, centres - offsets])
-    starts[3:pairs:4] = np.where(chosen[3::4], 0.0, known)
-    starts[pairs + 3 :: 4] = np.where(chosen[3::4], -known, known)
-    starts[pairs + 3] = -known
-    return starts
+def effort_above(lp: float) -> Effort:
+    """How to climb to a peak, given a log density that is known to be within reach."""
+    return Effort(STALLED, PATIENCE, ITERATIONS, float(lp - ABYSS - 1e3 * abs(lp)))
 
 
 def distinct(

@@ -7,11 +7,14 @@ from scipy.optimize import minimize
 
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
-from ppl.inference.continuous.chain import Chain, target_of
+from ppl.inference.continuous.approach import MAX_MEASURED, ascend
+from ppl.inference.continuous.chain import Chain, exploring, heights, target_of
 from ppl.inference.continuous.metric import colour, stretch
+from ppl.inference.continuous.peaks import BOUNDLESS, effort_above
+from ppl.inference.continuous.probes import first_count, leads
 from ppl.inference.metropolis import SliceSampler
 from ppl.inference.nuts import NutsSampler
-from ppl.kernels.continuous.target import Vector, densities, slopes
+from ppl.kernels.continuous.target import Matrix, Vector, slopes
 from ppl.kernels.tape import workspace
 
 FEWEST_STARTS, MOST_STARTS = 4, 16  # the latter where the first few disagree
@@ -19,7 +22,7 @@ POWERS = 2.0 ** np.arange(1, 36)  # to which annealing raises the density
 STAGE_DRAWS = 40
 THROWS = 200  # states among which every other start looks for another mode
 MAX_RESTARTS, MAX_ITERATIONS = 10, 1000
-BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
+MAX_HOPS, MAX_CHANGES = 100, 50  # rounds of climbs from a peak, and whole values changed in each
 SAME = 1e-3  # the gap in log density within which two modes count as one
 LEVEL = 1e-2  # the largest slope at a mode, per standard deviation of the posterior
 
@@ -50,7 +53,7 @@ def find_summit(posterior: Program, density: Program, rng: np.random.Generator) 
             sampler.settle(chain, tuned=False)
         while chain.done < chain.warmup:
             sampler.warm(chain, chain.warmup)
-        summits.append(search_from(density, chain, jumps, smooth))
+        summits.append(search_from(density, chain, jumps, smooth, rng))
         best = max(summits, key=lambda summit: summit.lp)
         agreeing, starts = sum(summit.lp > best.lp - SAME for summit in summits), len(summits)
         if agreeing == starts == FEWEST_STARTS or starts == MOST_STARTS:
@@ -63,16 +66,15 @@ def throw(program: Program, chain: Chain, rng: np.random.Generator) -> None:
     reach = np.exp(rng.uniform(1, 6, (THROWS, 1)))
     offsets = reach * chain.metric.scale * rng.standard_normal((THROWS, size))
     offsets *= rng.random((THROWS, size)) < rng.random((THROWS, 1)) ** 2 + 1 / max(size, 1)
-    target, integers = target_of(program, chain), np.tile(chain.integers, (THROWS, 1))
-    there, halfway = np.empty((2, THROWS))
-    densities(target, here + offsets, integers, there)
-    densities(target, here + offsets / 2, integers, halfway)
+    there, halfway = (heights(program, chain, here + share * offsets) for share in (1, 0.5))
     beyond = there > halfway
     if beyond.any():
         here += offsets[beyond][np.argmax(there[beyond])]
 
 
-def search_from(program: Program, chain: Chain, jumps: bool, smooth: bool) -> Summit:
+def search_from(
+    program: Program, chain: Chain, jumps: bool, smooth: bool, rng: np.random.Generator
+) -> Summit:
     """Take a chain from a typical state to a mode. Annealing does what gradients cannot."""
     work = workspace(program.tape)
     work[: len(chain.integers)] = chain.integers
@@ -86,13 +88,48 @@ def search_from(program: Program, chain: Chain, jumps: bool, smooth: bool) -> Su
     lp = height(program, chain)
     if not level and len(start) and lp - typical > BOUNDLESS + 2 * len(start) + len(chain.integers):
         raise no_summit(program, chain.position - start)
-    return Summit(lp, chain.position, chain.integers)
+    if 0 < len(start) <= MAX_MEASURED and hop(program, chain, rng):
+        if jumps:
+            anneal(program, chain)
+        if smooth:
+            polish(program, chain)
+    return Summit(height(program, chain), chain.position, chain.integers)
+
+
+@np.errstate(all="ignore")
+def hop(program: Program, chain: Chain, rng: np.random.Generator) -> bool:
+    """Move from peak to higher peak, by climbs from other starts and with other whole values.
+
+    True if the chain moved. A climb that ends in no peak, as in a funnel, is ignored.
+    """
+    first = lp = height(program, chain)
+
+    def climb_from(starts: Matrix) -> bool:
+        nonlocal lp
+        _, lps, level = ascend(program, chain, starts, effort_above(lp))
+        lps[level == 0] = -np.inf
+        if better := bool(lps.max() > lp + SAME):
+            chain.position[:], lp = starts[lps.argmax()], lps.max()
+        return better
+
+    moves = chain.moves
+    with exploring(chain):
+        for _ in range(MAX_HOPS):
+            before = lp
+            climb_from(leads(program, chain, [chain.position], first_count(chain), rng))
+            for i in rng.permutation(len(moves.low))[:MAX_CHANGES]:
+                old = chain.integers[i]
+                for value in {max(old - 1, moves.low[i]), min(old + 1, moves.high[i])} - {old}:
+                    chain.integers[i] = value
+                    old = value if climb_from(chain.position[None].copy()) else old
+                chain.integers[i] = old
+            if lp == before:
+                break
+    return lp > first
 
 
 def height(program: Program, chain: Chain) -> float:
-    lp = np.empty(1)
-    densities(target_of(program, chain), chain.position[None], chain.integers[None], lp)
-    return float(lp[0])
+    return float(heights(program, chain, chain.position[None])[0])
 
 
 def anneal(program: Program, chain: Chain) -> None:

@@ -6,15 +6,18 @@ rate suits every model, however it is scaled.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import softmax
 
 from ppl.compiler.program import Program
 from ppl.errors import BadValue, LimitExceeded, Unsupported
-from ppl.inference.continuous.chain import Chain, explain_failure, target_of
+from ppl.inference.continuous.approach import MAX_MEASURED
+from ppl.inference.continuous.chain import Chain, Guide, explain_failure, heights, target_of
 from ppl.inference.continuous.metric import colour, log_volume, quiet_algebra, stretch
+from ppl.inference.continuous.peaks import SLIGHT, Mode, search
 from ppl.inference.continuous.sampler import MAX_EXPLAINED
 from ppl.inference.nuts import NutsSampler, require_gradient
 from ppl.inference.sampler import Sampler
@@ -24,6 +27,8 @@ from ppl.structure.draws import Batch
 MAX_STEPS = 20_000
 MAX_FULL_RANK = 2_000  # dimensions
 PILOTS, PILOT_DRAWS = 4, 60
+MISSED = 0.01  # the share of the mass in other modes that condemns a fit
+APART = 4.0  # summed standard deviations between pilot runs in different modes
 PAIRS = 4  # of mirrored draws in each step
 FIRST_RATE, FIRST_ROUND = 0.1, 50
 FIRST_SPREAD = 0.5  # of the fit, against the pilot's
@@ -97,6 +102,7 @@ class Fit:
     parameters: Vector
     best: Vector  # the mean of the parameters over the last whole round
     moments: Matrix  # Adam's first and second, and the sum of the parameters over this round
+    alone: bool  # no other mode that counts was found
     rate: float = FIRST_RATE
     round_length: int = FIRST_ROUND
     round_start: int = 0
@@ -106,6 +112,15 @@ class Fit:
     @property
     def finished(self) -> bool:
         return self.converged or len(self.elbo) >= MAX_STEPS
+
+
+class Pilot(NamedTuple):
+    """A short run, with roughly the log mass of the mode that it found."""
+
+    log_mass: float
+    chain: Chain
+    centre: Vector
+    spread: Vector
 
 
 class Optimiser:
@@ -128,20 +143,37 @@ class Optimiser:
         self.program, self.family, self.pilot = program, family, NutsSampler(program)
         self.plan = (self.pilot.plan[0]._replace(method="advi", reason=f"a {family} normal fit"),)
 
+    @quiet_algebra()
     def init(self, rng: np.random.Generator) -> Fit:
         """A narrow fit at the centre of the pilot run that finds the most mass."""
-        _, chain, centre = max((map(self.scout, rng.spawn(PILOTS))), key=lambda run: run[0])
+        pilot, modes = self.pilot, list[Mode]()
+        pilot.guide = None
+        if self.program.dimension <= MAX_MEASURED:
+            modes = search(self.program, pilot.init(rng, 0), rng).modes
+        pilot.guide = Guide(modes[0].peak.position[None], np.empty(0)) if modes else None
+        runs = sorted(map(self.scout, rng.spawn(PILOTS)), key=lambda run: -run.log_mass)
+        shares = softmax([mode.log_mass for mode in modes] or [0.0])
+        divided = not modes and any(self.is_rival(runs[0], run) for run in runs[1:])
+        _, chain, centre, _ = runs[0]
         family = FAMILIES[self.family](chain)
         start = np.concatenate([np.zeros(len(centre)), family.start])
-        return Fit(rng, chain, centre, family, start, start.copy(), np.zeros((3, len(start))))
+        moments, alone = np.zeros((3, len(start))), shares[0] > 1 - MISSED and not divided
+        return Fit(rng, chain, centre, family, start, start.copy(), moments, bool(alone))
 
-    def scout(self, rng: np.random.Generator) -> tuple[float, Chain, Vector]:
-        """A pilot run: roughly the log mass of the mode that it finds, its chain and its centre."""
+    def scout(self, rng: np.random.Generator) -> Pilot:
         chain = self.pilot.init(rng, PILOT_DRAWS)
         while chain.done < chain.warmup:
             draws = self.pilot.warm(chain, PILOT_DRAWS)
         mass = float(draws.stats[0].mean()) + log_volume(chain.metric)
-        return mass, chain, draws.positions.mean(axis=0)
+        return Pilot(mass, chain, draws.positions.mean(axis=0), draws.positions.std(axis=0))
+
+    def is_rival(self, best: Pilot, other: Pilot) -> bool:
+        """Whether a run ended beyond a valley from the best one, and not far below it."""
+        middle = heights(self.program, best.chain, (best.centre + other.centre)[None] / 2)[0]
+        typical = other.log_mass - log_volume(other.chain.metric)
+        far = np.abs(other.centre - best.centre) > APART * (other.spread + best.spread)
+        close = other.log_mass > best.log_mass - SLIGHT - len(far)
+        return bool(close and far.any() and middle < typical - SLIGHT)
 
     def look(
         self, fit: Fit, parameters: Vector, noise: Matrix
