@@ -14,7 +14,7 @@ LINE = 64  # Bytes in a cache line.
 
 
 @inner(forceinline=True)
-def _run(tape: Tape, work: Floats, section: int) -> int:
+def run_section(tape: Tape, work: Floats, section: int) -> int:
     """Run a section; the slot of its result."""
     code = start(tape.code)
     words = code[3 * section + 1] - code[3 * section]
@@ -34,7 +34,7 @@ def workspace(tape: Tape) -> Floats:
     spare = np.zeros(tape.work_size + LINE // 8)
     skip = -np.int64(spare.ctypes.data) % LINE // 8
     work = spare[skip : skip + tape.work_size]
-    _run(tape, work, Section.SETUP.value)
+    run_section(tape, work, Section.SETUP.value)
     return work
 
 
@@ -42,14 +42,14 @@ def workspace(tape: Tape) -> Floats:
 def evaluate(tape: Tape, work: Floats, q: Floats) -> float:
     """The log density at the position `q`."""
     _copy(tape.dimension, work, tape.integer_count, q, 0)
-    return float(work[_run(tape, work, Section.VALUE.value)])
+    return float(work[run_section(tape, work, Section.VALUE.value)])
 
 
 @kernel(_nrt=False)
 def gradient(tape: Tape, work: Floats, q: Floats, grad: Floats) -> float:
     """The log density at `q`. Its gradient is written to `grad`."""
     _copy(tape.dimension, work, tape.integer_count, q, 0)
-    slot = _run(tape, work, Section.GRADIENT.value)
+    slot = run_section(tape, work, Section.GRADIENT.value)
     _copy(tape.dimension, grad, 0, work, slot)
     return float(work[tape.code[3 * Section.VALUE.value + 2]])
 
@@ -69,7 +69,7 @@ def reevaluate(tape: Tape, work: Floats) -> float:
     if tape.code[CAPACITY]:
         settle(start(tape.code), start(tape.constants), start(work))
     else:
-        _run(tape, work, Section.VALUE.value)
+        run_section(tape, work, Section.VALUE.value)
     return float(work[tape.code[3 * Section.VALUE.value + 2]])
 
 
@@ -77,14 +77,14 @@ def reevaluate(tape: Tape, work: Floats) -> float:
 def outputs(tape: Tape, work: Floats, q: Floats, out: Floats) -> None:
     """Write the outputs at `q` to `out`, flat and end to end."""
     _copy(tape.dimension, work, tape.integer_count, q, 0)
-    slot = _run(tape, work, Section.OUTPUTS.value)
+    slot = run_section(tape, work, Section.OUTPUTS.value)
     _copy(tape.output_size, out, 0, work, slot)
 
 
 @kernel(_nrt=False)
 def violations(tape: Tape, work: Floats) -> int:
     """How many entries of the terms were not finite in the evaluation just made."""
-    return int(work[_run(tape, work, Section.VIOLATIONS.value)])
+    return int(work[run_section(tape, work, Section.VIOLATIONS.value)])
 
 
 @kernel()
