@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import BadValue, SearchExhausted
+from ppl.inference.asking import restarting
 from ppl.model.core import Model, NoRandModel
 from ppl.model.values import kind_of, show, value_key
 from ppl.objects.forward import Forward
@@ -57,7 +58,10 @@ def check(model: Model[Any], *, draws: int = 3_000, seed: int | None = None) -> 
     """
     if not isinstance(draws, int) or draws < LEAST_DRAWS:
         raise BadValue(f"`draws` must be at least {LEAST_DRAWS}, but it is {show(draws)}.")
-    problem = Problem.of([model])
+    return restarting(lambda problem: _check(problem, draws, seed), Problem.of([model]))
+
+
+def _check(problem: Problem, draws: int, seed: int | None) -> Report:
     own = [m for m in problem.models if any(hooks(m))]
     random = [m for m in problem.models if not isinstance(m, NoRandModel)]
     watched = list(dict.fromkeys([*problem.report, *own, *reversed(random)]))[: WATCHED + 1]

@@ -20,13 +20,13 @@ from ppl.objects.catalog import MAX_SHARE, Catalog
 from ppl.objects.change import grow
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import Dice
-from ppl.objects.nodes import is_real
+from ppl.objects.nodes import is_real, value_of
 from ppl.objects.proposals import check_targets, law_for, walk_by
 from ppl.objects.recorder import Recorder
 from ppl.objects.report import StepRecord
 from ppl.objects.setup import Setup
 from ppl.objects.start import Search
-from ppl.objects.tuning import CALM
+from ppl.objects.tuning import CALM, WARY
 from ppl.objects.watch import running
 from ppl.objects.world import World
 from ppl.structure.draws import Batch
@@ -127,7 +127,7 @@ class MHSampler(Sampler[ChainState]):
         kernel = Kernel(world, self.tops, self.on)
         if isinstance(previous, ChainState):
             self._resume(kernel, previous.kernel)
-        if self.updates_per_draw > SMALL:
+        if self.updates_per_draw > SMALL or (self.setup.closed and not self.tops):
             catalog.untuned.joint = CALM
         search = Search(world)
         with running(self.setup), paused_collector():
@@ -137,7 +137,7 @@ class MHSampler(Sampler[ChainState]):
                     walk_by(model, proposal, world.dice)(node.law, node.rand)
         world.hints = {}
         if search.work:
-            catalog.untuned.joint = 0.1
+            catalog.untuned.joint = WARY
         kernel.everything = min(kernel.everything, 2 / self.updates_per_draw)
         return ChainState(kernel, warmup, warmup)
 
@@ -179,7 +179,7 @@ class MHSampler(Sampler[ChainState]):
                 if kernel.adapting:
                     state.adapting -= 1
                     kernel.block.watch(world)
-                rows.append([node.value for node in nodes])
+                rows.append(list(map(value_of, nodes)))
                 stats.append((world.log_weight, 1 - kernel.rejected / steps, kernel.failed))
         return self._batch(rows, stats)
 

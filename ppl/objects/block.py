@@ -10,6 +10,7 @@ import numpy as np
 from ppl.model.supports import Interval, OrderedVector, RealVector
 from ppl.model.values import plain
 from ppl.objects.change import Change
+from ppl.objects.heirs import Heirs
 from ppl.objects.laws import Family
 from ppl.objects.nodes import Node, is_real
 from ppl.objects.tuning import Scale
@@ -67,23 +68,25 @@ class Block:
 
     def propose(self, world: World) -> Change | None:
         """Make the move, unless a member is absent."""
-        nodes = [world.holders.get(key) or world.nodes.get(key) for key in self.shapes]
+        nodes = list(map(world.find, self.shapes))
         steps = self.scale.size * (self.factor @ world.dice.rng.standard_normal(len(self.factor)))
         carried, start = {}, 0
         for node, shape in zip(nodes, self.shapes.values(), strict=True):
-            if not (node and node.active and _can_join(node) and node.law.shape == shape):
+            if not (node and _can_join(node) and node.law.shape == shape):
                 return None
             end = start + math.prod(shape)
             carried[node], start = plain(node.rand + steps[start:end].reshape(shape)), end
-        change = Change(world, keep=True)
+        change = Change(world, Heirs(world))
         change.carried = carried
         for node, rand in carried.items():
             change.set(node, rand)
         change.run()
-        elders = {elder for heir, elder in change.drawn.items() if heir.active}
+        heirs = {elder: heir for heir, elder in change.drawn.items() if heir.active}
         for node, shape in zip(carried, self.shapes.values(), strict=True):
-            stays = node.active and _can_join(node) and node.law.shape == shape
-            change.refused |= not (stays or node in elders or node.fault is not None)
+            now = heirs.get(node, node)
+            stays = now.active and now.address == node.address and _can_join(now)
+            stays = stays and now.law.shape == shape
+            change.refused |= not (stays or now.fault is not None)
         return change
 
 

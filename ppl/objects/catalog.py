@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ppl.errors import BadType
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
@@ -15,15 +17,18 @@ from ppl.model.core import Constant, Model, NoRandModel
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
-from ppl.model.values import SCALARS
+from ppl.model.values import SCALARS, plain
 from ppl.objects.expansions import Expansions
 from ppl.objects.guides import Guide
+from ppl.objects.heirs import INDICES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
 from ppl.objects.laws import Law, law_of
-from ppl.objects.nodes import Bind, Choice, Function, Node, Random, UserFunction
+from ppl.objects.nodes import Bind, Choice, Function, Node, Pin, Random, UserFunction
 from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
 from ppl.objects.tuning import Tuning
+from ppl.objects.watch import watched, watched_facts
+from ppl.structure.hull import hull
 
 MAX_SHARE = 256  # the steps that one array gets in a sweep, at most
 SHARED_LAWS = 1_024
@@ -62,6 +67,7 @@ class Catalog:
         self.misses: dict[Hashable, set[float] | None] = {}  # see `routes.Check`
         self.count = 0
         self._laws: dict[Hashable, Law] = {}
+        self._pins: dict[Fact, Pin] = {}
 
     def guide_of(self, model: Model[Any]) -> Guide | None:
         """The condition that was passed down to a model."""
@@ -90,15 +96,22 @@ class Catalog:
             node.dynamic = True
         if mark := self.expansions.mark_of(model):
             node.facts, node.guide, node.address = mark.facts, mark.guide, mark.address
+            node.place, node.handed = mark.place, mark.handed
             if mark.address is not None:
                 node.key = mark.address
         else:
             node.facts, node.guide = self.setup.facts.get(model, ()), self.guide_of(model)
             node.address = self.setup.addresses.get(model)
+            node.handed = self.setup.handed.get(model)
         if not node.is_random or node.address in self.shared:
             node.address = None
-        if node.is_random and (node.facts or node.guide):
+        if node.is_random and node.handed:
+            node.pin = self._handed_pin(node.handed)
+            node.claims, node.guide = ((None, node.pin),), None
+        elif node.is_random and (node.facts or node.guide):
             self._pin(node)
+        if node.facts and not self.setup.closed:
+            node.facts = watched_facts(self.setup, node.facts)
         if node.is_random and not (node.pin and node.pin.missing is None):
             node.size = min(MAX_SHARE, self._entries(node))
         elif own.proposal_scheme:
@@ -131,12 +144,13 @@ class Catalog:
             f = model.f if isinstance(model, Apply) and not own.values else None
         trusted = f is first or isinstance(model, Op | Switch) or is_container(model)
         node = (Function if trusted else UserFunction)(model, self.count)
+        if f and not trusted:
+            f = watched(self.setup, model, f)
         node.f = f or partial(model.compute_value, None)
         return node
 
     def _bind(self, chain: Chain[Any]) -> Node:
         node = Bind(chain, self.count)
-        node.dynamic = True
         if hooks(chain).values:
             node.f = partial(chain.compute_value, None)
         return node
@@ -173,6 +187,13 @@ class Catalog:
             self._laws[key] = law_of(model, values, lasting=True)
         return self._laws[key]
 
+    def _handed_pin(self, fact: Fact) -> Pin:
+        """One pin for all of a Chain's results, so that a switch plainly keeps its value."""
+        if fact not in self._pins:
+            data = np.asarray(fact.payload.value, float)
+            self._pins[fact] = Pin(plain(data), order=data.size)
+        return self._pins[fact]
+
     def _pin(self, node: Node) -> None:
         """An observed value, or a discrete one that a sure guide gives, is never proposed."""
         model, guide = node.model, node.guide
@@ -188,6 +209,8 @@ class Catalog:
         elif self.staged and guide and guide.sure:
             solved_for = model.continuous and is_observation(guide.payload)
             node.facts = node.facts if solved_for else with_fact(node.facts, guide)
+            if model.kind != "bool" and type(model) not in INDICES and model.shape == ():
+                node.guide = Guide(span, sure=False) if (span := hull(guide.payload)) else guide
 
     def _entries(self, node: Node) -> int:
         if node.pin:

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.errors import Unsupported
+from ppl.model.values import same
 from ppl.objects import guides
 from ppl.objects.guides import Guide, OwnGuide
+from ppl.objects.heirs import Heirs
 from ppl.objects.laws import NEVER, Law
-from ppl.objects.nodes import ACTIVE, FAULT, LAW, LP, PIN, RAND, Node, Pin
+from ppl.objects.nodes import ACTIVE, FAULT, LAW, LP, PIN, RAND, VALUE, Node, Pin
 from ppl.objects.update import Update
 
 if TYPE_CHECKING:
+    from ppl.objects.shortcut import Shortcut
     from ppl.objects.world import World
 
 # From a law and the randomness, to new randomness and log q(old | new) - log q(new | old).
@@ -26,19 +29,20 @@ class Change(Update):
     `undo`.
 
     A model that becomes active is drawn under its guide, and one that retires is scored as the
-    reverse move would draw it. With `keep`, the first instead inherits the randomness of a second
-    that has its address.
+    reverse move would draw it. With `heirs`, the first may instead inherit the randomness of a
+    second whose place it takes.
     """
 
-    def __init__(self, world: World, keep: bool = False) -> None:
+    def __init__(self, world: World, heirs: Heirs | None = None) -> None:
         super().__init__(world)
-        self.keep = keep
+        self.heirs = heirs
         self.wishes: dict[Node, Any] = {}
         self.terms: dict[Node, float] = {}  # each node's part in the ratio of proposal densities
         self.drawn: dict[Node, Node | None] = {}  # fresh randomness, or the node that it came from
 
     backward: dict[Node, Guide | None] | None = None  # the guides of the reverse move's redraws
     carried: dict[Node, Any] | None = None  # proposals that pass to a node's heir
+    peeked: dict[Node, tuple[Law, Any]] | None = None  # draws that a shortcut made for this move
     passed: Any = None  # the model that is proposed under a condition, and that condition
     weight = proposal = 0.0
     order = sites = 0
@@ -76,7 +80,12 @@ class Change(Update):
             return self._fresh(node, law)
         if node in self.wishes:
             return self._wished(node, law, before)
-        return before[RAND]
+        fitted = self.heirs and self.heirs.fitted(node, law, node, before[LAW], before[RAND])
+        if fitted and fitted[1]:
+            self.terms[node] = fitted[1]
+        elif self.terms:
+            self.terms.pop(node, None)
+        return fitted[0] if fitted else before[RAND]
 
     def _wished(self, node: Node, law: Law, before: tuple[Any, ...]) -> Any:
         wish = self.wishes[node]
@@ -91,28 +100,29 @@ class Change(Update):
         return wish[0]
 
     def _drawn(self, node: Node, law: Law, guide: Guide | None) -> Any:
-        rand, log_density = guides.draw(law, guide, self.world.dice)
+        was, rand = (self.peeked or {}).get(node, (None, None))
+        if was and was.model is law.model and same(was.values, law.values):
+            log_density = guides.log_drawn(law, guide, rand, self.world.dice)
+        else:
+            rand, log_density = guides.draw(law, guide, self.world.dice)
         self.terms[node], self.drawn[node] = -log_density, None
         return rand
 
     def _fresh(self, node: Node, law: Law) -> Any:
         world = self.world
-        if self.keep and (elder := world.holders.get(node.address)) and elder is not node:  # type: ignore[arg-type]
+        if self.heirs and (elder := self.heirs.elder(node)) and elder is not node:
             self.save(elder)
             was = self.saved[elder]
-            if was[PIN] is None and was[LAW] is not None and law.resembles(was[LAW]):
-                self.terms[node], self.drawn[node] = 0.0, elder
-                return self.carried.get(elder, was[RAND]) if self.carried else was[RAND]
+            rand = self.carried.get(elder, was[RAND]) if self.carried else was[RAND]
+            if was[PIN] is None and (fitted := self.heirs.fitted(node, law, elder, was[LAW], rand)):
+                self.terms[node], self.drawn[node] = fitted[1], elder
+                return fitted[0]
         if world.hints and node.model in world.hints:
             hint = world.hints.pop(node.model)
             if law.log_density(hint) > NEVER:
                 self.terms[node], self.drawn[node] = 0.0, None
                 return hint
-        if (
-            world.catalog.staged
-            and not getattr(law.model, "proper", True)
-            and type(node.guide) is not OwnGuide
-        ):
+        if world.catalog.staged and not law.proper and type(node.guide) is not OwnGuide:
             law.model.init_rand(world.dice.rng, *law.values)  # raises: it has no prior
         return self._drawn(node, law, node.guide)
 
@@ -192,14 +202,17 @@ class Change(Update):
         """Keep the change."""
         world = self.world
         world.order += self.order
-        for node in self.saved:
-            if node.size and (listed := node.active and is_free(node.pin)) != bool(node.slots):
-                world.list_site(node, listed)
-            if node.address is not None:
-                if node.active:
-                    world.hold_address(node)
-                elif world.holders.get(node.address) is node:
-                    del world.holders[node.address]
+        world.enrol(self.saved)
+
+    def commit_for_now(self) -> None:
+        """Keep a change of no `order` in a way that `revert` can take back."""
+        self.commit()
+
+    def revert(self) -> None:
+        """Undo a change that was committed, once all later ones are undone."""
+        nodes, self.raised = list(self.saved), True
+        self.undo()
+        self.world.enrol(nodes)
 
     def refuse_tangle(self) -> None:
         """Raise the error for an observation whose value decides what it observes."""
@@ -208,6 +221,22 @@ class Change(Update):
             "also decides which branch gives it. Observe the branch's own model, as in "
             "`x.condition(value)`, and put the test in a second condition."
         )
+
+
+def one_site(
+    world: World, node: Node, new: Any, log_ratio: float, tried: Shortcut | None
+) -> Change:
+    """The change, made and assessed, that proposes one site. A shortcut may have `tried` it."""
+    change = Change(world, (tried and tried.heirs) or Heirs(world, node.tuning.keep))
+    change.peeked = tried.drawn if tried else None
+    change.set(node, new, log_ratio)
+    change.run()
+    if change.visits:  # a route may have moved the site's own arguments
+        moved = (p for p in node.parents if p in change.saved)
+        change.refused |= any(p.value is not change.saved[p][VALUE] for p in moved)
+    change.refused |= not node.active
+    change.assess()
+    return change
 
 
 def grow(world: World, roots: Iterable[Node]) -> Change:

@@ -11,13 +11,15 @@ import numpy as np
 from ppl.errors import LimitExceeded
 from ppl.model.chain import Chain, Scoped
 from ppl.model.core import Model, NoRandModel
-from ppl.model.evidence import CONDITION
+from ppl.model.evidence import CONDITION, Fact
 from ppl.model.origin import user_frame
 from ppl.model.program import Alias
 from ppl.model.universe import Scope, scope
+from ppl.model.values import value_key
 from ppl.objects.guides import Guide
 from ppl.objects.hooks import hooks
-from ppl.objects.setup import with_fact
+from ppl.objects.setup import takes, with_fact
+from ppl.objects.watch import note_call
 
 if TYPE_CHECKING:
     from ppl.objects.catalog import Catalog
@@ -36,6 +38,8 @@ class Mark:
     def __init__(self, token: object) -> None:
         self.token = token
         self.address: int | None = None
+        self.place: tuple[int, int, int] | None = None
+        self.handed: Fact | None = None
         self.depth = 0
         self.facts: tuple[Any, ...] = ()
         self.guide: Guide | None = None
@@ -56,6 +60,7 @@ class Expansions:
         self._lines: dict[Hashable, int | None] = {}  # a number for each line that makes afresh
         self._private: dict[Hashable, bool] = {}  # whether its models belong to one call alone
         self._numbers: dict[Model[Any], int] = {}
+        self._keyed: tuple[Any, Hashable] = None, value_key(None)
 
     def mark_of(self, model: Model[Any]) -> Mark | None:
         """A model's mark, if this run made it."""
@@ -65,6 +70,12 @@ class Expansions:
     def _marked(self, model: Model[Any]) -> Mark:
         mark = model.__dict__["_mark"] = self.mark_of(model) or Mark(self.token)
         return mark
+
+    def key_of(self, value: Any) -> Hashable:
+        """The key of a value, which many Chains may ask for in turn."""
+        if value is not self._keyed[0]:
+            self._keyed = value, value_key(value)
+        return self._keyed[1]
 
     def result(self, chain: Chain[Any], key: Any, values: list[Any], update: Update) -> Model[Any]:
         """The result of a Chain for these values, whose key is `key`."""
@@ -79,11 +90,12 @@ class Expansions:
                 "Give it a case that ends it, or write it as a loop that makes models."
             )
         result, made, count = _call(chain, values)
+        note_call(setup := self.catalog.setup, chain, chain.f, chain.expand, values)
         if depth >= SHALLOW:
             update.recursion += 10 + count
         address = mark.address if mark else None
         self._address(chain, values, made, address, depth + 1)
-        if self.catalog.setup.weighs:
+        if setup.weighs:
             self._pass_down(chain, values, result, made)
         cost = 1 + count + sum(v.size for v in values if type(v) is np.ndarray) // 32
         self.cache[chain, key] = result, cost
@@ -106,11 +118,13 @@ class Expansions:
                 self._lines.setdefault(line, len(self._lines) if again[line] >= count else None)
         if base is None:
             base = -self._numbers.setdefault(chain, len(self._numbers) + 2)
-        seen: dict[int, int] = {}
+        seen: Counter[Hashable] = Counter()
+        counts = Counter(lines)
         for model, line in zip(lasting, lines, strict=True):
             if (number := self._lines[line]) is not None:
-                seen[number] = seen.get(number, 0) + 1
-                self._marked(model).address = hash((base, number, seen[number]))
+                mark, row = self._marked(model), hash((base, number))
+                mark.address, mark.place = hash((row, seen[line])), (row, seen[line], counts[line])
+                seen[line] += 1
             if isinstance(model, Chain):
                 self._marked(model).depth = depth
 
@@ -123,6 +137,8 @@ class Expansions:
         if not guide and not isinstance(result, Scoped):
             return
         own = self._own(chain, values, result, made)
+        if result in own and takes(result, fact := catalog.setup.handed.get(chain)):
+            self._marked(result).handed = fact
 
         def give(model: Model[Any], guide: Guide) -> bool:
             if model not in own:

@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from ppl.errors import Restart
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.objects.catalog import Catalog, first
-from ppl.objects.change import grow, is_free
+from ppl.objects.change import Change, grow, is_free
 from ppl.objects.inverters import is_container
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import NEVER, Dice
-from ppl.objects.nodes import ACTIVE, PIN, Bind, Node, weigh
+from ppl.objects.nodes import ACTIVE, PIN, Bind, Node, is_real, weigh
 from ppl.objects.proposals import CheckedGuide, check_targets, law_for
 from ppl.objects.recorder import Recorder
 from ppl.objects.routes import Check
 from ppl.objects.setup import Setup
-from ppl.objects.watch import running
+from ppl.objects.watch import calling, running
 from ppl.objects.world import World
 from ppl.structure.problem import Problem
 
-PILOTS = 24  # runs that find whether an observation fixes a model that earlier evidence used
+PILOTS = 8  # runs that may spare a restart
 
 
 class Particle:
@@ -53,6 +54,10 @@ class Forward:
     `stages` holds the facts of each stop, in the order attached. `guide` maps models to the
     distributions that they are drawn from instead.
 
+    An observation may fix a model that an earlier stage drew, and weighed at another value. Then
+    `Restart` asks for a run in which all evidence is one stage. Particles that die are carried on
+    to look for this, until that has cost as much as the run.
+
     >>> from ppl.structure.problem import Problem
     >>> coin = ppl.Flip(0.25)
     >>> _ = coin.condition(True)
@@ -68,16 +73,23 @@ class Forward:
         for model, given in check_targets(setup, guide or {}, "guide").items():
             self.catalog.guides[model] = CheckedGuide(law_for(model, given, "guide"))
         self.stages: list[tuple[Fact, ...]] = [(fact,) for fact in setup.evidence]
-        self._at_once = self._pinned_late = False
+        self._at_once, self._credit = not problem.staged, 0
         routed = any(map(setup.is_routed, setup.evidence)) or not setup.closed
-        if self.stages and (routed or any(type(model) is Scoped for model in problem.models)):
-            for _ in range(PILOTS if len(self.stages) < 1_000 else 2):
-                self.run()
-        if self._pinned_late:
-            self.stages, self._at_once = [tuple(setup.evidence)], True
+        self._wary = routed or any(type(model) is Scoped for model in problem.models)
+        if self._wary and self.stages and not self._at_once:
+            try:
+                for _ in range(PILOTS if len(self.stages) < 1_000 else 2):
+                    self.run()
+            except Restart as restart:
+                if restart.staged:
+                    raise
+                self._at_once = True
+        if self._at_once:
+            self.stages = [tuple(setup.evidence)] if setup.evidence else []
 
     def start(self) -> Particle:
         """A particle that has drawn nothing."""
+        self._credit += len(self.stages)
         return Particle(World(self.catalog, self.dice))
 
     def advance(self, particle: Particle) -> float:
@@ -107,22 +119,33 @@ class Forward:
         if particle.log_weight == NEVER:
             return NEVER
         world = particle.world
-        with running(self.setup):
-            change = grow(world, [*map(world.weigher, facts), *map(world.node_of, models)])
-        world.tidy()
+        change = self._grow(world, facts, models)
         if change.tangled:
             change.refuse_tangle()
-        if change.visits:
-            states = change.saved.items()
-            self._pinned_late |= any(
-                n.is_random and was[ACTIVE] and is_free(was[PIN]) and n.pin is not was[PIN]
-                for n, was in states
-            )
         dead = any(not node.fault or node.fault.overflow for node in world.broken)
         increment = change.weight + change.proposal
         increment = NEVER if dead or increment != increment else increment
         particle.log_weight += increment
+        if increment == NEVER and facts and self._wary and not self._at_once:
+            self._scout(world, self.stages[particle.stage :])
         return increment
+
+    def _grow(self, world: World, facts: Sequence[Fact], models: Sequence[Any]) -> Change:
+        with running(self.setup):
+            change = grow(world, [*map(world.weigher, facts), *map(world.node_of, models)])
+        world.tidy()
+        if change.visits and any(
+            node.is_random and was[ACTIVE] and is_free(was[PIN]) and node.pin is not was[PIN]
+            for node, was in change.saved.items()
+        ):
+            raise Restart(staged=False)
+        return change
+
+    def _scout(self, world: World, stages: list[tuple[Fact, ...]]) -> None:
+        """Take a world of weight zero to the end, in case a value that killed it is then fixed."""
+        if self._credit > 0 and any(map(is_real, world.sites)):
+            self._credit -= len(stages) + 1
+            self._grow(world, [fact for facts in stages for fact in facts], self.setup.report)
 
     def likelihood(self, particle: Particle) -> float:
         """The log of the factor that the latest stage's evidence gives a particle's state."""
@@ -192,7 +215,7 @@ def draw_prior(
     [[2.0], [3.0]]
     """
     catalog, dice, rows = Catalog(Setup(), staged=True), Dice(rng), []
-    with np.errstate(all="ignore"):
+    with calling():
         for given in givens:
             world = World(catalog, dice)
             world.forced = given

@@ -8,20 +8,24 @@ from math import exp, log
 from typing import Any
 
 from ppl.model.core import Model
+from ppl.model.values import same
 from ppl.objects import cascade, scheme, walks
 from ppl.objects.block import Block
-from ppl.objects.change import Change
-from ppl.objects.glance import glance
+from ppl.objects.change import Change, one_site
+from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
+from ppl.objects.jumps import Jump
 from ppl.objects.laws import NEVER
 from ppl.objects.neighbours import around, can_move
-from ppl.objects.nodes import LP, PIN, VALUE, Node
+from ppl.objects.nodes import LP, PIN, Node
 from ppl.objects.report import StepRecord, record
 from ppl.objects.scheme import Selection
+from ppl.objects.shortcut import Shortcut
 from ppl.objects.tuning import Tuning
 from ppl.objects.world import World
 
 FROM_THE_TOP = 0.02  # the share of steps that run the scheme of a model with a condition
+JUMPS, MOST_JUMPS = 2, 0.15  # births and deaths in a sweep, and their greatest share of its steps
 OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
 NEGLIGIBLE = -30.0  # an error is raised in a proposed state whose log weight falls by less
 
@@ -39,44 +43,54 @@ class Kernel:
     ) -> None:
         self.world, self.tops, self.on = world, tops, on
         self.block = Block()
+        self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
         self.adapting = False
         self.strict = True  # a model's error in a proposed state is raised, and not just rejected
         self.rejected = self.failed = 0
         self.heat: Callable[[], float] | None = None  # a term to add to the log weight
         self.records: list[StepRecord] | None = None  # collects a record of each step
         self.everything = 0.05  # the share of joint moves that draw all sites afresh
-        self._heat = 0.0
+        self._heat, self._shortcut = 0.0, Shortcut(world)
 
     def sweep(self, steps: int) -> None:
         """Make this many steps."""
         world, adapting = self.world, self.adapting
         random, sites = world.dice.random, world.sites
-        quick = self.records is None and self.heat is None
-        other = 1.0 if self.on else self.block.share + FROM_THE_TOP * bool(self.tops)
+        shortcut = self._shortcut if self.records is None and self.heat is None else None
+        other = 1.0 if self.on else self.block.share + (FROM_THE_TOP if self.tops else 0.0)
+        jumps = min(MOST_JUMPS, JUMPS / steps) if self.counts and shortcut and not self.on else 0.0
         if self.heat:
             self._heat = self.heat()
         for _ in range(steps if sites else 0):
+            if jumps and random() < jumps:
+                self._jump()
+                continue
             if other and random() < other:
                 self._from_outside(other)
                 continue
             node = sites[int(random() * len(sites))]
             if adapting and node.key not in world.catalog.tunings:
                 self._start_tuning(node)
+            law, old = node.law, node.rand
             if random() < node.tuning.joint:
                 self._jointly(node)
+                if adapting:
+                    node.tuning.joined.learn(not same(node.rand, old))
                 continue
-            law, old = node.law, node.rand
             if law.finite:
                 edges, logs = law.proposal
                 new = law.outcomes[bisect(edges, random())]
-                if quick and new == old:
+                if shortcut and new == old:
                     continue
                 log_ratio, learner = logs[old] - logs[new], None
             else:
                 new, log_ratio, learner = walks.propose(node, law, old, world.dice)
-            accepted = self._nearby(node, new, log_ratio) if quick else None
-            if accepted is None:
-                accepted = self._alone(node, new, log_ratio)
+            if not shortcut or (gain := shortcut.run(node, new)) is None:
+                accepted = self._alone(node, new, log_ratio, shortcut)
+            elif shortcut.switched or shortcut.heirs:
+                accepted = self._finish(shortcut, log_ratio + gain)
+            elif not (accepted := log_ratio + gain >= 0 or self._accepts(log_ratio + gain)):
+                shortcut.undo()
             if adapting:
                 node.tuning.learn(accepted, learner)
 
@@ -91,36 +105,50 @@ class Kernel:
         self.rejected += 1
         return False
 
-    def _nearby(self, node: Node, new: Any, log_ratio: float) -> bool | None:
-        """A step that changes no value beyond the site's children. None if this is not one."""
-        if (found := glance(node, new)) is None:
-            return None
-        if not self._accepts(log_ratio + found[0]):
-            return False
-        node.rand = new
-        for each, value, law, lp in found[1]:
-            each.value, each.law, each.lp = value, law, lp
-        return True
-
-    def _alone(self, node: Node, new: Any, log_ratio: float) -> bool:
-        """A step that proposes one site, whatever that changes."""
-        world, tuning = self.world, node.tuning
-        if self.records is None and log_ratio == NEVER:
-            return self._accepts(NEVER)
-        change = Change(world, keep=bool(world.holders) and world.dice.random() < tuning.keep)
-        change.set(node, new, log_ratio)
-        change.run()
-        if change.visits:  # a route may have moved the site's own arguments
-            moved = (p for p in node.parents if p in change.saved)
-            change.refused |= any(p.value is not change.saved[p][VALUE] for p in moved)
-        change.refused |= not node.active
-        change.assess()
-        accepted = self._decide("one model", [change], self._choice(change))
-        if self.adapting and change.drawn:
-            (tuning.kept if change.keep else tuning.renewed).learn(accepted)
+    def _finish(self, step: Shortcut, log_ratio: float) -> bool:
+        """Accept or reject a step that took the shortcut."""
+        if accepted := self._accepts(log_ratio + self._choice(step) if step.sites else log_ratio):
+            step.commit()
+        else:
+            step.undo()
+        self.world.tidy()
+        if self.adapting and step.heirs:
+            self._learn_from(step.site, step.heirs, accepted)
         return accepted
 
-    def _choice(self, change: Change) -> float:
+    def _alone(self, node: Node, new: Any, log_ratio: float, tried: Shortcut | None) -> bool:
+        """A step that proposes one site, whatever that changes."""
+        if self.records is None and log_ratio == NEVER:
+            return self._accepts(NEVER)
+        change = one_site(self.world, node, new, log_ratio, tried)
+        accepted = self._decide("one model", [change], self._choice(change))
+        if self.adapting and change.heirs:
+            self._learn_from(node, change.heirs, accepted)
+        return accepted
+
+    def _learn_from(self, site: Node, heirs: Heirs, accepted: bool) -> None:
+        if heirs.keeps is not None:
+            (site.tuning.kept if heirs.keeps else site.tuning.renewed).learn(accepted)
+        if heirs.resized and type(site.rand) is int:
+            self.counts.setdefault(site.key, 0)
+
+    def _jump(self) -> None:
+        """A birth or a death. A count goes on one way until it is rejected, and then turns."""
+        world = self.world
+        node = world.find(key := list(self.counts)[world.dice.pick(len(self.counts))])
+        if not (node and node.slots and type(node.rand) is int):
+            return
+        jump, accepted = Jump(world, node), False
+        way = self.counts[key] or 2 * world.dice.pick(2) - 1
+        try:
+            accepted = self._accepts(jump.run(way)) and jump.has_reverse()
+        finally:
+            if not accepted:
+                jump.revert()
+        self.counts[key] = way if accepted else -way
+        world.tidy()
+
+    def _choice(self, change: Change | Shortcut) -> float:
         """The log ratio of the chances of picking a site, after the change and before it."""
         count = len(self.world.sites)
         return log(count / max(1, count + change.sites)) if change.sites else 0.0

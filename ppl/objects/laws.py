@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import BadValue, Unsupported
+from ppl.model import continuous
 from ppl.model.conditions import Condition
 from ppl.model.core import Model
 from ppl.model.discrete import DiscreteUniform, Flip, Select
@@ -42,6 +43,8 @@ class Law:
     """The law of any model, through the extension protocol."""
 
     finite = False
+    proper = True
+    shape: Any = None
 
     def __init__(self, model: Model[Any], values: tuple[Any, ...]) -> None:
         self.model, self.values = model, values
@@ -89,15 +92,17 @@ class Family(Law):
     _latest: tuple[Any, float] = (None, NEVER)  # the last value that was scored, and its score
 
     def __init__(self, model: Distribution[Any], values: tuple[Any, ...]) -> None:
-        self.model = model
+        self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
+        if not self.batch and type(model).__module__ == continuous.__name__:
+            self.values = tuple(map(float, self.values))  # NumPy is far slower on Python's integers
         self.support: Support = model.support(*self.values)
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
 
     def draw(self, dice: Dice) -> Any:
-        if self.model.proper:
+        if self.proper:
             drawn = self.model.draw(dice.rng, self.batch or None, *self.values)
             return drawn if type(drawn) is float else plain(drawn)
         x = dice.rng.standard_cauchy(self.shape)
@@ -106,7 +111,7 @@ class Family(Law):
         return plain(np.sort(x) if self.model.event_ndim else x)
 
     def log_drawn(self, rand: Any) -> float:
-        if self.model.proper:
+        if self.proper:
             return self.log_density(rand)
         total = -float(np.sum(np.log(math.pi / (1 + self._positive()) * (1 + rand * rand))))
         if self.model.event_ndim:  # the draw is sorted

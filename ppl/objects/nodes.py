@@ -14,7 +14,7 @@ from ppl.errors import BadValue, ModelError
 from ppl.model.chain import Switch
 from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, CONSTRAINT
-from ppl.model.values import kind_of, plain, show, unshared, value_key
+from ppl.model.values import kind_of, plain, show, unshared
 from ppl.objects.laws import NEVER, Law, law_of
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ppl.objects.update import Update
 
 INF = math.inf
+KNOWN = 64  # results that the node of a Chain keeps at hand
 
 
 class Fault:
@@ -45,7 +46,7 @@ class Pin(NamedTuple):
 
 STATE = ("active", "value", "rand", "law", "lp", "parents", "pin", "claims", "fault")
 ACTIVE, VALUE, RAND, LAW, LP, PARENTS, PIN, CLAIMS, FAULT = range(len(STATE))
-state_of = attrgetter(*STATE)
+state_of, value_of = attrgetter(*STATE), attrgetter("value")
 
 
 def weigh(facts: tuple[Any, ...], value: Any) -> float:
@@ -83,6 +84,7 @@ class Node:
         "guide",
     )
     __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
+    __slots__ += ("place", "handed")
 
     is_random = False
 
@@ -104,6 +106,8 @@ class Node:
         self.inputs: tuple[Node, ...] | None = None  # the nodes of the model's arguments
         self.f: Any = None
         self.address: int | None = None  # shared by models that may inherit each other's value
+        self.place: Any = None  # the row that its address is in, its place there, and the length
+        self.handed: Any = None  # an observation of a Chain that its result takes as its own
         self.key: Any = model  # what it is known by from one expansion to the next
         self.size = 0  # its share of the steps
         self.slots: tuple[int, ...] = ()  # its places in the world's list of sites
@@ -136,6 +140,25 @@ class Node:
         """Take the value that goes with `fault`."""
         self.value = self.fault
 
+    def relink(self, parents: tuple[Node, ...]) -> None:
+        """Become the child of these nodes, and of no others."""
+        for parent in self.parents:
+            if parent.children:
+                parent.children.pop(self, None)
+        for parent in parents:
+            if parent.children is not None:
+                parent.children[self] = True
+        self.parents = parents
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        """The inverse of `state_of`."""
+        (self.active, self.value, self.rand, self.law, self.lp, self.parents, self.pin,
+         self.claims, self.fault) = state  # fmt: skip
+
+    def forget(self) -> None:
+        """Let go of the nodes that it does not use now."""
+        self.inputs = self.inputs and None
+
     def fields(self) -> tuple[Any, ...]:
         """Everything that this node holds."""
         cls: type = type(self)
@@ -152,7 +175,7 @@ class Node:
         """In a copy of a world, point to the copies of the other nodes."""
         self.parents = tuple([twins.get(parent, parent) for parent in self.parents])
         self.children = {twins[child]: True for child in self.children}
-        self.inputs = self.inputs and None
+        self.forget()
         if self.claims:
             self.claims = tuple([(twins.get(route), pin) for route, pin in self.claims])
 
@@ -180,7 +203,7 @@ class Fixed(Node):
     __slots__ = ()
 
     def __init__(self, model: Any, value: Any) -> None:
-        self.model, self.value = model, value
+        self.model, self.value, self.handed = model, value, None
         self.active, self.height, self.children, self.parents = True, -1, None, ()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -193,7 +216,14 @@ class Function(Node):
     __slots__ = ()
 
     def evaluate(self, update: Update) -> None:
-        self.value = value = self.f(*[parent.value for parent in self.parents])
+        parents = self.parents
+        if len(parents) == 1:
+            value = self.f(parents[0].value)
+        elif len(parents) == 2:
+            value = self.f(parents[0].value, parents[1].value)
+        else:
+            value = self.f(*map(value_of, parents))
+        self.value = value
         self.lp = weigh(self.facts, value) if self.facts else 0.0
 
 
@@ -224,34 +254,62 @@ def has_nan(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
-class Bind(Node):
-    """A Chain. `law` is its result, and `rand` the key of the values that it was made for."""
+def _is_own_key(value: Any) -> bool:
+    return type(value) in (bool, int, str) or type(value).__eq__ is object.__eq__
 
-    __slots__ = ()
+
+class Bind(Node):
+    """A Chain. `law` is its result, and `rand` the key of the values that it was made for.
+
+    `known` has what `result` gave for some values of a single argument, all of the type `by`.
+    """
+
+    __slots__ = ("by", "known")
+
+    def __init__(self, model: Any, uid: int) -> None:
+        super().__init__(model, uid)
+        self.dynamic = True
+        self.by: type | None = None
+        self.known: Any = None
 
     def needs(self, update: Update) -> Iterator[Node]:
         inputs = self.inputs or update.world.inputs_of(self)
         yield from inputs
         if not (update.faulty and any(type(node.value) is Fault for node in inputs)):
-            self.rand, self.law = self.result(update, [node.value for node in inputs])
-            yield update.world.node_of(self.law)
+            self.rand, self.law, result = self.result(update)
+            if self.handed and result.handed is not self.handed:
+                update.world.wake_route(self.handed, update)
+            yield result
 
-    def result(self, update: Update, values: list[Any]) -> tuple[Any, Model[Any]]:
-        """The key of some values of the arguments, and the result for them."""
+    def result(self, update: Any) -> tuple[Any, Model[Any], Node]:
+        """The key of the arguments' present values, the result for them, and its node."""
+        inputs = self.inputs or update.world.inputs_of(self)
+        value = inputs[0].value if inputs else None
+        if type(value) is self.by and (found := self.known.get(value)):
+            return found  # type: ignore[no-any-return]
+        key, model = self._expanded(update, [node.value for node in inputs])
+        found = key, model, update.world.node_of(model)
+        if self.by is None and self.active and len(inputs) == 1 and _is_own_key(value):
+            self.by, self.known = type(value), {}
+        if type(value) is self.by and len(self.known) < KNOWN:
+            self.known[value] = found
+        return found
+
+    def _expanded(self, update: Update, values: list[Any]) -> tuple[Any, Model[Any]]:
         if self.model.results is not None:
             return None, self.model.expand(*values)
         key = values[0] if len(values) == 1 else values
-        if type(key).__eq__ is not object.__eq__:  # a plain object is its own key
-            key = value_key(key)
+        if type(key).__eq__ is not object.__eq__:
+            key = update.world.catalog.expansions.key_of(key)
         if self.active and self.law is not None and key == self.rand:
             return key, self.law
         return key, update.world.catalog.expansions.result(self.model, key, values, update)
 
+    def forget(self) -> None:
+        self.inputs = self.by = self.known = None
+
     def evaluate(self, update: Update) -> None:
-        if self.f:
-            self.value = self.f(*[parent.value for parent in self.parents])
-        else:
-            self.value = self.parents[-1].value
+        self.value = self.f(*map(value_of, self.parents)) if self.f else self.parents[-1].value
         self.lp = weigh(self.facts, self.value) if self.facts else 0.0
 
     def retire(self, update: Update) -> None:
@@ -266,7 +324,7 @@ class Random(Node):
 
     def find_law(self) -> Law:
         """The law for the parents' present values."""
-        return law_of(self.model, tuple([parent.value for parent in self.parents]))
+        return law_of(self.model, tuple(map(value_of, self.parents)))
 
     def evaluate(self, update: Update) -> None:
         self.law = law = self.fixed or self.find_law()
@@ -294,4 +352,6 @@ class Choice(Random):
     laws: list[Law]
 
     def find_law(self) -> Law:
-        return self.laws[self.model.pick(*[parent.value for parent in self.parents])]
+        if len(parents := self.parents) == 1:
+            return self.laws[self.model.pick(parents[0].value)]
+        return self.laws[self.model.pick(*map(value_of, parents))]

@@ -56,9 +56,13 @@ class _Halt(Exception):
     """A value on the way is a fault."""
 
 
+class _Taken(Exception):
+    """The observed Chain's result is observed in its place."""
+
+
 class Route(Node):
     """Its parents decide the way down or enter the solution. `rand` lists the pinned goals, and
-    `value` the others.
+    `value` the others. It has no parents while a Chain's result has taken the observation.
     """
 
     __slots__ = ("fact", "operands", "scoped", "stand_ins")
@@ -88,6 +92,9 @@ class Route(Node):
                 yield from self._follow(update, goals.pop(), goals, pins, ends)
         except _Halt:
             pins, ends = [], []
+        except _Taken:
+            self.law = None
+            return
         self.law = tuple(pins), tuple(ends)
 
     def _follow(
@@ -96,6 +103,8 @@ class Route(Node):
         found = None
         if may_have_density(goal.value):
             found = yield from self._search(update, goal.node)
+        if found and found[1].handed is self.fact:
+            raise _Taken
         solved = (yield from self._solve(update, goal, *found)) if found else None
         if solved is None:
             ends.append(goal)
@@ -129,8 +138,8 @@ class Route(Node):
                 pending.append((world.node_of(stand_in), (Step(model, None, True), path)))
             elif isinstance(model, Chain):
                 if isinstance(node, Bind) and not node.f:
-                    values = yield from _values(world.inputs_of(node))
-                    pending.append((world.node_of(node.result(update, values)[1]), path))
+                    yield from _values(world.inputs_of(node))
+                    pending.append((node.result(update)[2], path))
             elif is_copy(model):
                 pending.append((world.node_of(model.args[0]), path))
             else:
@@ -165,7 +174,10 @@ class Route(Node):
         return Goal(end, value, missing, log_jacobian, exact)
 
     def evaluate(self, update: Update) -> None:
-        (pins, self.value), self.law = self.law, ()
+        if self.law is None:
+            update.loose += [parent for parent in self.parents if parent.children is not None]
+            self.relink(())
+        (pins, self.value), self.law = self.law or ((), ()), ()
         self.lp = 0.0
         self._pin(update, pins)
         mixed = self.scoped and not pins and solvable.is_mixed(self.model)

@@ -17,6 +17,7 @@ from ppl.model.values import show
 from ppl.objects import walks
 from ppl.objects.change import Change, is_free
 from ppl.objects.guides import Guide
+from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import constants, invert
 from ppl.objects.laws import NEVER, Family
@@ -231,7 +232,7 @@ def run(
     """Propose what `select` chooses. The number is log P(reverse choices) - log P(choices)."""
     forth = Selection(world)
     select(forth)
-    change = Change(world, keep=not forth.renews)
+    change = Change(world, None if forth.renews else Heirs(world))
     try:
         for node, (how, given) in forth.chosen.items():
             _start(change, node, how, given)

@@ -15,11 +15,13 @@ from ppl.model.core import Constant, Model, NoRandModel
 from ppl.model.data import observation
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
+from ppl.model.values import kind_of
 from ppl.objects.guides import Guide
 from ppl.objects.hooks import hooks, is_own_randomness
 from ppl.objects.inverters import constants, invert
 from ppl.objects.nodes import Pin
 from ppl.structure.problem import Problem
+from ppl.structure.purity import Purity
 
 
 class Setup:
@@ -43,7 +45,9 @@ class Setup:
         self.facts: dict[Model[Any], tuple[Fact, ...]] = {}
         self.guides: dict[Model[Any], Guide] = {}
         self.observed: set[Model[Any]] = set()
+        self.handed: dict[Model[Any], Fact] = {}  # observed Chains, and results that stand for them
         self.proposals: dict[Model[Any], Any] = {}  # the user's, in place of the default
+        self.purity = Purity()  # for the functions of a problem that is not closed
         if problem:
             self._count(problem)
             self._attach()
@@ -87,6 +91,8 @@ class Setup:
         for fact in self.evidence:
             if not self.is_watched(fact):
                 self.facts[fact.model] = with_fact(self.facts.get(fact.model, ()), fact)
+            elif isinstance(fact.model, Chain) and fact.model not in self.forced:
+                self._hand_down(fact.model, fact)
         conditions = [fact for fact in self.evidence if fact.kind == CONDITION]
         self.observed = {f.model for f in conditions if is_observation(f.payload, whole=True)}
         for fact in conditions:
@@ -95,6 +101,13 @@ class Setup:
         for fact in conditions:
             if not isinstance(fact.model, Distribution) and fact.model not in self.forced:
                 self.pass_down(fact.model, self.guides[fact.model], self._guide, self._is_private)
+
+    def _hand_down(self, chain: Chain[Any], fact: Fact) -> None:
+        """Let a Chain's own results be observed in its place, which spares them a route."""
+        if fact.payload.missing is None and not any(hooks(chain)) and chain not in self.handed:
+            self.handed[chain] = fact
+            results = [r for r in chain.results or () if self.closed and self._is_own(r)]
+            self.handed |= {result: fact for result in results if takes(result, fact)}
 
     def _guide(self, model: Model[Any], guide: Guide) -> bool:
         earlier = self.guides.get(model)
@@ -158,6 +171,14 @@ class Setup:
     def is_alone(self, model: Model[Any]) -> bool:
         """Whether an observed array is only reported, so that nothing needs its missing entries."""
         return self.closed and self.uses[model] == self.users[model]
+
+
+def takes(result: Model[Any], fact: Fact | None) -> bool:
+    """Whether a Chain's result has a density for the data that the Chain is observed as."""
+    if fact is None or not isinstance(result, Distribution) or any(hooks(result)):
+        return False
+    data = fact.payload.value
+    return result.continuous and bool(kind_of(data)) and result.shape == np.shape(data)
 
 
 def is_observation(condition: Any, whole: bool = False) -> bool:

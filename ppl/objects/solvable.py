@@ -86,7 +86,7 @@ def stand_in(model: Model[Any], known: dict[Model[Any], Any]) -> Model[Any] | No
         if len(known) > 64:
             known.clear()
         try:
-            traced = Tracer(_only_constants, lambda arg: arg).trace(model)
+            traced = Tracer(_only_constants, lambda arg: arg, thorough=False).trace(model)
             known[model] = traced if _is_function_of(traced, model.args) else None
         except Exception:  # it has no trace, and so no known inverse
             known[model] = None

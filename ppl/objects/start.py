@@ -16,11 +16,13 @@ from ppl.model.values import kind_of, show
 from ppl.objects import walks
 from ppl.objects.change import Change, grow
 from ppl.objects.guides import Guide
+from ppl.objects.heirs import Heirs
 from ppl.objects.laws import NEVER, Family, Table
 from ppl.objects.neighbours import culprits, violated
 from ppl.objects.nodes import Node
 from ppl.objects.routes import Check
 from ppl.objects.world import World
+from ppl.structure.hull import hull
 
 AT_ONCE = 12  # tries to mend a piece of evidence when it is added
 FIRST_TRIES = 1_500  # before the evidence is suspected
@@ -94,7 +96,7 @@ class Search:
             return False
         self._watch_shape(target)
         count, gap = len(world.broken), _gap(target)
-        change = _Mending(world, keep=dice.random() < 0.5)
+        change = _Mending(world, Heirs(world, 0.5))
         if dice.random() < 0.1:
             for node in found:
                 change.redraw(node, node.guide)
@@ -122,15 +124,17 @@ class Search:
 
     def _propose(self, change: Change, node: Node, condition: Any) -> None:
         dice = self.world.dice
+        is_outside = not isinstance(node.law, Family) or node.law.log_density(node.rand) == NEVER
         if condition is not None and dice.random() < 0.6:
-            change.redraw(node, Guide(condition, sure=True))
-        elif not isinstance(node.law, Family) or node.lp == NEVER or dice.random() < 0.2:
+            span = None if is_outside or node.law.finite else hull(condition)
+            change.redraw(node, Guide(span or condition, sure=True))
+        elif is_outside or dice.random() < 0.2:
             change.redraw(node, node.guide)
         elif isinstance(node.law, Table):
             others = [v for v in node.law.outcomes if v != node.rand] or [node.rand]
             change.set(node, others[dice.pick(len(others))])
         else:
-            change.set(node, walks.propose(node, node.law, node.rand, dice).rand)
+            change.set(node, walks.propose(node, node.law, node.rand, dice)[0])
 
     def _give_up(self) -> None:
         world = self.world
@@ -149,7 +153,8 @@ class Search:
         raise SearchExhausted(
             f"The search for a state that meets the evidence ran out, though one may exist. In its "
             f"last state {problem}. Check that the evidence is possible, give functions an "
-            "`inverter=`, or soften the condition into a constraint."
+            "`inverter=`, write a range as `Between(low, high)`, or soften the condition into a "
+            "constraint."
         )
 
 

@@ -4,6 +4,8 @@ import math
 
 TARGET = 0.44  # the best acceptance rate for a random walk in one dimension
 CALM, TROUBLED = 0.004, 0.5  # the least and the greatest share of joint moves
+UNTRIED, WARY = 0.02, 0.1  # that share before warm-up; the same if a start was hard to find
+DEARER = 5  # a joint move costs about this many single ones
 
 
 class Scale:
@@ -46,9 +48,10 @@ class Tuning:
 
     def __init__(self, own: bool = False) -> None:
         self.own = own
-        self.joint, self.prior, self.keep = 1.0 if own else 0.1, 0.25, 0.5
+        self.joint, self.prior, self.keep = 1.0 if own else UNTRIED, 0.25, 0.5
         self.scales: dict[int, Scale] = {}  # by entry; -1 is for the whole array
         self.alone, self.priors, self.kept, self.renewed = Rate(), Rate(), Rate(), Rate()
+        self.joined = Rate()  # of joint moves that changed this model
 
     def scale(self, entry: int) -> Scale:
         """The scale for an entry."""
@@ -67,7 +70,9 @@ class Tuning:
     def settle(self) -> None:
         """Set the shares from the rates."""
         if self.alone.tried and not self.own:
-            self.joint = max(CALM, TROUBLED * (1 - self.alone.value / 0.15))
+            single = DEARER * self.alone.accepted / self.alone.tried
+            worth = min(1.0, self.joined.value / single) ** 2 if single else 1.0
+            self.joint = max(CALM, TROUBLED * worth * (1 - self.alone.value / 0.15))
         if self.priors.tried:
             self.prior = min(0.9, max(0.05, 1.5 * self.priors.value**2))
         if self.kept.tried and self.renewed.tried:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ppl.objects.world import World
 
 GAP = 16  # room in height below a Chain, so that most new results fit without raising it
-_PLAIN = frozenset({bool, int, float, str, type(None)})
+PLAIN = frozenset({bool, int, float, str, type(None)})
 
 
 class Cycle(ModelError):
@@ -105,7 +105,7 @@ class Update:
             else:
                 self._evaluate(node)
             new = node.value
-            if new is old or (type(new) is type(old) and type(new) in _PLAIN and new == old):
+            if new is old or (type(new) is type(old) and type(new) in PLAIN and new == old):
                 continue
             for child in node.children:
                 if not child.queued:
@@ -204,19 +204,8 @@ class Update:
             raise _cycle(node)
 
     def _raise(self, node: Node, height: int) -> None:
-        """Give a node this height, and keep its descendants above it."""
         self.raised = True
-        pending, lifted = [(node.height, node.uid, node)], {node}
-        node.height = height
-        while pending:
-            lower = heappop(pending)[2]
-            lifted.discard(lower)
-            for child in lower.children:
-                if child.height <= lower.height:
-                    if child not in lifted:
-                        lifted.add(child)
-                        heappush(pending, (child.height, child.uid, child))
-                    child.height = lower.height + 1
+        lift(node, height)
 
     def _collect(self) -> None:
         loose, saved = self.loose, self.saved
@@ -240,23 +229,38 @@ class Update:
         self.heap.clear()
         for node, state in self.saved.items():
             if node.parents is not state[PARENTS]:
-                for parent in node.parents:
-                    if parent.children:
-                        parent.children.pop(node, None)
-                for parent in state[PARENTS]:
-                    if parent.children is not None:
-                        parent.children[node] = True
+                node.relink(state[PARENTS])
                 relinked.append(node)
-            (node.active, node.value, node.rand, node.law, node.lp, node.parents, node.pin,
-             node.claims, node.fault) = state  # fmt: skip
+            node.restore(state)
             if state[LP] == NEVER:
                 broken[node] = None
             elif broken:
                 broken.pop(node, None)
-        for node in relinked if self.raised else ():
-            if node.parents and (highest := max(p.height for p in node.parents)) >= node.height:
-                self._raise(node, highest + 1)
+        if self.raised:
+            mend_heights(relinked)
         self.saved = {}
+
+
+def lift(node: Node, height: int) -> None:
+    """Give a node this height, and keep its descendants above it."""
+    pending, lifted = [(node.height, node.uid, node)], {node}
+    node.height = height
+    while pending:
+        lower = heappop(pending)[2]
+        lifted.discard(lower)
+        for child in lower.children:
+            if child.height <= lower.height:
+                if child not in lifted:
+                    lifted.add(child)
+                    heappush(pending, (child.height, child.uid, child))
+                child.height = lower.height + 1
+
+
+def mend_heights(nodes: list[Node]) -> None:
+    """Put nodes that got their old parents back above those, and below their children."""
+    for node in nodes:
+        if node.active:
+            lift(node, max([node.height, *(parent.height + 1 for parent in node.parents)]))
 
 
 def _cycle(node: Node) -> Cycle:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,8 @@ from ppl.objects.tuning import Rate, Scale, Tuning
 WILD = 0.1  # the share of steps whose size is drawn from a wide range, in place of the tuned one
 WHOLE = 0.1  # the share of an array's steps that move all of it
 
-
-class Proposed(NamedTuple):
-    """New randomness, log q(old | new) - log q(new | old), and what learns from the outcome."""
-
-    rand: Any
-    log_ratio: float
-    learner: Rate | Scale | None = None
+# New randomness, log q(old | new) - log q(new | old), and what learns from the outcome.
+Proposed = tuple[Any, float, Rate | Scale | None]
 
 
 def propose(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
@@ -33,16 +28,19 @@ def propose(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
     if law.shape:
         return _for_array(node, law, old, dice)
     if law.finite or dice.random() < tuning.prior:
-        return _from_prior(node, law, old, dice)._replace(learner=tuning.priors)
-    size, learner = _size(tuning.scale(0), dice)
+        return _from_prior(node, law, old, dice, tuning.priors)
+    size, learner = _size(tuning.scales.get(0) or tuning.scale(0), dice)
     if not law.model.continuous:
-        return Proposed(type(old)(old + _jump(size, dice)), 0.0, learner)
-    return Proposed(*_slide(old, size * dice.gauss(0, 1), *law.support), learner)
+        return type(old)(old + _jump(size, dice)), 0.0, learner
+    low, high = law.support  # type: ignore[misc]
+    new, log_ratio = _slide(old, size * dice.gauss(0, 1), low, high)
+    return new, log_ratio, learner
 
 
-def _from_prior(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
+def _from_prior(node: Node, law: Family, old: Any, dice: Dice, learner: Rate | None) -> Proposed:
+    back = guides.log_drawn(law, node.guide, old, dice)  # first, as a law keeps its latest score
     new, forth = guides.draw(law, node.guide, dice)
-    return Proposed(new, guides.log_drawn(law, node.guide, old, dice) - forth)
+    return new, back - forth, learner
 
 
 def _size(scale: Scale, dice: Dice) -> tuple[float, Scale | None]:
@@ -72,32 +70,32 @@ def _slide(
     new = float(low + (high - low) * (below / (below + above)))
     if not low < new < high:
         return x, NEVER
-    return new, math.log(new - low) + math.log(high - new) - math.log(x - low) - math.log(above)
+    return new, math.log((new - low) / (x - low)) + math.log((high - new) / above)
 
 
 def _for_array(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
     tuning, pin = node.tuning, node.pin
     if not old.size:
-        return Proposed(old, 0.0)
+        return old, 0.0, None
     if pin is None and dice.random() < WHOLE:
         if type(law.model) in (Normal, MultivariateNormal) and dice.random() < 0.8:
             return _towards_prior(law, old, tuning.scale(-1), dice)
-        return _from_prior(node, law, old, dice)
+        return _from_prior(node, law, old, dice, None)
     free = range(old.size) if pin is None else np.flatnonzero(pin.missing)
     at = int(free[dice.pick(len(free))])
     new, support = old.copy(), law.support
     share = tuning.prior if law.model.continuous else max(0.5, tuning.prior)
     if law.model.proper and not law.model.event_ndim and dice.random() < share:
         new.flat[at] = law.draw(dice).flat[at]
-        return Proposed(new, _entry_ratio(law, old, new, at), tuning.priors)
+        return new, _entry_ratio(law, old, new, at), tuning.priors
     size, learner = _size(tuning.scale(at % 4096), dice)
     if isinstance(support, Simplex | Counts | CorrelationCholesky):
-        return Proposed(new, _within_row(support, new, at, size, dice), learner)
+        return new, _within_row(support, new, at, size, dice), learner
     if not law.model.continuous:
         return _for_count(new, at, int(free[dice.pick(len(free))]), size, learner, dice)
     ends = [_entry(end, old, at) for end in support] if isinstance(support, Interval) else []
     new.flat[at], log_ratio = _slide(float(old.flat[at]), size * dice.gauss(0, 1), *ends)
-    return Proposed(new, log_ratio, learner)
+    return new, log_ratio, learner
 
 
 def _entry(bound: Any, array: Any, at: int) -> float:
@@ -115,12 +113,12 @@ def _for_count(
     """Swap two entries, which keeps a sum, or else step one."""
     if dice.random() < 0.3:
         new.flat[at], new.flat[other] = new.flat[other], new.flat[at]
-        return Proposed(new, 0.0)
+        return new, 0.0, None
     if new.dtype == bool:
         new.flat[at] = not new.flat[at]
-        return Proposed(new, 0.0)
+        return new, 0.0, None
     new.flat[at] += _jump(size, dice)
-    return Proposed(new, 0.0, learner)
+    return new, 0.0, learner
 
 
 def _towards_prior(law: Family, old: Any, scale: Scale, dice: Dice) -> Proposed:
@@ -128,7 +126,7 @@ def _towards_prior(law: Family, old: Any, scale: Scale, dice: Dice) -> Proposed:
     share, mean = min(1.0, scale.size), law.values[0]
     scale.size = share
     new = mean + math.sqrt(1 - share**2) * (old - mean) + share * (law.draw(dice) - mean)
-    return Proposed(new, law.log_density(old) - law.log_density(new), scale)
+    return new, law.log_density(old) - law.log_density(new), scale
 
 
 def _within_row(support: Any, new: Any, at: int, size: float, dice: Dice) -> float:

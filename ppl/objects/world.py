@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from ppl.model.chain import Scoped
@@ -13,8 +15,11 @@ from ppl.objects.catalog import Catalog, first
 from ppl.objects.laws import NEVER, Dice
 from ppl.objects.nodes import Fixed, Function, Node
 from ppl.objects.routes import Check, Route
+from ppl.objects.update import Update
+from ppl.objects.watch import watched_facts
 
 SPARE_NODES = 1_000  # inactive nodes that are kept for their next use, besides one per active node
+_lp_of = attrgetter("lp")
 
 
 class World:
@@ -28,6 +33,7 @@ class World:
     def __init__(self, catalog: Catalog, dice: Dice) -> None:
         self.catalog, self.dice = catalog, dice
         self.nodes: dict[Any, Node] = {}
+        self.active: dict[Node, None] = {}
         self.sites: list[Node] = []
         self.broken: dict[Node, None] = {}
         self.holders: dict[int, Node] = {}
@@ -51,6 +57,11 @@ class World:
         if model not in self.nodes:
             self.nodes[model] = self.catalog.make(model)
         return self.nodes[model]
+
+    def find(self, key: Any) -> Node | None:
+        """The active node that is known by a key."""
+        node = self.holders.get(key) or self.nodes.get(key)
+        return node if node and node.active else None
 
     def inputs_of(self, node: Node) -> tuple[Node, ...]:
         """The nodes of a model's arguments. A Chain's evidence is among those of its result."""
@@ -80,33 +91,55 @@ class World:
                 node = Check(fact, catalog.count)
             else:
                 node = Function(fact.model, catalog.count)
-                node.f, node.facts, node.key = first, (fact,), fact
+                node.f, node.facts, node.key = first, watched_facts(setup, (fact,)), fact
             self.nodes[fact] = node
         return self.nodes[fact]
+
+    def wake_route(self, fact: Fact, update: Update) -> None:
+        """Have an observation followed again, if a Chain's result had taken it."""
+        if (route := self.nodes.get((fact, Route))) and not route.parents:
+            update.touch(route)
 
     @property
     def log_weight(self) -> float:
         """The log of the prior density times the evidence."""
-        return NEVER if self.broken else math.fsum([node.lp for node in self.nodes.values()])
+        return NEVER if self.broken else math.fsum(map(_lp_of, self.active))
 
     def values(self) -> dict[Model[Any], Any]:
         """The randomness of each active model that has any."""
         return {n.model: n.rand for n in self.nodes.values() if n.active and n.is_random}
 
-    def list_site(self, node: Node, listed: bool) -> None:
-        """Put a node in `sites`, or take it out."""
+    def enrol(self, nodes: Iterable[Node]) -> None:
+        """Bring `active`, `sites` and `holders` up to date for some nodes."""
+        sites, active = self.sites, self.active
+        for node in nodes:
+            if not node.active:
+                active.pop(node, None)
+                if node.slots:
+                    self._strike(node)
+                if node.address is not None and self.holders.get(node.address) is node:
+                    del self.holders[node.address]
+                continue
+            active[node] = None
+            if node.pin and node.pin.missing is None:
+                if node.slots:
+                    self._strike(node)
+            elif node.size and not node.slots:
+                at = len(sites)
+                node.slots = (at,) if node.size == 1 else tuple(range(at, at + node.size))
+                sites += [node] * node.size
+            if node.address is not None:
+                self._hold_address(node)
+
+    def _strike(self, node: Node) -> None:
         sites = self.sites
-        if listed:
-            node.slots = tuple(range(len(sites), len(sites) + node.size))
-            sites += [node] * node.size
-            return
         for slot in node.slots if node.size == 1 else sorted(node.slots, reverse=True):
             if (last := sites.pop()) is not node:
                 sites[slot] = last
                 last.slots = (slot,) if last.size == 1 else (*sorted(last.slots)[:-1], slot)
         node.slots = ()
 
-    def hold_address(self, node: Node) -> None:
+    def _hold_address(self, node: Node) -> None:
         """Make an active node the holder of its address. One that two share is given up."""
         other = self.holders.setdefault(node.address, node)  # type: ignore[arg-type]
         if other is not node and other.active:
@@ -124,7 +157,7 @@ class World:
             if 4 * len(kept) < 3 * len(self.nodes):
                 self.nodes = kept
                 for node in kept.values():
-                    node.inputs = node.inputs and None
+                    node.forget()
             self._room = 2 * len(kept) + SPARE_NODES
         self.catalog.expansions.trim(self._room - SPARE_NODES)
 
@@ -137,6 +170,7 @@ class World:
         for twin in twins.values():
             twin.rewire(twins)
         other.nodes = {key: twins[node] for key, node in self.nodes.items() if node.active}
+        other.active = dict.fromkeys(twins.values())
         other.sites = [twins[node] for node in self.sites]
         other.broken = {twins[node]: None for node in self.broken}
         other.holders = {address: twins[node] for address, node in self.holders.items()}

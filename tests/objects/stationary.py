@@ -66,11 +66,12 @@ def transitions(models, most=40):
     Returns None if there are more than `most` states, or too many paths from one.
     """
     sampler = MHSampler(Problem.of(list(models), evidence="all"))
-    state = sampler.init(np.random.default_rng(0), warmup=0)
-    sampler.advance(state, 100)  # so that every Chain is expanded
+    state = sampler.init(np.random.default_rng(0), warmup=100)
+    sampler.advance(state, 100)  # so that every Chain is expanded, and counts are found
     paths, start = Paths(), state.kernel.world
-    start.dice, start.catalog.untuned.joint = paths, 0.5
+    start.dice, start.catalog.untuned.joint, start.catalog.tunings = paths, 0.5, {}
     for node in start.nodes.values():
+        node.tuning = node.tuning and start.catalog.untuned
         node.guide = node.guide or start.catalog.guides.get(node.model)
 
     def name(world):
@@ -78,6 +79,7 @@ def transitions(models, most=40):
 
     def step(world):
         kernel = Kernel(world.copy(), sampler.tops)
+        kernel.counts = dict.fromkeys(state.kernel.counts, 0)
         kernel.sweep(1)
         return kernel.world
 

@@ -7,8 +7,7 @@ import pytest
 
 import ppl
 from ppl import Flip, If
-from ppl.objects import scheme
-from ppl.objects.change import Change
+from ppl.objects import guides, scheme
 from ppl.objects.kernel import Kernel
 from tests.cases import SIGMAS, effective_size
 from tests.objects.running import draws, weighted
@@ -72,8 +71,8 @@ def test_control_without_the_correction_for_sharing(monkeypatch):
 
 
 def test_control_without_the_factor_for_a_passed_condition(monkeypatch):
-    def prior(self, node, before, pin):
-        return before[3].log_density(before[2])
+    def prior(law, guide, rand, dice):
+        return law.log_density(rand)
 
     def seen_through_a_branch():
         a, p = Flip(0.3), ppl.Select([1, 1, 2])
@@ -82,7 +81,7 @@ def test_control_without_the_factor_for_a_passed_condition(monkeypatch):
 
     with ppl.Universe():
         assert seen_through_a_branch() < 1e-10
-    monkeypatch.setattr(Change, "_log_return", prior)
+    monkeypatch.setattr(guides, "log_drawn", prior)
     assert seen_through_a_branch() > 1e-3
 
 

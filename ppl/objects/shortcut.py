@@ -1,0 +1,265 @@
+"""`Shortcut`: the usual step of one site, with none of the bookkeeping that rare cases need."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+from ppl.objects import guides
+from ppl.objects.heirs import INDICES, Heirs
+from ppl.objects.laws import NEVER, Law
+from ppl.objects.nodes import Bind, Node, state_of, weigh
+from ppl.objects.update import GAP, PLAIN, lift, mend_heights
+
+if TYPE_CHECKING:
+    from ppl.objects.world import World
+
+MAX_WAITING = 256  # nodes that wait for their parents; a cycle would make this grow for ever
+
+
+class Detour(Exception):
+    """The step needs a `Change`."""
+
+
+class Shortcut:
+    """Makes the move that a `Change` would, if each node needs to be evaluated only once.
+
+    That covers Chains that switch results. It gives up at an error, at a route, and at a result
+    that uses a model that may still change. It then leaves its `heirs` and what it has `drawn`
+    for the `Change` to use, since drawing those again would favour the draws that get through.
+    """
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.trail: dict[Node, tuple[Any, ...]] = {}  # the earlier state of nodes that stay
+        self.switched: list[tuple[Node, tuple[Node, ...]]] = []  # Chains, with their old parents
+        self.born: dict[Node, Node | None] = {}  # each with the node that it inherits from
+        self.dead: dict[Node, Any] = {}  # each with its state, if that may be wanted again
+        self.drawn: dict[Node, tuple[Law, Any]] = {}
+        self.loose: list[Node] = []
+        self.heirs: Heirs | None = None
+        self.weight = self.proposal = 0.0
+        self.sites = self.recursion = 0
+
+    def run(self, site: Node, new: Any, heirs: Heirs | None = None) -> float | None:
+        """Give a site a value, and return the log of the ratio that `Change` would assess.
+
+        `commit` or `undo` must follow, unless this gives up and returns None.
+        """
+        if self.switched:
+            self.switched, self.born, self.dead, self.drawn, self.loose = [], {}, {}, {}, []
+            self.sites = self.recursion = 0
+        self.site, self.heirs, self.proposal = site, heirs, 0.0
+        self.trail = {site: (site.value, site.rand, site.law, site.lp)}
+        try:
+            self._spread(site, new)
+            if self.switched:
+                self._collect()
+        except Exception:  # an update tells an error from a rejection
+            self.undo()
+            return None
+        except BaseException:
+            self.undo()
+            raise
+        return self.weight + self.proposal
+
+    def _spread(self, node: Any, new: Any) -> None:
+        """Evaluate what the site's value reaches, in order of height."""
+        if node.pin:
+            raise Detour
+        lp = node.law.log_density(new)
+        if node.facts and lp > NEVER:
+            lp += weigh(node.facts, new)
+        self.weight = lp - node.lp
+        if lp == NEVER:
+            return
+        node.value = node.rand = new
+        node.lp, weight, trail = lp, 0.0, self.trail
+        heap: list[tuple[int, int, Node]] = []
+        while True:
+            for child in node.children:
+                if child not in trail:
+                    trail[child] = child.value, child.rand, child.law, child.lp
+                    heappush(heap, (child.height, child.uid, child))
+            while heap:
+                node = heappop(heap)[2]
+                old, lp = node.value, node.lp
+                if node.dynamic:
+                    self._follow(node)
+                node.evaluate(self)
+                weight += node.lp - lp
+                if not node.children or (new := node.value) is old:
+                    continue
+                if type(new) is not type(old) or type(new) not in PLAIN or new != old:
+                    break
+            else:
+                self.weight += weight
+                return
+
+    def _follow(self, node: Node) -> None:
+        """Give a Chain the result for its arguments' values."""
+        if type(node) is not Bind:
+            raise Detour
+        node.rand, node.law, result = node.result(self)
+        parents = node.parents
+        if result is parents[-1]:
+            return
+        if node.handed and result.handed is not node.handed:
+            raise Detour
+        self.switched.append((node, parents))
+        if not result.active:
+            self._grow(result, node.height)
+        elif result.height >= node.height and result not in self.born:
+            raise Detour
+        inputs, old = parents[:-1], parents[-1]
+        if old.children and old not in inputs:
+            del old.children[node]
+            self.loose.append(old)
+        if result.children is not None:
+            result.children[node] = True
+        node.parents = inputs + (result,)  # noqa: RUF005
+
+    def _grow(self, top: Node, ceiling: int) -> None:
+        """Make a node active, with all that it needs. Nodes below `ceiling` are settled."""
+        waiting, born = [top], self.born
+        while waiting:
+            node = waiting[-1]
+            parents = node.inputs
+            if parents is None:
+                parents = self.world.inputs_of(node)
+            highest = -1
+            for parent in parents:
+                if not parent.active:
+                    waiting.append(parent)
+                    break
+                if parent.height > highest:
+                    highest = parent.height
+                if parent.height >= ceiling and parent not in born:
+                    raise Detour
+            else:
+                if node.dynamic:
+                    if type(node) is not Bind:
+                        raise Detour
+                    key, model, result = node.result(self)
+                    if not result.active:
+                        waiting.append(result)
+                        if len(waiting) > MAX_WAITING:
+                            raise Detour
+                        continue
+                    if result.height >= ceiling and result not in born:
+                        raise Detour
+                    node.rand, node.law, parents = key, model, (*parents, result)
+                    highest = max(highest, result.height) + GAP - 1
+                born[waiting.pop()] = None
+                node.active, node.parents, node.height = True, parents, highest + 1
+                for parent in parents:
+                    if parent.children is not None:
+                        parent.children[node] = True
+                node.evaluate(self)
+                self.weight += node.lp
+                self.sites += node.size
+
+    def randomness(self, node: Node, law: Any) -> Any:
+        """The randomness of a node that is being evaluated."""
+        if pin := node.pin:
+            if pin.missing is not None:
+                raise Detour
+            return pin.value
+        if was := self.trail.get(node):
+            if law is was[2] or (law.shape == was[2].shape and type(law.model) not in INDICES):
+                return was[1]
+            return self._carried(node, law, node, was[2], was[1])
+        if not law.proper:
+            raise Detour
+        if node.address is not None and (elder := self._heirs().elder(node)) and not elder.pin:
+            if elder in self.trail or law.shape is None:
+                raise Detour
+            self.born[node] = elder
+            return self._carried(node, law, elder, elder.law, elder.rand)
+        if node.guide:
+            rand, log_density = node.guide.draw(law, self.world.dice)
+        else:
+            log_density = law.log_density(rand := law.draw(self.world.dice))
+        self.drawn[node] = law, rand
+        self.proposal -= log_density
+        return rand
+
+    def _heirs(self) -> Heirs:
+        self.heirs = self.heirs or Heirs(self.world, self.site.tuning.keep)
+        return self.heirs
+
+    def _carried(self, node: Node, law: Law, elder: Node, was: Law, rand: Any) -> Any:
+        fitted = law.shape == was.shape and self._heirs().fitted(node, law, elder, was, rand)
+        if not fitted:
+            raise Detour
+        self.proposal += fitted[1]
+        return fitted[0]
+
+    def _collect(self) -> None:
+        """Unlink what has lost its last user, and score it as the reverse move would draw it."""
+        dead, born, trail = self.dead, self.born, self.trail
+        elders = {elder for elder in born.values() if elder} if self.heirs else ()
+        for node in (loose := self.loose):
+            if node.children or node.root or node in dead:
+                continue
+            if node in trail or node in born or (node.dynamic and type(node) is not Bind):
+                raise Detour
+            dead[node] = None
+            for parent in node.parents:
+                if parent.children and parent.children.pop(node, False):
+                    loose.append(parent)
+            self.weight -= node.lp
+            self.sites -= node.size
+            if node.pin:
+                if node.pin.missing is not None:
+                    raise Detour
+            elif node.is_random and node not in elders:
+                if node.guide or node.facts or not node.law.proper:
+                    dice = self.world.dice
+                    self.proposal += guides.log_drawn(node.law, node.guide, node.rand, dice)
+                else:
+                    self.proposal += node.lp
+        if elders and (len(elders) < sum(map(bool, born.values())) or not elders <= dead.keys()):
+            self.proposal = NEVER
+
+    def commit(self) -> None:
+        """Keep the step."""
+        if not self.switched:
+            return
+        for node in self.dead:
+            node.active, node.parents, node.lp = False, (), 0.0
+            if node.dynamic:
+                node.rand = node.law = None
+        self.world.enrol([*self.dead, *self.born])
+        for node, _ in self.switched:
+            if (height := node.parents[-1].height) >= node.height:
+                lift(node, height + GAP)
+
+    def commit_for_now(self) -> None:
+        """Keep the step in a way that `revert` can take back."""
+        self.dead = {node: state_of(node) for node in self.dead}
+        self.commit()
+
+    def revert(self) -> None:
+        """Undo a step that was committed, once all later ones are undone."""
+        for node, state in self.dead.items():
+            node.restore(state)
+        self.undo()
+        self.world.enrol([*self.born, *self.dead])
+        mend_heights([*self.dead, *(node for node, _ in self.switched)])
+
+    def undo(self) -> None:
+        """Put the world back as it was."""
+        for node, state in self.trail.items():
+            node.value, node.rand, node.law, node.lp = state
+        if not self.switched:
+            return
+        for node in self.born:
+            node.relink(())
+            node.active, node.lp = False, 0.0
+            if node.dynamic:
+                node.rand = node.law = None
+        for node in self.dead:
+            node.relink(node.parents)
+        for node, parents in self.switched:
+            node.relink(parents)
