@@ -15,6 +15,7 @@ MAX_COMPILED_UPDATES = 10_000_000_000
 MAX_RETUNES = 5
 STALLED_DRAWS = 32_000  # a chain; a run whose chains are still apart by then is given up
 STALLED_WORK = 0.25  # or by this share of its cap on work
+FROZEN_WORK = 3 / MIN_ESS  # if nothing varies in this share of the cap, the cap is not enough
 BADLY_TUNED = 1.05  # an R-hat at which the sampler is asked to retune, as it is for divergences
 APART = 1.2  # an R-hat that shows chains still on their way, whose draws count as warm-up
 
@@ -54,6 +55,8 @@ def run_until_converged(
         verdict = judge(trace, verdict)
         if verdict.converged:
             return trace, verdict, []
+        if verdict.worst is None and past_work + work >= FROZEN_WORK:
+            return trace, None, ["Gave up, as nothing varied. Try ppl.exact, or another method."]
         troubled = verdict.divergences or verdict.rhat > BADLY_TUNED
         may_retune = retunes < MAX_RETUNES and past_work + work < STALLED_WORK
         if troubled and may_retune and ensemble.retune():
