@@ -3,6 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+# The next step, where a function gives a model in place of a value.
+OTHER_MODEL = (
+    " A function sees only the values of its own arguments: pass it every model that it uses, as "
+    "in `Apply(a, b, f)` or `Pair(a, b).constrain(f)`, and use `Chain` if it returns a model."
+)
+
 
 class ModelError(Exception):
     """A model, its evidence or a request about them is at fault.

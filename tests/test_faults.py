@@ -9,12 +9,13 @@ import pytest
 
 import ppl
 from ppl import Apply, Chain, Flip, If, Normal
-from ppl.errors import BadValue, ImpossibleEvidence, LimitExceeded, SearchExhausted
+from ppl.errors import BadType, BadValue, ImpossibleEvidence, LimitExceeded
 from tests.methods import FINITE, METHODS, SMOOTH
 
 FAULTS = []
 DISCRETE = (*FINITE, "most_probable")
 CONTINUOUS = (*SMOOTH, "advi", "most_probable")
+EQUALITY = r"test_faults.py.*for equality.*m.condition\(value\)"
 
 
 def fault(error, words, methods):
@@ -131,7 +132,7 @@ def a_constraint_that_shifts_its_argument():
     return point
 
 
-@fault(SearchExhausted, r"for equality.*m.condition\(value\)", ("auto",))
+@fault(BadValue, EQUALITY, CONTINUOUS)
 def a_program_that_requires_a_continuous_value():
     @ppl.program
     def exactly_two():
@@ -140,6 +141,34 @@ def a_program_that_requires_a_continuous_value():
         return level
 
     return exactly_two()
+
+
+@fault(BadValue, EQUALITY, ("auto", "mh", "smc"))
+def a_predicate_that_needs_one_of_two_values():
+    level = Normal(0, 1)
+    level.condition(lambda x: x > 0 and (x == 1 or x == 2))
+    return level
+
+
+@fault(BadValue, EQUALITY, ("auto", "mh", "smc"))
+def an_equality_among_other_tests():
+    a, b = Normal(0, 1), Normal(0, 1)
+    ((a == b) & (a > 0)).condition(True)
+    return a
+
+
+@fault(BadValue, "constraint on level gave -[0-9]", (*SMOOTH, "advi"))
+def a_negative_constraint():
+    level = Normal(0, 1, name="level")
+    level.constrain(lambda x: x)
+    return level
+
+
+@fault(BadValue, "constraint on level gave -[0-9]", CONTINUOUS)
+def a_log_density_given_as_a_constraint():
+    level = Normal(0, 1, name="level")
+    level.constrain(lambda x: -0.5 * x * x - 1)
+    return level
 
 
 @fault(BadValue, "noisy draws its own random numbers", (*DISCRETE, "forward"))
@@ -155,6 +184,34 @@ def a_method_that_is_random_for_one_value():
     return Apply(Flip(0.5), sensor.read, name="noisy")
 
 
+@fault(BadValue, "level gave inf", ("auto", "mh", "metropolis", "smc"))
+def a_wall_of_the_wrong_sign():
+    level = Normal(0, 1, name="level")
+    level.log_constrain(lambda x: math.inf if x > 1 else 0.0)
+    return level
+
+
+@fault(BadValue, r"y: .*\(4, 1\).*\(4,\)", CONTINUOUS)
+def a_function_that_gives_a_column():
+    slope, x = Normal(0, 1), np.arange(4.0)
+    Normal(Apply(slope, lambda b: b * x[:, None]), 1, name="y").condition(x)
+    return slope
+
+
+@fault(BadType, "gave '(yes|no)'", FINITE)
+def a_predicate_that_answers_in_words():
+    die = ppl.DiscreteUniform(1, 6)
+    die.condition(lambda face: "yes" if face > 3 else "no")
+    return die
+
+
+@fault(ppl.ModelError, r"Pair\(a, b\).constrain", ("auto", "smc"))
+def a_constraint_that_reads_another_model():
+    a, b = Normal(0, 1), Normal(0, 1)
+    a.log_constrain(lambda x: -((x - b) ** 2))
+    return a
+
+
 @fault(LimitExceeded, "tosses calls itself without end.*Chain", ("auto", "mh", "exact", "smc"))
 def a_recursion_through_if():
     def count():
@@ -168,6 +225,75 @@ def test_the_error_names_the_model_and_the_value(build, error, words, method):
     model = build()
     with pytest.raises(error, match=words):
         METHODS[method](model)
+
+
+def test_an_equality_that_can_hold_is_kept():
+    @ppl.program
+    def clipped():
+        level = yield Normal(0, 1)
+        yield ppl.require(max(level, 0) == 0 or level == 2)
+        return level
+
+    level = clipped()
+    mean = METHODS["importance"](level).mean(level)
+    assert mean == pytest.approx(-math.sqrt(2 / math.pi), abs=0.06)
+
+
+def doubled_with_no_trace(x):
+    try:
+        return 2 * x
+    except OverflowError:
+        return 0.0
+
+
+FOLDS = {
+    "abs": abs,
+    "square": lambda x: x**2,
+    "twice": lambda x: x + x,
+    "censored": lambda x: np.maximum(x, 0),
+    "shifted_sine": lambda x: np.sin(x) + 1,
+    "opaque": lambda x: Apply(x, doubled_with_no_trace),
+}
+
+
+@pytest.mark.parametrize("fold", FOLDS.values(), ids=FOLDS)
+@pytest.mark.parametrize("method", ["auto", "mh", "importance"])
+def test_a_branch_with_no_known_density_is_never_given_weight_zero(fold, method):
+    coin, x = Flip(0.01), Normal(0, 1)
+    shared = If(coin, fold(x), x)
+    fresh = Chain(coin, lambda heads: fold(Normal(0, 1)) if heads else Normal(0, 1))
+    for observed in (shared, fresh):
+        seen = observed.condition(0.5)
+        with pytest.raises(ppl.Unsupported, match=r"0.5 cannot be observed.*Add noise"):
+            METHODS[method](coin)
+        seen.remove()
+
+
+@pytest.mark.parametrize("method", ["auto", "mh", "importance"])
+def test_a_point_mass_of_such_a_branch_still_counts(method):
+    coin = Flip(0.5)
+    If(coin, np.maximum(Normal(0, 1), 0), ppl.Dist((1, 0.0), (3, Normal(0, 1)))).condition(0)
+    assert METHODS[method](coin).prob(coin) == pytest.approx(2 / 3, abs=0.08)
+
+
+def test_lists_and_arrays_of_tests_hold_in_every_entry():
+    @ppl.program
+    def both():
+        coins = yield Flip(0.5, shape=2)
+        yield ppl.require(coins)
+        return coins.sum()
+
+    coins = Flip(0.5, shape=2)
+    coins.condition(lambda values: [bool(value) for value in values])
+    for model in (both(), coins.sum()):
+        for method in ("auto", "mh", "importance"):
+            assert METHODS[method](model).mean(model) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("test", [0.3, ppl.Beta(1, 1)], ids=["number", "model"])
+def test_a_probability_is_no_test(test):
+    with pytest.raises(BadType, match=r"If\(Flip\(p\), a, b\)"):
+        If(test, 1, 0)
 
 
 def test_single_values_of_a_continuous_model_are_refused_at_once():

@@ -204,6 +204,11 @@ class If(Switch[T_co]):
         name: str | None = None,
     ) -> None:
         super().__init__((test,), (then, otherwise), name)
+        if (given := self.args[0]).continuous or (given.fixed and _is_fraction(test)):
+            raise BadType(
+                f"The test of {self.label} must be true or false, but {given.label} is a real "
+                "number. Write `If(Flip(p), a, b)` for a probability, or compare it with a value."
+            )
 
     def pick(self, *values: Any) -> int:
         test = values[0]
@@ -213,6 +218,10 @@ class If(Switch[T_co]):
                 "Compare it with a value, or use `np.where` for an array of tests."
             )
         return 0 if test else 1
+
+
+def _is_fraction(value: Any) -> bool:
+    return isinstance(value, float) and 0 < value < 1
 
 
 class Dist(Switch[T_co]):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.errors import BadType, BadValue
+from ppl.errors import OTHER_MODEL, BadType, BadValue
 from ppl.model.values import ByIdentity, everywhere, kind_of, same, show
 
 
@@ -140,9 +140,16 @@ class Predicate(Condition):
 
     def __call__(self, value: Any) -> bool:
         verdict = self.f(value)
-        if verdict is None:
-            raise BadType(f"{self} gave None for {show(value)}. Return True or False.")
-        return everywhere(verdict)
+        return verdict if type(verdict) is bool else self.holds(verdict, value)
+
+    def holds(self, verdict: Any, value: Any) -> bool:
+        """Whether what the function gave for `value` counts as true."""
+        if verdict is None or isinstance(verdict, str | ByIdentity):
+            raise BadType(
+                f"{self} gave {show(verdict)} for {show(value)}. Return True or False."
+                + OTHER_MODEL * isinstance(verdict, ByIdentity)
+            )
+        return all(verdict) if isinstance(verdict, list | tuple) else everywhere(verdict)
 
     def __repr__(self) -> str:
         return f"Predicate({getattr(self.f, '__name__', None) or show(self.f)})"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.errors import BadValue, Unsupported
+from ppl.errors import OTHER_MODEL, BadType, BadValue, Unsupported
 from ppl.model.conditions import Between, Condition, Equals, OneOf
 from ppl.model.core import Constant, Model, T_co
 from ppl.model.operators import as_numeric, broadcast
@@ -181,6 +181,8 @@ class Distribution(Model[T_co]):
             raise BadValue(f"{self.label}: {demand}, but its arguments are {got}.")
 
     def _check_one(self, key: str, rule: Parameter, value: Any) -> None:
+        if isinstance(value, Model):
+            raise BadType(f"{self.label}: a function gave a model as its {key}.{OTHER_MODEL}")
         try:
             holds = rule.test(value)
         except (TypeError, ValueError):

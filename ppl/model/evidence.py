@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ppl.errors import BadType, BadValue
+from ppl.errors import OTHER_MODEL, BadType, BadValue
 from ppl.model.cells import cells
 from ppl.model.conditions import Condition, Equals, OneOf, Predicate, is_predicate
 from ppl.model.data import observation
@@ -52,6 +52,8 @@ class Fact(NamedTuple):
             raise BadValue(
                 f"The constraint on {self.model.label} gave {show(result)} for the value "
                 f"{show(value)}. Make it return {wanted}."
+                + OTHER_MODEL
+                * isinstance(result, ByIdentity)
             )
         with np.errstate(divide="ignore"):
             return float(np.sum(weights if logged else np.log(weights, dtype=float)))

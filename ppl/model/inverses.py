@@ -64,6 +64,12 @@ _BY_NAME: dict[str, tuple[Callable[..., Solved], ...]] = {
 }
 
 
+def rules_of(f: Any) -> tuple[Callable[..., Solved], ...] | None:
+    """The inverses of an `Op`'s function, or None if it has none."""
+    ufunc = getattr(f, "ufunc", None)
+    return INVERSES.get(ufunc) or _BY_NAME.get(getattr(ufunc, "__name__", ""))
+
+
 def solve(f: Any, position: int, y: Any, *other: Any, positive: bool = False) -> Solved | None:
     """The argument at `position` for which `f` gives `y`, and log |dx/dy|, entry by entry.
 
@@ -71,10 +77,9 @@ def solve(f: Any, position: int, y: Any, *other: Any, positive: bool = False) ->
     the argument is never negative, which makes `abs` and even powers invertible. The answer is
     None if `f` is not known to be one-to-one, and x is NaN where `f` never gives `y`.
     """
-    ufunc = getattr(f, "ufunc", None)
-    rules = INVERSES.get(ufunc) or _BY_NAME.get(getattr(ufunc, "__name__", ""))
-    if rules is None:
+    if (rules := rules_of(f)) is None:
         return None
+    ufunc = f.ufunc
     folds = ufunc in (np.square, np.abs)
     if ufunc is np.power and position == 0:
         if not isinstance(other[0], int | float) or other[0] == 0:

@@ -157,7 +157,9 @@ def as_operand(value: Any) -> Model[Any]:
         return as_model(value)
     elif not _holds_models(value):
         return Constant(value if type(value) is np.ndarray else frozen(value))
-    items = [as_operand(item) for item in (np.asarray(value) if is_array(value) else value)]
+    if is_array(value):
+        value = np.asarray(np.ma.filled(value, np.nan) if np.ma.isMA(value) else value)
+    items = [as_operand(item) for item in value]
     stacked = Op(stack, *items)
     shapes, kinds = {item.shape for item in items}, {item.kind for item in items}
     if len(shapes - {None}) > 1:

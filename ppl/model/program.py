@@ -1,7 +1,7 @@
 """`program`: do-notation. A generator that yields models becomes nested Chains.
 
-A generator cannot be forked, so each continuation runs it again from the start with the values
-drawn so far. The models that such a replay makes again become aliases of the originals, and its
+A generator cannot be forked. A continuation's first call resumes it, and each later one runs it
+again from the start with the values drawn so far. The models that such a replay makes again become aliases of the originals, and its
 evidence is dropped, so that each exists and counts once.
 """
 
@@ -11,6 +11,8 @@ import functools
 import inspect
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, ParamSpec
+
+import numpy as np
 
 from ppl.errors import BadType, LimitExceeded, ModelError
 from ppl.model.chain import Chain, Scoped
@@ -45,7 +47,7 @@ def require(test: Any) -> Evidence:
     >>> round(ppl.exact(roll).mean(roll), 6)
     5.5
     """
-    return _fresh(test).condition(bool)
+    return _fresh(np.all(test) if getattr(test, "shape", None) else test).condition(bool)
 
 
 def factor(log_weight: Any) -> Evidence:
@@ -80,6 +82,7 @@ class Past(NamedTuple):
     made: list[Model[Any]]
     value: Any
     earlier: Past | None
+    draws: int
 
 
 class Continuation:
@@ -89,6 +92,10 @@ class Continuation:
         self, start: functools.partial[Steps], past: Past | None, made: list[Model[Any]] | None
     ) -> None:
         self.start, self.past, self.made = start, past, made
+        self.waiting: list[Steps] = []  # the generator at that draw, until a call takes it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"waiting": []}
 
     @property
     def function(self) -> Callable[..., Steps]:
@@ -97,21 +104,33 @@ class Continuation:
 
     def place(self) -> tuple[Any, int]:
         """The program's code and its number of draws so far. Later draws share the last place."""
-        past, draws = self.past, int(self.made is not None)
-        while past and draws < PLACES:
-            past, draws = past.earlier, draws + 1
+        draws = min(self._draws, PLACES)
         return getattr(self.function, "__code__", None), draws
 
+    @property
+    def _draws(self) -> int:
+        return (self.past.draws if self.past else 0) + (self.made is not None)
+
     def __call__(self, value: Any) -> Model[Any]:
-        past = None if self.made is None else Past(self.made, value, self.past)
-        steps, sent = self._replay(past)
+        if self._draws > MAX_YIELDS:
+            raise LimitExceeded(
+                f"The program {self.function.__name__} has made {MAX_YIELDS:,} draws and has not "
+                "ended. Give it a case that ends it, or draw many values at once with `shape=`."
+            )
+        past = None if self.made is None else Past(self.made, value, self.past, self._draws)
+        try:
+            steps, sent = self.waiting.pop(), unshared(value)
+        except IndexError:
+            steps, sent = self._replay(past)
         made: list[Model[Any]] = []
         with entered(scope.get()._replace(made=made)):
             drawn, result = _run_to_draw(steps, sent)
         _hand_up(made)
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
-        rest: Model[Any] = Chain(drawn, Continuation(self.start, past, made))
+        following = Continuation(self.start, past, made)
+        following.waiting.append(steps)
+        rest: Model[Any] = Chain(drawn, following)
         frame = steps.gi_frame  # type: ignore[attr-defined]
         rest.origin = frame.f_code.co_filename, frame.f_lineno
         return rest
@@ -121,11 +140,6 @@ class Continuation:
         while past:
             history.append(past)
             past = past.earlier
-        if len(history) > MAX_YIELDS:
-            raise LimitExceeded(
-                f"The program {self.function.__name__} has made {MAX_YIELDS:,} draws and has not "
-                "ended. Give it a case that ends it, or draw many values at once with `shape=`."
-            )
         steps, sent = self.start(), None
         for stretch in reversed(history):
             again: list[Model[Any]] = []

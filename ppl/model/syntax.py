@@ -51,7 +51,6 @@ class Syntax(ByIdentity):
     """Sends every operator and NumPy call to `_call`."""
 
     __pandas_priority__ = 5000  # so that `series * model` is left to the model
-    __array_priority__ = 5000  # and `masked_array * model`
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Model[Any]:
         raise NotImplementedError

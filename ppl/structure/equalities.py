@@ -1,46 +1,42 @@
 """Finds evidence that needs a continuous value to equal another, which has probability zero."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.errors import BadValue
-from ppl.model.chain import If, Scoped
-from ppl.model.compose import Apply
+from ppl.model.chain import If
 from ppl.model.conditions import Equals, Predicate
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Eq, Op
 from ppl.model.program import identity
-from ppl.structure import finite
 from ppl.structure.graph import Graph
-from ppl.structure.tracing import Tracer
 
 DEPTH = 12  # how far below a test an `==` is sought
 _BOTH = (identity, np.bitwise_and, np.logical_and, np.all)
 _EITHER = (np.bitwise_or, np.logical_or, np.any)
 
 
-def check_equalities(evidence: Iterable[Fact], models: Sequence[Model[Any]], graph: Graph) -> None:
+def check_equalities(facts: Sequence[Fact], graph: Graph) -> None:
     """Raise `BadValue` for such evidence, be it a predicate, a program's `require` or a model."""
-    types = set(map(type, models))
-    scoped = [m for m in models if type(m) is Scoped] if {Scoped, Eq} <= types else []
-    facts = [*evidence, *(fact for model in scoped for fact in model.evidence)]
-    tests: dict[Any, tuple[Fact, Model[Any]]] = {}
+    lines: dict[Any, list[tuple[Fact, Model[Any]]]] = {}  # one `require` has a test on each path
     for fact in facts:
         model, seen = fact.model, fact.payload
         if type(seen) is Predicate and model.continuous:
-            if (code := getattr(seen.f, "__code__", fact)) not in tests:
-                tests[code] = fact, _traced(seen.f, model, graph)
-        elif Eq in types and isinstance(model, Apply) and _wants_true(seen):
-            tests[fact] = fact, model
-    pinned = {f.model for f in facts if isinstance(f.payload, Equals)} if tests else set()
-    for fact, test in tests.values():
-        if _Search(graph, pinned).never(test, DEPTH):
+            if (code := getattr(seen.f, "__code__", fact)) not in lines:
+                lines[code] = [(fact, graph.applied(seen.f, model))]
+        elif (isinstance(model, Op) or model in graph.stand_ins) and _wants_true(seen):
+            lines.setdefault(model.origin, []).append((fact, model))
+    pinned = {f.model for f in facts if isinstance(f.payload, Equals)} if lines else set()
+    search = _Search(graph, pinned)
+    for tests in lines.values():
+        if all(search.never(test, DEPTH) for _, test in tests):
+            fact = tests[0][0]
             raise BadValue(
                 f"The evidence at {fact.handle.origin} tests a continuous value for equality, "
                 "which has probability zero. Write `m.condition(value)` to observe it by its "
@@ -52,12 +48,6 @@ def _wants_true(seen: Any) -> bool:
     if isinstance(seen, Equals):
         return seen.value is True
     return isinstance(seen, Predicate) and seen.f is bool
-
-
-def _traced(f: Callable[[Any], Any], model: Model[Any], graph: Graph) -> Model[Any]:
-    with suppress(Exception), np.errstate(all="ignore"):  # it may need plain values
-        return Tracer(partial(finite.known, graph), graph.source).trace(Apply(model, f))
-    return Constant(True)
 
 
 class _Search:
@@ -75,7 +65,7 @@ class _Search:
             return self._apart(*test.args) or self._apart(*reversed(test.args))
         if isinstance(test, If):
             then, otherwise = test.results
-            fails = below(otherwise) or otherwise is test.args[0] or _is_false(otherwise)
+            fails = below(otherwise) or _is_false(otherwise, test.args[0])
             return fails and (below(test.args[0]) or below(then))
         if not isinstance(test, Op):
             return False
@@ -94,5 +84,8 @@ class _Search:
         return b.fixed or (a is not b and all(isinstance(m, Distribution) for m in (a, b)))
 
 
-def _is_false(model: Model[Any]) -> bool:
+def _is_false(model: Model[Any], failed: Model[Any]) -> bool:
+    """Whether a model is false where a test has failed. Python's `and` gives that test again."""
+    if isinstance(model, Op) and isinstance(failed, Op) and model.f == failed.f:
+        return all(map(operator.is_, model.args, failed.args))
     return isinstance(model, Constant) and model.value is False

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ppl.errors import BadType, BadValue, LimitExceeded
+from ppl.model.chain import Scoped
 from ppl.model.collector import paused_collector
 from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
@@ -19,6 +20,7 @@ from ppl.structure.audit import check_observations, repeated_data
 from ppl.structure.equalities import check_equalities
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
+from ppl.structure.observable import check_densities
 from ppl.structure.reach import knobs_of
 from ppl.structure.relevance import CERTAIN, candidates, in_force, label_parts
 
@@ -148,7 +150,10 @@ class Problem:
             if model in self.graph.faults:
                 raise self.graph.faults[model]
         check_observations(self.evidence, self.graph)
-        check_equalities(self.evidence, self.models, self.graph)
+        scoped = [m for m in self.models if type(m) is Scoped]
+        facts = [*self.evidence, *(fact for model in scoped for fact in model.evidence)]
+        check_equalities(facts, self.graph)
+        check_densities(facts, self.graph)
         for remark in repeated_data(self.evidence, scalars=False):
             warnings.warn(remark, stacklevel=5)
 

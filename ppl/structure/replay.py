@@ -63,11 +63,11 @@ def _draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -> Any
 
 
 class Examples:
-    """A few joint draws from the prior, made on demand from a fixed seed."""
+    """A few joint draws from the prior, made on demand from a fixed seed, some `given`."""
 
-    def __init__(self, graph: Graph, worlds: int = 3) -> None:
+    def __init__(self, graph: Graph, worlds: int = 3, given: Values | None = None) -> None:
         self._graph, self._draw = graph, functools.partial(_draw, np.random.default_rng(0))
-        self._worlds: list[Values] = [dict(graph.forced) for _ in range(worlds)]
+        self._worlds: list[Values] = [(given or {}) | graph.forced for _ in range(worlds)]
 
     def of(self, models: Sequence[Model[Any]]) -> list[list[Any]]:
         """The values of `models` in each world where they have any."""
