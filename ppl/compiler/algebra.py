@@ -26,6 +26,8 @@ from ppl.compiler.values import (
 )
 
 COMPOSED_CELLS = 1024  # a larger table takes its arguments through derived variables
+LISTED_CELLS = 2**16  # values of a whole array that are listed for an exact answer
+DOUBLING_CELLS = 2**12  # real values of a table of many variables; with more, they are pinned
 MERGED_CELLS = 64  # a larger choice among values stays a choice
 TABLE_CELLS = 4_000_000  # no table is larger
 TABULATED_CELLS = 20_000_000  # nor are all the distinct tables together
@@ -41,7 +43,9 @@ TOO_LARGE = f"needs a table of more than {TABLE_CELLS:,} cells"
 class Algebra(Forms, Pinning):
     """Applies functions of cells to values of every kind."""
 
-    def __init__(self) -> None:
+    def __init__(self, exact: bool = False) -> None:
+        """For an `exact` answer, which a pinned variable rules out, tables may be larger."""
+        self.exact = exact
         Forms.__init__(self)
         Pinning.__init__(self)
         self._results: dict[Hashable, tuple[Form, Sequence[Any]]] = {}
@@ -117,6 +121,8 @@ class Algebra(Forms, Pinning):
             return [self.collapse(arg) for arg in args]
         if size <= COMPOSED_CELLS:
             return None
+        if most and len(tables) > 1 and not self.exact and any(map(_doubles, tables)):
+            return [self.collapse(arg) for arg in args]
         widest = max(tables, key=lambda t: len(t.form.codes) / len(t.form.cells))
         if len(widest.form.codes) > len(widest.form.cells) and size > len(widest.form.codes):
             cut = self.collapse(widest) if plates(widest) else self.derive(widest)
@@ -158,20 +164,26 @@ class Algebra(Forms, Pinning):
         return total
 
     def _add_tables(self, parts: list[Any]) -> Any:
-        """Adds the terms with the fewest values first, which keeps the partial sums small."""
         terms = [0]
         for part in parts:
             if plates(part) and not part.form.symbolic:
                 terms += self.entries(part)
             else:
                 terms.append(self.apply("total", self.total, [self.whole(part)]))
+        return self.fold("add", self.add, terms)
+
+    def fold(self, key: Hashable, pair: Cell, terms: list[Any]) -> Any:
+        """Terms put together by `pair`, or None if the tables would be too large.
+
+        Those with the fewest values come first, which keeps the partial results small.
+        """
         heap = [(len(values.cells(term)), k, term) for k, term in enumerate(terms)]
         heapq.heapify(heap)
         for k in range(len(terms), 2 * len(terms) - 1):
             (m, _, a), (n, _, b) = heapq.heappop(heap), heapq.heappop(heap)
             if m * n > SUMMED_PAIRS:
                 return None
-            total = self.apply("add", self.add, [a, b], SYMBOLIC_CELLS)
+            total = self.apply(key, pair, [a, b], SYMBOLIC_CELLS)
             count = len(values.cells(total))
             if heap and m * n * count > TABLE_CELLS:
                 return None
@@ -269,7 +281,8 @@ class Algebra(Forms, Pinning):
             return value
         if type(value) is Table and not value.form.symbolic:
             shape = values.shape_of(value)
-            if prod(shape) * np.log2(len(value.form.codes)) <= np.log2(COMPOSED_CELLS):
+            most = LISTED_CELLS if self.exact else COMPOSED_CELLS
+            if prod(shape) * np.log2(len(value.form.codes)) <= np.log2(most):
                 return self.apply(shape, lambda *v: np.reshape(v, shape), self.entries(value))
         return self.collapse(value)
 
@@ -280,6 +293,13 @@ class _Coder(Guarded):
 
     def __call__(self, cell: Any) -> int:
         return self.codes[cell_key(cell)]
+
+
+def _doubles(table: Table) -> bool:
+    """Whether each further variable is likely to double a table that is large already."""
+    cells = table.form.cells
+    many = len(cells) > DOUBLING_CELLS and 4 ** len(table.scope) >= len(cells)
+    return many and set(map(type, cells)) == {float}
 
 
 def _fills(cell: Any, table: Table) -> bool:

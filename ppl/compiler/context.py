@@ -18,6 +18,7 @@ from ppl.compiler.values import Failed, Table
 from ppl.compiler.weights import Weights
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
+from ppl.model.evidence import Fact
 from ppl.model.program import identity
 from ppl.model.values import plain, same, show, value_key
 from ppl.structure.kinds import Kinds
@@ -30,12 +31,14 @@ class Context:
 
     step: Callable[[Model[Any]], Any]
 
-    def __init__(self, problem: Problem, jacobian: bool, centred: bool) -> None:
+    def __init__(
+        self, problem: Problem, jacobian: bool, centred: bool, exact: bool = False
+    ) -> None:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
         self.centred, self.kinds = centred, Kinds(self.graph)
         self.funnels: dict[Model[Any], None] = {}
         self.slots: dict[Model[Any], slice] = {}
-        self.algebra = Algebra()
+        self.algebra = Algebra(exact)
         self.nodes = self.algebra.nodes
         self.operations = Operations(self.algebra)
         self.densities = Densities(self.algebra)
@@ -44,6 +47,8 @@ class Context:
         self.doubts: list[tuple[Model[Any], Any]] = []  # values with cells that have failed
         self.absorbed: set[Model[Any]] = set()  # results whose Chain is drawn in their place
         self.hard: list[Node] = []  # weights on the tape that forbid some states
+        # For the node of each constraint's log: the constraint, and the value that it weighs.
+        self.logs: dict[int, tuple[Fact, Any]] = {}
         self._open: set[Model[Any]] = set()
 
     def value(self, root: Model[Any]) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.compiler.algebra import Algebra
 from ppl.compiler.nodes import NOT_NEGATIVE, UNIT, Node, Rule, Shape, is_traced
-from ppl.compiler.values import Failed, argument_key, shape_of
+from ppl.compiler.values import Failed, Form, Table, argument_key, plates, shape_of
 from ppl.errors import BadValue, ModelError
 from ppl.model import supports
 from ppl.model.continuous import TINY
@@ -18,6 +18,10 @@ from ppl.model.functions import counted
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.supports import Integers, Interval, Support
 from ppl.model.values import everywhere, kind_of, show
+
+ARRAY_CELLS = 64  # of a table, from which on its densities are one array call
+
+_NUMBERS = frozenset({bool, int, float})
 
 # The span that proves a parameter's rule. Overflow aside, the first four always hold.
 _PROOFS = {
@@ -83,15 +87,19 @@ class Densities:
         self.simplexes: set[int] = set()  # nodes whose rows sum to one
         self._supports: dict[Hashable, tuple[Support, Any]] = {}
         self._bounds: dict[Hashable, _Bound] = {}
+        self._tables: dict[Hashable, Form] = {}
+        self._rows: dict[int, tuple[list[float], Any]] = {}
         self._checked: dict[Hashable, tuple[Any, Any]] = {}
 
     def log_density(self, model: Distribution[Any], bounded: bool, x: Any, *params: Any) -> Any:
         """The log density of each draw in `x`. Only a `bounded` one may be outside the support."""
-        doubted = self.doubts(model, params)
+        doubted = _misfit(model, params) or self.doubts(model, params)
         if type(doubted) is Failed:
             return doubted
         if type(x) is not Node and type(x) is not float and kind_of(x) is None:
             return -math.inf
+        if type(x) in _NUMBERS and (known := self._known(model, x, params)) is not None:
+            return known
         cls = type(model)
         if cls is Select and not doubted and (found := self._select(x, params[0], bounded)):
             return found
@@ -110,6 +118,45 @@ class Densities:
             return self.nodes.call(function, (x, *params))
         shape = self.batch_shape(model, x, params)
         return self.nodes.call(function, (x, *params), Rule.ALONE if shape else Rule.LEADING, shape)
+
+    def _known(self, model: Distribution[Any], x: Any, params: Sequence[Any]) -> float | None:
+        """The log density of a plain number under plain parameters, unless it is a fault."""
+        if _NUMBERS.issuperset(map(type, params)):
+            try:
+                found = float(model.pointwise(x, *params))
+            except ArithmeticError:  # on Python's numbers, where NumPy's give infinity
+                return None
+        elif type(model) is Select and type(row := params[0]) is np.ndarray and row.ndim == 1:
+            if id(row) not in self._rows:
+                self._rows[id(row)] = _log_shares(row).tolist(), row
+            found = self._rows[id(row)][0][x] if type(x) is int and 0 <= x < len(row) else math.nan
+        else:
+            return None
+        return found if found < math.inf else None
+
+    def table(self, model: Distribution[Any], args: Sequence[Any]) -> Table | None:
+        """The log density of a value and parameters, of which one is a large table of numbers.
+
+        One array call makes all its cells. None for other arguments, and if a cell is a fault.
+        """
+        tables = [arg for arg in args if type(arg) is Table]
+        if len(tables) != 1 or len((form := tables[0].form).cells) < ARRAY_CELLS:
+            return None
+        types = {*map(type, form.cells), *(type(arg) for arg in args if arg is not tables[0])}
+        simple = not model.event_ndim and not any(rule.ndim for _, rule in model.parameters)
+        if not simple or not types <= {float, int} or plates(tables[0]):
+            return None
+        key = (model.family, *(form if type(arg) is Table else (type(arg), arg) for arg in args))
+        if key not in self._tables:
+            cells = np.array(form.cells)
+            x, *params = (cells if type(arg) is Table else arg for arg in args)
+            if cells.dtype == object or not everywhere(model.valid(*params)):
+                return None
+            logs = np.broadcast_to(Density(model, (), True)(x, *params), cells.shape)
+            if not (logs < math.inf).all():
+                return None
+            self._tables[key] = Form(form.dims, form.codes, tuple(logs.astype(float).tolist()))
+        return Table(tables[0].scope, self._tables[key])
 
     def batch_shape(self, model: Distribution[Any], x: Any, params: Sequence[Any]) -> Shape:
         """The shape of the draws, without that of each one."""
@@ -194,6 +241,16 @@ def _probe(model: Distribution[Any], params: Sequence[Any]) -> Support:
 
     builder = Builder()
     return model.support(*[builder.position(p.shape) if type(p) is Node else p for p in params])
+
+
+def _misfit(model: Distribution[Any], params: Sequence[Any]) -> Failed | None:
+    """The error for parameters whose shapes, unknown until now, do not fit the model's."""
+    if model.shape and any(arg.shape is None for arg in model.args):
+        try:
+            model.batch_shape(*map(shape_of, params))
+        except BadValue as error:
+            return Failed(error)
+    return None
 
 
 def _fault(model: Distribution[Any], params: Sequence[Any]) -> Failed | None:

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from ppl.compiler.batching import Evaluation
 from ppl.compiler.densities import Density
-from ppl.compiler.nodes import Nodes
+from ppl.compiler.nodes import INTEGERS, POSITIONS, Node, Nodes
+from ppl.compiler.values import UNKNOWN
 from ppl.compiler.weights import Raising
 from ppl.errors import BadValue, Unsupported
-from ppl.model.values import show
+from ppl.model.evidence import Fact
+from ppl.model.values import plain, show
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class Explanation:
     nodes: Nodes
     terms: list[int]
     cells: list[int]
+    logs: dict[int, tuple[Fact, Any]]  # see `Context.logs`
 
     def __call__(self, position: NDArray[np.float64], integers: NDArray[Any] | None) -> None:
         try:
@@ -58,6 +61,12 @@ class Explanation:
         computed = [arg for a, arg in zip(ids, args, strict=True) if nodes.calls[a]]
         if any(np.isinf(arg).any() or not np.all(arg) for arg in computed):
             return  # overflow or underflow
+        if i in self.logs:
+            fact, value = self.logs[i]
+            if type(value) is Node:
+                inputs = found.values[POSITIONS], found.values[INTEGERS]
+                value = plain(Evaluation(nodes, [value.index], *inputs).value(value.index))
+            fact.log_of(plain(args[0]), ... if type(value) in UNKNOWN else value)
         if isinstance(function, Density):
             model = nodes.owners[i] if hasattr(nodes.owners[i], "check") else function.model
             with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ from ppl.compiler.nodes import BY_POSITION, Node
 from ppl.compiler.operations import attempt
 from ppl.compiler.values import UNKNOWN, Failed, Table, Total
 from ppl.compiler.weights import required
+from ppl.model.chain import Switch
 from ppl.model.conditions import (
     Between,
     Condition,
@@ -26,7 +27,8 @@ from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, CONSTRAINT, Fact
 from ppl.model.functions import elementwise
-from ppl.model.values import SCALARS, everywhere, kind_of
+from ppl.model.operators import Op
+from ppl.model.values import SCALARS, kind_of
 from ppl.structure.callables import failure, function_key
 from ppl.structure.tables import Domain
 
@@ -122,6 +124,8 @@ class Facts:
             return self.require(self.context.value(result))
         if fact.kind == CONSTRAINT and ufunc_of(result) is np.exp:
             return self.context.value(result.args[0])
+        if _may_give_infinity(result):
+            raise self.algebra.refuse("has a constraint that may be infinite", fact.model)
         weight = self.context.value(result)
         if type(weight) is Total and fact.kind != CONSTRAINT:
             return weight
@@ -132,11 +136,12 @@ class Facts:
             checked = attempt(fact.model, fact.log_of, cell, ...)
             if type(checked) is Failed:
                 return checked
-        return (
-            self.context.cell(np.log, cell * 1.0 if type(cell) is not Node else cell)
-            if fact.kind == CONSTRAINT
-            else cell
-        )
+        if fact.kind != CONSTRAINT:
+            return cell
+        log = self.context.cell(np.log, cell if type(cell) is Node else cell * 1.0)
+        if type(log) is Node:
+            self.context.logs[log.index] = fact, self.context.values[fact.model]
+        return log
 
     # Other models
 
@@ -272,10 +277,21 @@ def _equals(missing: Any, value: Any, data: Any) -> bool:
     return Equals(data, missing)(value)
 
 
+def _may_give_infinity(result: Model[Any]) -> bool:
+    """Whether a branch is the constant infinity, which a tape would take for an overflow."""
+    pending = [result]
+    for model in pending:
+        if isinstance(model, Switch):
+            pending += model.results
+        f: Any = model.f if isinstance(model, Op) else None
+        slots = f.template if getattr(f, "function", None) is np.where else ()
+        if math.inf in [slot for slot in slots if type(slot) is float]:
+            return True
+    return any(type(m) is Constant and m.shape == () and m.value == math.inf for m in pending)
+
+
 def _log_weight(fact: Fact, result: Any, value: Any) -> float:
     """The log weight of a value for which a fact's function gives `result`."""
     if fact.kind != CONDITION:
         return fact.log_of(result, value)
-    if result is None:
-        return fact.log_weight(value)  # a predicate that returns nothing says so
-    return 0.0 if everywhere(result) else -math.inf
+    return 0.0 if Predicate(function_of(fact)).holds(result, value) else -math.inf

@@ -45,17 +45,23 @@ def lay_out(
 ) -> Layout:
     """The graph of the `kept` variables, with factors over single ones and over plates."""
     nodes = algebra.nodes
-    ids: list[int] = []
-    index: list[int] = []
+    distinct = dict.fromkeys(forms)
+    known = [form for form in distinct if set(map(type, form.cells)) == {float}]
     starts: dict[Form, int] = {}
-    for form in dict.fromkeys(forms):
-        starts[form], first = len(index), len(ids)
-        index += [first + code for code in form.codes]
+    index: list[int] = []
+    entries = 0
+    for form in dict.fromkeys([*known, *distinct]):
+        starts[form] = len(index)
+        index += map(entries.__add__, form.codes)
+        entries += len(form.cells)
+    logs = np.fromiter(chain.from_iterable(form.cells for form in known), float)
+    ids = [nodes.constant(logs).index] if known else []
+    for form in list(starts)[len(known) :]:
         ids += [nodes.total(nodes.of(cell)).index for cell in form.cells]
     sizes = [np.fromiter(map(len, scopes), np.int64, len(scopes))]
     members = [np.fromiter(chain.from_iterable(scopes), np.int64)]
     table_starts = [np.fromiter(map(starts.__getitem__, forms), np.int64, len(forms))]
-    indices, entries = [np.array(index, np.int64)], len(ids)
+    indices = [np.array(index, np.int64)]
     for table in plated:
         shape, cells = values.shape_of(table), [nodes.of(cell) for cell in table.form.cells]
         places = []

@@ -43,7 +43,7 @@ def lower(
     array([2, 2])
     """
     with paused_collector(), np.errstate(all="ignore"):
-        return _lower(Context(problem, jacobian, centred), lookups, sum_out, calls)
+        return _lower(Context(problem, jacobian, centred, lookups), lookups, sum_out, calls)
 
 
 def _lower(context: Context, lookups: bool, sum_out: bool, calls: bool = False) -> Program:
@@ -83,7 +83,10 @@ def _graph_program(
     layout = summing.whole_graph(
         context, [] if type(constant) is float and not constant else [constant]
     )
-    tables = np.array(layout.tables(Evaluation(nodes, layout.ids)), float)
+    if len(layout.ids) == 1 and layout.ids[0] in nodes.constants:
+        tables = np.ravel(nodes.constants[layout.ids[0]])[layout.entries].astype(float)
+    else:
+        tables = np.array(layout.tables(Evaluation(nodes, layout.ids)), float)
     if not (tables < math.inf).all():
         raise Unsupported(f"{_culprit(context, layout).label} has a density that is not finite.")
     available, numbers = layout.numbers >= 0, layout.numbers

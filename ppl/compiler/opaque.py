@@ -88,7 +88,10 @@ class Opaque:
         self.calls.append(Call(model, noted, slice(start, start + prod(shape)), *found))
         self._taken.append(self.arguments[first:])
         node = nodes.input(POSITIONS, shape)
-        return nodes.call(np.not_equal, (node, 0)) if found[1] == "bool" else node
+        if found[1] == "bool":
+            node = nodes.call(np.not_equal, (node, 0))
+            context.operations.jumps[node.index] = model
+        return node
 
     def _is_plain(self, args: Sequence[Any]) -> bool:
         """Whether no argument depends on a finite variable or a count."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.compiler import values
 from ppl.compiler.algebra import COMPOSED_CELLS, SYMBOLIC_CELLS, Algebra
+from ppl.compiler.folds import folded, item
 from ppl.compiler.nodes import BY_POSITION, NOT_NEGATIVE, UNIT, Node, Rule, indexable
 from ppl.compiler.values import FINITE, POSTPONED, Failed, Late, Plate, Table, Total, span
 from ppl.model.compose import make_list, make_tuple
@@ -53,6 +54,7 @@ class Operations:
     def __init__(self, algebra: Algebra) -> None:
         self.algebra, self.nodes = algebra, algebra.nodes
         self.jumps: dict[int, Any] = {}  # nodes that are not continuous, and their models
+        self._roots: dict[Node, Node] = {}  # square roots, and what they were taken of
         self._calls: dict[Hashable, Callable[..., Any]] = {}
 
     def lower(self, op: Op, args: list[Any]) -> Any:
@@ -83,6 +85,8 @@ class Operations:
 
     def _force(self, op: Op, args: list[Any]) -> Any:
         found = self._by_entry(op, args)
+        if found is None:
+            found = folded(self.algebra, op.f, args)
         return self.apply(op.f, list(map(self.algebra.whole, args))) if found is None else found
 
     def apply(self, f: Any, args: Sequence[Any]) -> Any:
@@ -151,11 +155,11 @@ class Operations:
     def sequence(self, model: Any, items: list[Any]) -> Any:
         """A list, a tuple or a stack, of which some items are not known."""
         size = 1
-        for item in items:
-            simple = type(item) is Table and not values.plates(item)
-            if simple and (model.f is stack or not item.form.symbolic):
-                size *= len(item.form.codes)
-            elif type(item) in values.UNKNOWN and not (type(item) is Node and model.f is stack):
+        for part in items:
+            simple = type(part) is Table and not values.plates(part)
+            if simple and (model.f is stack or not part.form.symbolic):
+                size *= len(part.form.codes)
+            elif type(part) in values.UNKNOWN and not (type(part) is Node and model.f is stack):
                 size = COMPOSED_CELLS + 1
             if size > COMPOSED_CELLS:
                 return Late(model.f, items, model, self._stack)
@@ -171,16 +175,8 @@ class Operations:
         """An item of a sequence, or None."""
         if f.function is not index or not is_sequence(args[0]):
             return None
-        items, key = args[0].args, args[1] if f.template[1] == _SECOND else f.template[1]
-        options = range(-len(items), len(items))
-        if not all(type(cell) is int and cell in options for cell in values.cells(key)):
-            return None
-        if type(key) is int:
-            return items[key]
-        if values.plates(key) or any(type(item) in POSTPONED for item in items):
-            return None
-        choice = self.algebra.apply(("place", len(items)), lambda k: k % len(items), [key])
-        return self.algebra.choose(choice, items)
+        key = args[1] if f.template[1] == _SECOND else f.template[1]
+        return item(self.algebra, args[0].args, key)
 
     def _linear(self, f: Any, args: list[Any]) -> Total | None:
         """A sum that is scaled or added to, as a sum. Otherwise None."""
@@ -210,7 +206,11 @@ class Operations:
         if Node not in map(type, args):
             return attempt(self.nodes.owner, f, *args)
         if type(f) is Elementwise:
+            if self._roots and _is_square(f, args) and args[0] in self._roots:
+                return self._roots[args[0]]
             node = self.nodes.call(f, args)
+            if f.ufunc is np.sqrt and args[0].span:
+                self._roots[node] = args[0]
             node.span = _span(f, args)
         elif f is stack:
             node = self.nodes.stack(args)
@@ -268,7 +268,13 @@ def _span(f: Elementwise, args: tuple[Any, ...]) -> int:
         return (
             UNIT if type(args[0]) in (int, float) and args[0] == 1 and span(args[1]) == UNIT else 0
         )
-    return _SPANS.get(f.__name__, 0)
+    return NOT_NEGATIVE if _is_square(f, args) else _SPANS.get(f.__name__, 0)
+
+
+def _is_square(f: Elementwise, args: tuple[Any, ...]) -> bool:
+    if f.ufunc is np.power:
+        return type(args[1]) in (int, float) and args[1] == 2
+    return f.ufunc is np.square or (f.ufunc is np.multiply and args[0] is args[1])
 
 
 def _lifted(f: Call, source: Any, *keys: Any) -> Any:

@@ -1,17 +1,19 @@
 """Restates conditions on the models that they really are about, where they lower better."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ppl.model.compose import make_tuple
-from ppl.model.conditions import AllOf, Equals, PairCondition
+from ppl.model.conditions import AllOf, Between, Equals, PairCondition
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.syntax import index
+from ppl.structure.censored import censored
 from ppl.structure.graph import Graph
 
 _COMPOUND = (AllOf, PairCondition)
@@ -20,7 +22,8 @@ _COMPOUND = (AllOf, PairCondition)
 def restated(facts: Iterable[Fact], graph: Graph) -> list[Fact]:
     """Evidence with the same meaning.
 
-    A compound condition is split, and observed entries of an array become data with gaps.
+    A compound condition is split, observed entries of an array become data with gaps, and one
+    censored number becomes a value or an interval of its distribution.
     """
     found: list[Fact] = []
     entries: dict[Model[Any], list[Fact]] = {}
@@ -32,12 +35,20 @@ def restated(facts: Iterable[Fact], graph: Graph) -> list[Fact]:
             if _observes_entries(part, graph):
                 entries.setdefault(part.model.args[0], []).append(part)
             else:
-                found.append(part)
+                found.append(_uncensored(part, graph) if isinstance(part.model, Op) else part)
     seen = {fact.model for fact in found if type(fact.payload) is Equals} if entries else ()
     for array, own in entries.items():
         joined = None if array in seen else _joined(array, own)
         found += own if joined is None else [joined]
     return found
+
+
+def _uncensored(fact: Fact, graph: Graph) -> Fact:
+    if fact.model.shape != () or (seen := censored(fact, graph)) is None:
+        return fact
+    source, data, low, high = seen
+    beyond = Between(-math.inf, low) if data == low else Between(high, math.inf)
+    return fact._replace(model=source, payload=fact.payload if low < data < high else beyond)
 
 
 def _split(whole: Fact, graph: Graph) -> Iterator[Fact]:

@@ -86,7 +86,9 @@ class Routes:
         model, graph = route.model, self.graph
         dense = self.is_dense(model)
         free = model not in self.routes and model not in graph.forced and model not in self.allowed
-        if (dense and not free) or model in graph.opaque:
+        if model in graph.opaque:
+            raise self.algebra.refuse(graph.opaque[model], model)
+        if dense and not free:
             raise self.algebra.refuse("is observed in a way that cannot be compiled", model)
         below = None
         if free and dense == route.dense:

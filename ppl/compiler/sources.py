@@ -12,24 +12,22 @@ from ppl.compiler import values
 from ppl.compiler.absorbing import Absorbing
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.forms import Guarded
+from ppl.compiler.counts import counts
 from ppl.compiler.funnels import is_funnel, uncentred
 from ppl.compiler.latents import Latent
-from ppl.compiler.nodes import NOT_NEGATIVE, Node, Rule, Shape
+from ppl.compiler.nodes import Node, Rule, Shape
 from ppl.compiler.values import FINITE, POSTPONED, Failed, Form, Table, argument_key
 from ppl.compiler.weights import Instead, has_failed, required
 from ppl.model.core import Constant, Model
-from ppl.model.discrete import Flip, Select
+from ppl.model.discrete import Select
 from ppl.model.distribution import Distribution
 from ppl.model.multivariate import MultivariateNormal
-from ppl.model.supports import Integers
 from ppl.model.values import same, value_key
-from ppl.structure.tables import BOOLEANS, Domain
+from ppl.structure.tables import Domain
 
 DENSITY_CELLS = 20_000  # variants of one density on the tape; with more, its variables are pinned
 MERGED_DENSITY = 250_000  # cells of a Chain's density that are one table
 SUMMED_STATES = 2_000  # beside a tape, a count with more values is an integer input
-PLATE_STATES = 256  # the same for an array of counts
 
 _NEEDS_TABLE = FINITE | {Failed}
 
@@ -74,6 +72,8 @@ class Sources:
             args = [x, *self.params(model)]
             if _NEEDS_TABLE.isdisjoint(map(type, args)):
                 return self._density(model, own, *args)
+            if own is None and (table := self.context.densities.table(model, args)) is not None:
+                return table
             key = (model.family, id(own))
             return self.algebra.apply(key, partial(self._density, model, own), args, DENSITY_CELLS)
         if isinstance(model, Constant):
@@ -181,23 +181,25 @@ class Sources:
 
     def finite(self, model: Model[Any], domain: Domain, allowed: Domain) -> Any:
         """A finite source that evidence confines to the `allowed` part of its domain."""
-        many = allowed is domain and len(domain) > SUMMED_STATES and not isinstance(model, Select)
-        if many and isinstance(model, Distribution) and self._has_tape:
-            return self._counts(model, (), None)
-        x = self.algebra.variable(self._form(allowed))
         key = None
         if len(model.args) == 1 and model.args[0].fixed and isinstance(model, Distribution):
             key = model.family, id(model.args[0]), id(domain), id(allowed)
-        if (weight := self._priors.get(key)) is not None:
+        if (like := self._priors.get(key)) is not None:
+            x, weight = self.algebra.variable(like[0]), like[1]
             self.context.weights.add(Table(x.scope, weight) if type(weight) is Form else weight)
             return x
+        many = allowed is domain and len(domain) > SUMMED_STATES and not isinstance(model, Select)
+        if many and isinstance(model, Distribution) and self._has_tape:
+            return counts(self, model, (), None)
+        x = self.algebra.variable(form := self.form(allowed))
         weight = self.density(model, x, domain)
         self.prior(model, weight, partial(math.log, 1 / len(domain)))
         if key and not has_failed(weight):
-            self._priors[key] = weight.form if type(weight) is Table else weight
+            self._priors[key] = form, weight.form if type(weight) is Table else weight
         return x
 
-    def _form(self, domain: Domain) -> Form:
+    def form(self, domain: Domain) -> Form:
+        """The form of a variable with these values."""
         if id(domain) not in self._forms:
             self._forms[id(domain)] = self.algebra.form((len(domain),), domain), domain
         return self._forms[id(domain)][0]
@@ -225,7 +227,7 @@ class Sources:
                 self.shape(model), {"bool": bool, "int": int}.get(model.kind or "", float)
             )
         if not model.continuous:
-            return self._counts(model, self.shape(model), seen)
+            return counts(self, model, self.shape(model), seen)
         latent = Latent(self.context, model, self.shape(model), seen)
         args = [*self._bounds(model), *self.params(model)]
         if _NEEDS_TABLE.isdisjoint(map(type, args)):
@@ -256,45 +258,6 @@ class Sources:
                     value if ends[side] is None else self.context.call(pick, ends[side], value)
                 )
         return ends
-
-    def _counts(self, model: Distribution[Any], shape: Shape, seen: Any) -> Any:
-        """Whole numbers: a plate of variables if each has few values, or else integer inputs."""
-        if model.event_ndim:
-            raise self.algebra.refuse("is a vector of counts that is not observed")
-        params = self.params(model)
-        ends = self.algebra.apply(
-            (_Ends, model.family), _Ends(self.context, model), params, DENSITY_CELLS
-        )
-        lows, highs = zip(*values.cells(ends), strict=True)
-        low, high = np.min(np.broadcast_arrays(*lows), 0), np.max(np.broadcast_arrays(*highs), 0)
-        bottom, top = float(np.min(low)), float(np.max(high))
-        if shape and 0 <= top - bottom < (math.inf if isinstance(model, Select) else PLATE_STATES):
-            domain = (
-                BOOLEANS
-                if isinstance(model, Flip)
-                else self.graph.shared.integers(int(bottom), int(top))
-            )
-            x = self.algebra.variable(self._form(domain), shape)
-            if seen is not None:
-                self.context.weights.add(self.context.call(_agrees, x, *seen))
-        else:
-            start = np.clip(self._typical(model, params, shape), low, high)
-            if seen is not None:
-                low, high, start = (np.where(seen[1], v, seen[0]) for v in (low, high, start))
-            x = self.algebra.variables.integer_input(shape, low, high, start, True)
-            x.span = NOT_NEGATIVE if bottom >= 0 else 0
-        self.prior(model, self.density(model, x), partial(self._no_stand_in, model))
-        return x
-
-    def _typical(self, model: Distribution[Any], params: list[Any], shape: Shape) -> Any:
-        if any(type(param) in values.UNKNOWN or type(param) is Failed for param in params):
-            return 1
-        if self.context.densities.doubts(model, params):
-            return 1
-        return model.draw(np.random.default_rng(0), shape or None, *params)
-
-    def _no_stand_in(self, model: Model[Any]) -> Any:
-        raise self.algebra.refuse("is a count whose parameters may be bad in some states", model)
 
     # Data
 
@@ -335,28 +298,8 @@ class _Marginal:
         return self.plain.log_density((self.data - mean)[self.seen], 0.0, cov)
 
 
-class _Ends(Guarded):
-    """The least and the greatest count for some parameters, where those are known."""
-
-    def __init__(self, context: Context, model: Distribution[Any]) -> None:
-        self.context, self.model = context, model
-
-    def __call__(self, *params: Any) -> tuple[Any, Any]:
-        if Failed in map(type, params):
-            return math.inf, -math.inf
-        support = self.context.densities.support(self.model, params)
-        if not isinstance(support, Integers):
-            raise self.context.algebra.refuse("has a support that is not a range of whole numbers")
-        low, high = support
-        return -math.inf if type(low) is Node else low, math.inf if type(high) is Node else high
-
-
 def _as_array(cell: Any) -> Any:
     return np.asarray(cell) if isinstance(cell, list | tuple) else cell
-
-
-def _agrees(x: Any, data: Any, missing: Any) -> Any:
-    return required(missing | (x == data))
 
 
 def _defined_or(weight: Any, other: Any) -> Any:

@@ -102,7 +102,7 @@ def tape_program(
         read=report.reader,
         slots=context.slots,
         funnels=tuple(context.funnels),
-        explain=Explanation(nodes, density.terms, density.cells),
+        explain=Explanation(nodes, density.terms, density.cells, context.logs),
         summed=drawn,
         held=held,
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ppl.compiler import values
+from ppl.compiler import censoring, values
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
 from ppl.compiler.facts import Facts
@@ -14,7 +14,7 @@ from ppl.compiler.operations import attempt
 from ppl.compiler.restate import restated
 from ppl.compiler.routes import Route, Routes
 from ppl.compiler.sources import Sources
-from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Form, Late, Plate, Table
+from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Form, Late, Table
 from ppl.compiler.weights import has_failed
 from ppl.model.chain import Chain, Scoped
 from ppl.model.compose import Apply
@@ -26,6 +26,7 @@ from ppl.model.operators import Op
 from ppl.model.program import identity
 from ppl.model.syntax import index
 from ppl.structure.callables import failure, function_key
+from ppl.structure.censored import Censored, censored
 from ppl.structure.tracing import is_container
 
 
@@ -49,9 +50,10 @@ class Walk:
         self.allowed = self.routes.allowed
         self.absorbing: set[Model[Any]] = set()
         self.weighed: list[Fact] = []  # the evidence that is counted as weights on values
+        self.censored: list[Censored] = []
         self._rules: dict[type, Callable[[Any], Any]] = {}
         self._special: set[Model[Any]] = set()
-        # The tables of functions of two variables, and of evidence, which large models repeat.
+        # The tables of functions of two variables, which large models repeat.
         self._forms: dict[Any, Form] = {}
         context.step = self.step
 
@@ -64,9 +66,11 @@ class Walk:
                 raise self.algebra.refuse(graph.opaque[model], model)
         self._sort_evidence(models)
         self._special = {*graph.forced, *context.absorbed, *self.routes.routes, *graph.stand_ins}
+        nodes, rules, special = context.nodes, self._rules, self._special
         for model in models:
             if model not in known:
-                known[model] = step(model)
+                nodes.owner, rule = model, None if model in special else rules.get(type(model))
+                known[model] = rule(model) if rule else step(model)
         self._count_evidence()
 
     def _is_plain_function(self, model: Model[Any]) -> bool:
@@ -93,6 +97,10 @@ class Walk:
             if graph.domains[model] is not None:
                 if fact.kind != CONDITION or not self._confine(fact):
                     others.append(fact)
+            elif model in graph.opaque and seen and type(payload.value) is bool:
+                others.append(fact)
+            elif seen and model.shape and self._censor(fact):
+                continue
             elif seen and (model.kind != "bool" or isinstance(model, Distribution | Chain)):
                 observations.append(fact)
             else:
@@ -103,7 +111,12 @@ class Walk:
         for fact in observations:
             self.context.nodes.owner = fact.model
             routes.follow(fact)
-        self.weighed = [fact for fact in others if not self._bound(fact)]
+        domains = graph.domains
+        self.weighed = [
+            fact
+            for fact in others
+            if (fact.kind != CONDITION and domains[fact.model] is not None) or not self._bound(fact)
+        ]
         for chain in [*self.absorbing, *(m for m in routes.targets if m in graph.results)]:
             absorbing.absorb(chain)
 
@@ -117,6 +130,18 @@ class Walk:
         for fact in (*evidence, *certain):
             holders.pop(fact, None)
         return dict.fromkeys([*evidence, *certain])
+
+    def _censor(self, fact: Fact) -> bool:
+        """Take an array of censored data in the place of its source, if nothing else uses that."""
+        context, seen = self.context, censored(fact, self.graph)
+        if seen is None or context.uses[seen.source] > 1 or fact in self.routes.holders:
+            return False
+        if fact.model in context.values:
+            return False
+        context.absorbed.add(seen.source)
+        context.values[fact.model] = seen.data
+        self.censored.append(seen)
+        return True
 
     def _confine(self, fact: Fact) -> bool:
         """Take a condition on a finite source into the source itself, if that can be done."""
@@ -139,8 +164,6 @@ class Walk:
 
     def _bound(self, fact: Fact) -> bool:
         """Trace a fact's function. Take it into the bounds of latents, if it amounts to that."""
-        if self.graph.domains[fact.model] is not None and fact.kind != CONDITION:
-            return False
         holders: list[Any] | None = self.routes.holders.get(fact)
         if (traced := self.facts.trace(fact)) is not None:
             for holder in holders or [None]:
@@ -214,18 +237,15 @@ class Walk:
 
     def _apply(self, model: Apply[Any]) -> Any:
         known = self.context.values
+        if len(model.args) == 2:
+            first, second = known[model.args[0]], known[model.args[1]]
+            if type(first) is Table is type(second) and (a := first.scope) != (b := second.scope):
+                form = self._forms.get((id(self.graph.tables.get(model)), first.form, second.form))
+                if form and type(a[0]) is int is type(b[0]):
+                    return Table(a + b, form)
         args = [known[arg] for arg in model.args]
         if model.f is identity:
             return args[0]
-        if len(args) == 2 and type(args[0]) is Table is type(args[1]):
-            first, second = args
-            form = self._forms.get((id(self.graph.tables.get(model)), first.form, second.form))
-            if (
-                form
-                and first.scope != second.scope
-                and type(first.scope[0]) is int is type(second.scope[0])
-            ):
-                return Table(first.scope + second.scope, form)
         if model in self.graph.tables and not (
             isinstance(model, Op) and self.context.operations.is_long_sum(model, args)
         ):
@@ -303,21 +323,27 @@ class Walk:
     # After the values
 
     def _count_evidence(self) -> None:
-        context, routes = self.context, self.routes
-        nodes, add = context.nodes, context.weights.add
-        known, domains = context.values, self.graph.domains
+        context, routes, weights = self.context, self.routes, self.context.weights
+        nodes, add, known, domains = context.nodes, weights.add, context.values, self.graph.domains
+        like: dict[Any, Form] = {}  # the weights that large models repeat
         for fact in self.weighed:
             model, kind, payload, _ = fact
-            nodes.owner, value, key = model, known[model], None
-            if type(value) is Table and Plate not in map(type, value.scope):
+            value, key = known[model], None
+            if type(value) is Table and not routes.holders:
                 key = kind, function_key(payload), value.form, id(domains[model])
-            if form := self._forms.get(key):
-                weight = Table(value.scope, form)
-            else:
-                weight = self.facts.weigh(fact)
-                if key and _is_plain(weight, len(value.scope)) and weight.scope == value.scope:
-                    self._forms[key] = weight.form
+                single = not context.algebra.variables.lengths or not values.plates(value)
+                if single and (form := like.get(key)):
+                    weights.scopes.append(value.scope)
+                    weights.forms.append(form)
+                    continue
+            nodes.owner = model
+            weight = self.facts.weigh(fact)
+            if key and _is_plain(weight, len(value.scope)) and weight.scope == value.scope:
+                like[key] = weight.form
             add(weight, routes.counts(fact) if routes.holders else True)
+        for seen in self.censored:
+            nodes.owner = seen.source
+            add(censoring.weight(self.sources, seen))
         routes.count(self.facts.equals)
         self.sources.finish()
 

@@ -73,7 +73,7 @@ def _plan_loops(problem: Looped, method: Any, options: dict[str, Any]) -> Sample
     """Compiled engines run loops as arrays. The object engine, and errors, take them as written."""
     if isinstance(method, str) and method != "mh":
         with suppress(ModelError):
-            sampler = plan(with_latents(problem.rolled), method, **options)
+            sampler = plan(with_latents(problem.rolled, later_gaps=True), method, **options)
             if all(step.method != "mh" for step in sampler.plan):
                 sampler.columns = problem.columns(sampler.columns)
                 return sampler
@@ -126,6 +126,9 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
             return independence.ForwardSampler(problem)
         if mild := independence.sampler_for(problem):
             return mild
+    calls = method == "auto" and problem.graph.tracing
+    if need == OBJECTS and calls and any(map(_is_number, problem.models)):
+        need = NUMERIC  # lowering refuses all but the functions that Python can call for it
     if need == NUMERIC and (spike := find_spike(problem)) is not None:
         reason = f"{problem.label(spike)} has a spike that local steps would miss."
         if method in GRADIENT_METHODS:
@@ -135,7 +138,7 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
         if need == OBJECTS:
             model = next(m for m in problem.models if m in problem.graph.opaque)
             raise Unsupported(f"{problem.label(model)} {problem.graph.opaque[model]}.")
-        program = lower(problem)
+        program = lower(problem, calls=calls)
     except Unsupported as error:
         if method in GRADIENT_METHODS:
             advice = 'So it has no gradient: use method="auto" or "mh".'
@@ -149,12 +152,16 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
         return _on_tape(program, method, options)
     from ppl.inference.continuous.forms import better_form
 
-    chosen = better_form(program, lambda: lower(problem, centred=False))
+    chosen = better_form(program, lambda: lower(problem, centred=False, calls=calls))
     sampler = _on_tape(chosen, method, options)
     if chosen is not program:
         part = _listed([problem.label(model) for model in program.funnels])
         sampler.plan += (PlanStep("non-centred form", "compiled", part, "it mixes better"),)
     return sampler
+
+
+def _is_number(model: Model[Any]) -> bool:
+    return isinstance(model, Distribution) and model.continuous
 
 
 def _on_tape(program: Program, method: str, options: dict[str, Any]) -> Sampler[Any]:
@@ -173,6 +180,10 @@ def _tape_sampler(
     from ppl.inference.metropolis import MetropolisSampler, SliceSampler
     from ppl.inference.nuts import HmcSampler, NutsSampler
 
+    if program.held is not None:
+        from ppl.inference.opaque.sampler import OpaqueSampler
+
+        return partial(OpaqueSampler, **options)
     smooth = program.rough is None and program.dimension > 0
     make: Callable[[Program], Any] = SliceSampler
     if method in GRADIENT_METHODS or (method == "auto" and smooth):

@@ -16,6 +16,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.universe import serials, universe_of
+from ppl.structure.censored import censored
 from ppl.structure.looped import Looped
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
@@ -41,8 +42,11 @@ def facts_of(problem: Problem) -> list[Fact]:
     return sorted((*problem.evidence, *problem.interventions), key=lambda f: f.handle.serial)
 
 
-def with_latents(problem: Problem) -> Problem:
-    """The problem, also recording the unobserved models that `predict` needs, if they are few."""
+def with_latents(problem: Problem, later_gaps: bool = False) -> Problem:
+    """The problem, also recording the unobserved models that `predict` needs, if they are few.
+
+    With `later_gaps`, reported gaps that nothing reads are then left to be drawn when asked for.
+    """
     if isinstance(problem, Looped):
         return problem  # the planner asks again, for the form that it runs
     if len(problem.models) > CHEAP_MODELS and all(problem.graph.domains.values()):
@@ -56,7 +60,10 @@ def with_latents(problem: Problem) -> Problem:
             for arg in model.args:
                 if not arg.fixed and (counts or (arg.serial < newest and _is_harmless(arg))):
                     active[arg] = None
-    known = {*problem.report, *_observed(problem), *_completable(problem), *problem.forced}
+    gapped, observed = _completable(problem), _observed(problem)
+    known = {*problem.report, *observed, *gapped, *problem.forced}
+    clipped = (censored(f, problem.graph) for f in problem.evidence if f.model.shape)
+    known.update(seen.source for seen in clipped if seen)  # their tails count in their place
     numbers: list[Model[Any]] = []
     choices: list[Model[Any]] = []
     for model in filter(lambda m: m not in known and not m.fixed, active):
@@ -65,7 +72,12 @@ def with_latents(problem: Problem) -> Problem:
         elif isinstance(model, Chain) or is_random(model):
             choices.append(model)
     extra = numbers * _fits(numbers, CHEAP_NUMBERS) + choices * _fits(choices, CHEAP_CHOICES)
-    return problem.reporting(extra) if extra else problem
+    problem = problem.reporting(extra) if extra else problem
+    if later_gaps and gapped and len(extra) == len(numbers) + len(choices):
+        rest = [model for model in problem.report if model not in gapped]
+        if any(isinstance(model, Distribution) and model not in observed for model in rest):
+            problem = problem._with(rest, problem.evidence)
+    return problem
 
 
 def _is_harmless(model: Model[Any]) -> bool:
@@ -87,13 +99,14 @@ def _observed(problem: Problem) -> dict[Model[Any], Any]:
 
 
 def _completable(problem: Problem) -> dict[Model[Any], Equals]:
-    """Normal vectors whose gaps nothing reads, so that they can be drawn after the run."""
+    """Distributions whose gaps nothing reads, so that they can be drawn after the run."""
     found: dict[Model[Any], Equals] = {
         fact.model: fact.payload
         for fact in problem.evidence
-        if type(fact.model) is MultivariateNormal
-        and isinstance(fact.payload, Equals)
+        if isinstance(fact.payload, Equals)
         and fact.payload.missing is not None
+        and isinstance(fact.model, Distribution)
+        and (type(fact.model) is MultivariateNormal or not fact.model.event_ndim)
     }
     if not found or problem.graph.hidden:
         return {}
@@ -253,7 +266,8 @@ class Recall:
                 again = self._replay(self.problem.reporting(models)) if self._replay else None
         except (ModelError, Restart):  # the model has changed since, or these cannot be recorded
             again = None
-        if again is None or not same_values(self.trace, again, self.problem.names.values()):
+        compared = [model for model in self.problem.names.values() if model in self.trace.columns]
+        if again is None or not same_values(self.trace, again, compared):
             raise Unsupported(
                 f"This needs the draws of {models[0].label}, which the run did not record. "
                 "Run again, and report that model too."

@@ -65,7 +65,8 @@ def sample(
         executor,
         progress,
     )
-    return restarting(settings.run, with_latents(Looped.of(models, named, evidence=evidence)))
+    problem = Looped.of(models, named, evidence=evidence)
+    return restarting(settings.run, with_latents(problem, later_gaps=True))
 
 
 @dataclass(frozen=True)

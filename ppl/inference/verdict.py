@@ -67,6 +67,10 @@ def judge(
         return judge_size(trace.chains * trace.draws, "{:,.0f} independent draws")
     if trace.draws < MIN_DRAWS:
         return Verdict(False, f"not converged: too few draws to tell ({trace.draws} a chain)")
+    if len(recorded := {k: m for k, m in names.items() if m in trace.columns}) < len(names):
+        shown = set(recorded.values())  # the others are drawn afterwards, from all of these
+        unnamed = (model for model in trace.columns if model not in shown)
+        names = recorded | {f"{model.label} #{k + 1}": model for k, model in enumerate(unnamed)}
     groups = list(cell_groups(trace, names))
     if after is not None:
         groups.sort(key=lambda group: after.worst not in group.names)

@@ -311,7 +311,7 @@ def test_overflow_is_not_blamed_on_the_model():
 @pytest.mark.parametrize(
     "observe",
     [
-        lambda x: np.maximum(x, 0).condition(0.0),
+        lambda x: np.maximum(x, Normal(0, 1)).condition(0.0),
         lambda x: (x * x).condition(1.0),
         lambda x: (Flip(0.5) * x).condition(0.0),
         lambda x: If(x > 0, x, 1.0).condition(1.0),

@@ -85,7 +85,7 @@ def test_like_constraints_share_one_table_and_are_called_once_a_cell():
     for a, b in itertools.pairwise(people):
         ppl.Pair(a, b).constrain(lambda pair: calls.append(pair) or 1 + 2 * (pair[0] == pair[1]))
     program = lower(Problem.of(people))
-    assert len(program.graph.cardinality) == 200 and len(program.graph.tables) == 2 + 4
+    assert len(program.graph.cardinality) == 200 and len(program.graph.tables) == 4 + 1
     assert len(calls) < 20
     states = np.zeros((3, 200), np.uint8)
     assert program.read(None, states)[program.columns[people[0]].block] is states

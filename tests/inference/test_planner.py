@@ -20,8 +20,9 @@ def test_each_independent_part_gets_its_own_sampler():
     Apply(odd, lambda v: str(v).startswith("-")).condition(False)
     post = ppl.sample(mean, coin, prior, odd, seed=1)
     plan = {step.part: step for step in post.plan}
-    assert [plan[name].method for name in ("mean", "prior", "odd")] == ["nuts", "forward", "mh"]
-    assert "cannot be traced" in plan["odd"].reason
+    methods = [plan[name].method for name in ("mean", "prior", "odd")]
+    assert methods == ["nuts", "forward", "metropolis in Python"]
+    assert "runs only in Python" in plan["odd"].reason
     answers = [(mean, 1), (coin, 0.9), (prior, 3), (odd, math.sqrt(2 / math.pi))]
     for model, answer in answers:
         assert post.mean(model) == pytest.approx(answer, abs=4 * post.std(model) / math.sqrt(1000))
