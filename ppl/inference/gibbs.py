@@ -8,12 +8,13 @@ from ppl.compiler.elimination import Plan
 from ppl.compiler.factors import FactorGraph
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
+from ppl.inference.finite.collapsing import plan_restoring, untangled
 from ppl.inference.finite.listing import cheap_form
 from ppl.inference.finite.moves import Coupling, choose_moves, find_trapped, measure
 from ppl.inference.finite.solution import Draws
-from ppl.inference.finite.support import Settled, Starts, settle
+from ppl.inference.finite.support import Settled, Starts, aligned_state, settle
 from ppl.inference.sampler import PlanStep, Sampler
-from ppl.kernels.finite.sweeps import Walker, new_walker, walk
+from ppl.kernels.finite.sweeps import Restoring, Walker, new_walker, walk
 from ppl.kernels.stream import Stream, new_stream
 from ppl.structure.draws import Batch
 
@@ -58,7 +59,10 @@ class GibbsSampler(Sampler[Walker | Stream]):
         self.independent, self.updates_per_draw = True, max(1, self._draws.steps)
 
     def _prepare_sweeps(self, program: Program, settled: Settled, coupling: Coupling) -> None:
+        whole = settled.graph
+        settled, coupling, gone = untangled(settled, coupling)
         self._starts = Starts(settled)
+        self._aligned = None if coupling.weak else aligned_state(settled)
         self._moves, loose = choose_moves(settled, coupling)
         if loose.any() and (v := find_trapped(self._moves, self._starts, loose)) is not None:
             raise Unsupported(
@@ -66,6 +70,9 @@ class GibbsSampler(Sampler[Walker | Stream]):
                 "too tangled to draw together: chains from different starts never agree on it. "
                 "Soften some conditions into constraints, or try ppl.exact or ppl.smc."
             )
+        if gone[self._watched].any():
+            code, work_size, _ = plan_restoring(whole, gone)
+            self._moves = self._moves._replace(restoring=Restoring(code, work_size, whole.tables))
         self.warmup = WEAK_WARMUP if coupling.weak else STRONG_WARMUP
         reason = "single sites, as the couplings are weak"
         if len(self._moves.code):
@@ -73,7 +80,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
             reason = f"single sites, cluster moves and {cover} blocks, as some ties are strong"
         elif not coupling.weak:
             reason = "single sites and cluster moves, as the couplings add up"
-        self._describe("gibbs", reason)
+        self._describe("gibbs", reason + f"; {gone.sum():,} are summed out" * bool(gone.any()))
 
     def _describe(self, method: str, reason: str) -> None:
         count = self.updates_per_draw
@@ -81,10 +88,16 @@ class GibbsSampler(Sampler[Walker | Stream]):
         self.plan = (PlanStep(method, "compiled", part, reason),)
 
     def init(self, rng: np.random.Generator, warmup: int, previous: Any = None) -> Walker | Stream:
-        """A dispersed state of positive weight. A fresh start is cheap, so `previous` is unused."""
+        """A state of positive weight. A fresh start is cheap, so `previous` is unused.
+
+        Dispersed starts may all miss an ordered phase, so one chain in four starts aligned.
+        """
         stream = new_stream(rng)
         if self._draws is not None:
             return stream
+        place = sum(getattr(rng.bit_generator.seed_seq, "spawn_key", ()))  # counts the chains
+        if self._aligned is not None and place % 4 == 1:
+            return new_walker(self._moves, self._aligned.copy(), stream)
         return new_walker(self._moves, self._starts.find(stream), stream)
 
     def advance(self, state: Walker | Stream, n: int) -> Batch:

@@ -8,8 +8,13 @@ from hypothesis import strategies as st
 
 import ppl
 from ppl.inference.exact import ExactPosterior
-from ppl.inference.finite import answers
+from ppl.inference.finite import answers, observing
 from ppl.structure.problem import Problem
+
+
+def forbid_lowering(monkeypatch):
+    for module in (answers, observing):
+        monkeypatch.delattr(module, "lower")
 
 
 @pytest.fixture
@@ -22,7 +27,7 @@ def test_new_observations_need_no_lowering(lawn, monkeypatch):
     rain, wet = lawn
     seen = wet.condition(True)
     before = ppl.exact(rain, wet)
-    monkeypatch.delattr(answers, "lower")
+    forbid_lowering(monkeypatch)
     seen.change(False)
     post = ppl.exact(rain, wet)
     assert post.prob(rain) == pytest.approx(0.02 / 0.74)
@@ -86,7 +91,7 @@ def test_constraints_are_kept_while_their_functions_give_the_same(monkeypatch):
     bonus[0] = 4
     assert ppl.exact(a, b).prob(b) == pytest.approx(0.8)
     with monkeypatch.context() as patch:
-        patch.delattr(answers, "lower")
+        forbid_lowering(patch)
         seen.change(False)
         assert ppl.exact(a, b).prob(b) == pytest.approx(0.2)
     tie.enabled = False

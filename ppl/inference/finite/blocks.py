@@ -18,6 +18,7 @@ from ppl.kernels.finite.ties import merge_groups
 
 CLIQUE_CELLS = 2**18  # the largest clique of a block, unless a factor is nearly as large
 ATOM_CELLS = 2**20  # what one atom may cost beyond its variables' allowances
+QUICK_CELLS = 2**14  # the same, for an atom that is not worth summing variables out of
 BLOCK_CELLS = 2**24  # no block costs more: every chain holds this many numbers
 VARIABLE_CELLS = 128  # a variable's allowance, on top of a multiple of its largest factor
 FACTOR_MULTIPLE = 4
@@ -64,13 +65,22 @@ class Grouping:
                 break
         return Layers(plans, loose)
 
+    def slow_atoms(self) -> NDArray[np.bool_]:
+        """By variable: whether its atom is slow to draw, be it only for its large factors."""
+        atoms, cells = self._whole_atoms()
+        return np.asarray((np.bincount(atoms, cells - VARIABLE_CELLS) > QUICK_CELLS)[atoms])
+
+    def _whole_atoms(self) -> tuple[Ints, Floats]:
+        hard = np.flatnonzero(self.strength == np.inf)
+        atoms = self._merged(np.arange(self.n), hard, np.full(self.n, self.n))
+        return atoms, self._order(atoms)[1]
+
     def _atoms(self) -> tuple[Ints, NDArray[np.bool_]]:
         """The affordable atoms, whose costs join the allowances, and the variables of the rest."""
-        singles, hard = np.arange(self.n), np.flatnonzero(self.strength == np.inf)
-        if not len(hard):
+        singles = np.arange(self.n)
+        if not np.isinf(self.strength).any():
             return singles, np.zeros(self.n, np.bool_)
-        atoms = self._merged(singles, hard, np.full(self.n, self.n))
-        _, cells = self._order(atoms)
+        atoms, cells = self._whole_atoms()
         loose = self._is_costly(atoms, cells, ATOM_CELLS)
         self.allowance += np.where(loose, LOOSE_CELLS / max(loose.sum(), 1), cells)
         return np.where(loose, singles, atoms), loose

@@ -8,6 +8,7 @@ from ppl.compiler.factors import FactorGraph
 from ppl.inference.finite.support import (
     Scope,
     Settled,
+    factor_at,
     impossible,
     only_factors,
     search,
@@ -63,9 +64,8 @@ def _rewritten(
     n = len(tied)
     tables: dict[Scope, Floats] = {}
     for f in factors:
-        scope = graph.scope[graph.scope_start[f] : graph.scope_start[f + 1]]
-        shape, start = graph.cardinality[scope], graph.table_start[f]
-        table = graph.tables[start : start + shape.prod()].reshape(shape)
+        variables, table = factor_at(graph, f)
+        scope = np.array(variables)
         table = table.transpose(np.argsort(~tied[scope], kind="stable"))
         key = (n, *scope[~tied[scope]].tolist())
         tables[key] = table[tuple(states[:, scope[tied[scope]]].T)] + tables.get(key, 0.0)

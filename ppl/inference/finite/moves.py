@@ -10,7 +10,7 @@ from ppl.compiler.elimination.ordering import Floats
 from ppl.inference.finite.blocks import Grouping, Layers
 from ppl.inference.finite.support import Settled, Starts
 from ppl.kernels.finite.sites import tabulate
-from ppl.kernels.finite.sweeps import Moves, new_walker, walk
+from ppl.kernels.finite.sweeps import NO_RESTORING, Moves, new_walker, walk
 from ppl.kernels.finite.ties import couplings
 from ppl.kernels.stream import new_stream
 
@@ -69,6 +69,7 @@ def choose_moves(settled: Settled, coupling: Coupling) -> tuple[Moves, NDArray[n
         layer_cells=max((plan.cost for plan in plans), default=0),
         block_period=_block_period(settled, coupling, plans),
         floor=coupling.floor[: 0 if coupling.weak else None],
+        restoring=NO_RESTORING,
     )
     return moves, loose
 

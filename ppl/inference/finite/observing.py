@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.compiler.lower import lower
 from ppl.compiler.program import Program
-from ppl.inference.finite.answers import finite_program
 from ppl.inference.finite.support import Scope
 from ppl.kernels.finite.buckets import Floats
 from ppl.model.evidence import Fact
@@ -24,7 +24,7 @@ def program_without(problem: Problem, facts: Sequence[Fact]) -> Program:
     """The program of the other evidence, with a look-up for the model of each of these facts."""
     apart = set(map(id, facts))
     rest = [fact for fact in problem.evidence if id(fact) not in apart]
-    return finite_program(problem.reporting(fact.model for fact in facts).having(rest))
+    return lower(problem.reporting(fact.model for fact in facts).having(rest), lookups=True)
 
 
 def factor_of(program: Program, fact: Fact) -> tuple[Scope, Floats]:

@@ -41,9 +41,9 @@ class Kept:
             problem.part_labels[f.model] for f in problem.evidence if id(f) in self.standing
         }
         self.program = program = program_without(problem, observed)
-        if program.failures or any(program.columns[fact.model].shape for fact in observed):
+        arrays = any(program.columns[fact.model].shape for fact in observed)
+        if program.graph is None or program.failures or arrays:
             raise LookupError
-        assert program.graph is not None
         self.graph, self.functions = program.graph, Snapshot(problem.graph, uses)
         self.columns: Columns = {}
         self._factors: dict[int, tuple[Fact, tuple[Scope, Floats]]] = {}

@@ -21,6 +21,7 @@ SEARCH_CELLS = 50_000_000
 SEARCH_PASSES = 30
 START_CELLS = 2**22  # hard factors that eliminate within this are drawn from, not searched
 START_PASSES, MOST_START_CELLS = 4, 2**25
+ALIGNED_VALUES = 64  # that are tried for an aligned state
 
 
 def impossible() -> ImpossibleEvidence:
@@ -66,6 +67,13 @@ def settle(graph: FactorGraph) -> Settled:
     )
     kernels.copy_slices(graph, index, base, smaller, smaller_index.size)
     return Settled(smaller, smaller_index, base)
+
+
+def factor_at(graph: FactorGraph, f: int) -> tuple[Scope, Floats]:
+    """A factor's variables, and its table with an axis for each."""
+    scope = graph.scope[graph.scope_start[f] : graph.scope_start[f + 1]]
+    shape, start = graph.cardinality[scope], graph.table_start[f]
+    return tuple(scope.tolist()), graph.tables[start : start + shape.prod()].reshape(shape)
 
 
 def only_factors(graph: FactorGraph, chosen: NDArray[np.bool_]) -> FactorGraph:
@@ -130,6 +138,20 @@ class Starts:
             "A bounded search found no state that meets all the conditions, though one may exist. "
             "Remove some conditions, or soften them into constraints."
         )
+
+
+def aligned_state(settled: Settled) -> Ints | None:
+    """The best state in which all variables have one value, or their last, if it has weight."""
+    graph, index, _ = settled
+    factor = np.arange(len(graph.table_start)).repeat(np.diff(graph.scope_start))
+
+    def log_weight(state: Ints) -> float:
+        cells = np.bincount(factor, index.stride * state[graph.scope], len(graph.table_start))
+        return float(graph.tables[graph.table_start + cells.astype(np.int64)].sum())
+
+    values = range(min(ALIGNED_VALUES, graph.cardinality.max(initial=1)))
+    best = max((np.minimum(graph.cardinality - 1, value) for value in values), key=log_weight)
+    return best if log_weight(best) > -np.inf else None
 
 
 class Found(NamedTuple):
