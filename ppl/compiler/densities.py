@@ -93,7 +93,7 @@ class Densities:
 
     def log_density(self, model: Distribution[Any], bounded: bool, x: Any, *params: Any) -> Any:
         """The log density of each draw in `x`. Only a `bounded` one may be outside the support."""
-        doubted = _misfit(model, params) or self.doubts(model, params)
+        doubted: Any = _misfit(model, params) or self.doubts(model, params)
         if type(doubted) is Failed:
             return doubted
         if type(x) is not Node and type(x) is not float and kind_of(x) is None:
@@ -146,7 +146,10 @@ class Densities:
         simple = not model.event_ndim and not any(rule.ndim for _, rule in model.parameters)
         if not simple or not types <= {float, int} or plates(tables[0]):
             return None
-        key = (model.family, *(form if type(arg) is Table else (type(arg), arg) for arg in args))
+        key: Any = (
+            model.family,
+            *(form if type(arg) is Table else (type(arg), arg) for arg in args),
+        )
         if key not in self._tables:
             cells = np.array(form.cells)
             x, *params = (cells if type(arg) is Table else arg for arg in args)

@@ -25,6 +25,8 @@ MAX_INPUTS = 40  # positions that the arguments of all such functions depend on
 FREE, INPUT, RESULT = 1, 2, 4  # the roles of positions
 KINDS = ("bool", "int", "real")  # each holds the values of those before it
 
+_CONTAINERS: dict[Any, type] = {make_list: list, make_tuple: tuple}
+
 Ints = NDArray[np.int64]
 
 
@@ -124,7 +126,7 @@ class Opaque:
         if type(value) is not Node:
             return None
         source, kinds = self.context.graph.source(model), self.context.kinds
-        container = {make_list: list, make_tuple: tuple}.get(getattr(source, "f", None))
+        container = _CONTAINERS.get(getattr(source, "f", None))
         own = {kinds[item] for item in source.args} if container else {kinds[model]}
         return len(own) == 1 and None not in own and (own.pop(), container)
 

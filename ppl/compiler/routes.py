@@ -4,32 +4,25 @@ The way leads through Chains, each of which adds a gate, and through invertible 
 which adds a Jacobian.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler import values
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.inverting import SHIFTS, solved, ufunc_of
-from ppl.compiler.nodes import BY_POSITION, Node
+from ppl.compiler.inverting import SHIFTS, ufunc_of
 from ppl.compiler.operations import STEPS
 from ppl.compiler.sources import Sources
 from ppl.model.compose import make_list, make_tuple
 from ppl.model.core import Model
-from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.functions import stack
 from ppl.model.operators import Op, Ufunc
-from ppl.model.values import kind_of
 from ppl.structure.tables import Domain
 
-_CONTAINERS = (make_list, make_tuple, stack)
+CONTAINERS = (make_list, make_tuple, stack)
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +45,7 @@ class Route:
 
 
 class Routes:
-    """Finds the routes, and then the data and the gate at each step of them."""
+    """Finds the routes, before any model has a value."""
 
     def __init__(self, context: Context, choices: Choices, sources: Sources) -> None:
         self.context, self.choices, self.sources = context, choices, sources
@@ -60,7 +53,6 @@ class Routes:
         self.routes: dict[Model[Any], Route] = {}
         self.targets: set[Model[Any]] = set()  # the sources at which routes end
         self.dead_ends: list[Route] = []  # these end at a value that must equal the data
-        self.pending: list[tuple[Any, Route]] = []  # weights that wait for their gates
         self.holders: dict[Fact, list[Model[Any]]] = {}  # the Scoped models of each fact
         self.allowed: dict[Model[Any], Domain] = {}  # finite sources under a condition
         self._dense: dict[Model[Any], bool] = {}
@@ -117,10 +109,10 @@ class Routes:
         if (inner := self.context.inner(model)) is not None:
             return [self._step(route, inner, 0)]
         f, data = getattr(model, "f", None), route.fact.payload.value
-        if _is_call(model, np.where) and len(model.args) == 3:
+        if is_call(model, np.where) and len(model.args) == 3:
             return self._by_entry(route)
         whole = not route.above and route.fact.payload.missing is None
-        if f in _CONTAINERS and whole and _length(data) == len(model.args):
+        if f in CONTAINERS and whole and _length(data) == len(model.args):
             steps = [self._step(route, arg, k) for k, arg in enumerate(model.args)]
             for step in steps:
                 step.dense = self.is_dense(step.model)
@@ -202,152 +194,11 @@ class Routes:
             return ()
         return model.args
 
-    # Along the routes
-
-    def data(self, route: Route) -> Any:
-        """The value that the observation gives a route's model."""
-        for step in _unknown(route, "data"):
-            above = step.above
-            if above is None:
-                step.data = step.fact.payload.value
-            elif isinstance(above.model, Ufunc):
-                step.data, jacobian = solved(self.context, above.model, step.place, above.data)
-                if jacobian is not None and (missing := step.fact.payload.missing) is not None:
-                    jacobian = self.context.call(np.where, missing, 0.0, jacobian)
-                self.pending += [(jacobian, step)] * (jacobian is not None)
-            elif getattr(above.model, "f", None) in _CONTAINERS:
-                step.data = above.data[step.place]
-            else:
-                step.data = above.data
-            if type(step.data) in (list, tuple) and self._gives_array(step):
-                step.data = np.asarray(step.data)
-        return route.data
-
-    def _gives_array(self, route: Route) -> bool:
-        """Whether data that came as a list, for want of a known kind, is that of a distribution."""
-        is_container = getattr(route.model, "f", None) in _CONTAINERS
-        return not is_container and route.fact in self._sourced
-
-    @cached_property
-    def _sourced(self) -> set[Fact]:
-        return {self.routes[model].fact for model in self.targets}
-
-    def gate(self, route: Route) -> Any:
-        """Whether a route is active."""
-        choices = self.choices
-        for step in _unknown(route, "gate"):
-            above = step.above
-            if above is None:
-                step.gate = self.counts(step.fact)
-            elif above.model in self.graph.results:
-                step.gate = choices.both(above.gate, choices.chosen(above.model, step.place))
-            elif _is_call(above.model, np.where):
-                compare = np.not_equal if step.place == 1 else np.equal
-                test = self.context.call(compare, self.context.value(above.model.args[0]), 0)
-                step.gate = choices.both(above.gate, test)
-            else:
-                step.gate = above.gate
-        return route.gate
-
-    def counts(self, fact: Fact) -> Any:
-        """Whether a piece of evidence counts."""
-        gate = fact not in self.holders
-        for holder in self.holders.get(fact, ()):
-            gate = self.choices.either(gate, self.choices.active(holder))
-        return gate
-
-    def target(self, route: Route) -> Any:
-        """The value of the source at which a route ends. Its density waits in `pending`."""
-        model, data, sources = route.model, self.data(route), self.sources
-        if route.fact.payload.missing is not None:
-            return self._target_with_gaps(route, data, route.fact.payload.missing)
-        self.pending.append((sources.observed(model, data), route))
-        if route.private or not route.gated or (gate := self.gate(route)) is True:
-            return data
-        if not isinstance(model, Distribution):
-            raise self.algebra.refuse("is observed only in some branches, and used in others")
-        if values.shape_of(gate):
-            return self.context.call(np.where, gate, data, sources.latent(model))
-        choice = self.context.call(np.where, gate, 1, 0)
-        return self.choices.pick(choice, [sources.latent(model), data])
-
-    def _target_with_gaps(self, route: Route, data: Any, missing: Any) -> Any:
-        """Missing entries are dropped if nothing reads them, and are otherwise latent."""
-        model, sources = route.model, self.sources
-        if isinstance(model, Distribution) and sources.shape(model) == missing.shape:
-            unread = route.private and self.context.uses[route.fact.model] == 1
-            weight = sources.with_gaps(model, data, missing) if unread else None
-            if weight is not None:
-                self.pending.append((weight, route))
-                return data
-            known = type(data) is np.ndarray or (type(data) is Node and model.continuous)
-            if known and not route.gated:
-                return sources.latent(model, (data, missing))
-        raise self.algebra.refuse("has missing entries in a way that cannot be compiled")
-
-    def count(self, equals: Callable[..., Any]) -> None:
-        """Count the weights of all routes. `equals` gives that of a discrete value's data."""
-        nodes, outweighed = self.context.nodes, set()
-        for route in self.dead_ends:
-            nodes.owner = model = route.model
-            data, missing = self.data(route), route.fact.payload.missing
-            if route.dense and type(data) is float and data % 1 and model.kind in ("bool", "int"):
-                weight = -math.inf
-            else:
-                weight = equals(self.context.values[model], data, model, missing)
-            if route.dense and any(c != -math.inf for c in values.cells(weight)):
-                if weight != 0 or not self._is_sure(route):
-                    raise self.algebra.refuse(
-                        "may be a point mass where it is observed", route.fact.model
-                    )
-                outweighed.add(route.fact)
-            self.context.weights.add(weight, self.gate(route))
-        for route in self.routes.values():
-            if route.above:
-                self.data(route)  # which counts the Jacobians
-        for weight, route in self.pending:
-            nodes.owner = route.model
-            weight = -math.inf if outweighed and route.fact in outweighed else weight
-            self.context.weights.add(weight, self.gate(route) if route.gated else True)
-
-    def _is_sure(self, route: Route) -> bool:
-        """Whether a route is active with positive probability, whatever the other evidence."""
-        chain = route.fact.model
-        if route.above is None or route.above.model is not chain or route.fact in self.holders:
-            return False
-        if chain not in self.graph.results or len(chain.args) > 1:
-            return False
-        [parent], context = chain.args, self.context
-        alone = context.uses[parent] == 1 + (parent in self._reported)
-        if type(parent) not in (Flip, Select) or not alone or parent in self.graph.forced:
-            return False
-        return _is_inside(context.values[parent.args[0]])
-
-    @cached_property
-    def _reported(self) -> set[Model[Any]]:
-        return set(self.context.problem.report)
-
-
-def _unknown(route: Route | None, field: str) -> list[Route]:
-    """The last steps of a route, for which `field` is still to be found, in order."""
-    steps = []
-    while route is not None and getattr(route, field) is None:
-        steps.append(route)
-        route = route.above
-    return steps[::-1]
-
 
 def _length(data: Any) -> int | None:
     return len(data) if isinstance(data, list | tuple) or np.ndim(data) else None
 
 
-def _is_call(model: Model[Any], function: Any) -> bool:
+def is_call(model: Model[Any], function: Any) -> bool:
+    """Whether a model is a call of one of NumPy's functions."""
     return isinstance(model, Op) and getattr(model.f, "function", None) is function
-
-
-def _is_inside(weights: Any) -> bool:
-    """Whether a coin's chance, or a vector of weights, leaves every outcome possible."""
-    if type(weights) is Node:
-        return weights.varies == BY_POSITION
-    known = kind_of(weights) is not None
-    return known and bool(np.all(weights > 0) if np.ndim(weights) else 0 < weights < 1)

@@ -141,6 +141,13 @@ def plates(value: Any) -> list[Plate]:
     return [v for v in value.scope if type(v) is Plate] if type(value) is Table else []
 
 
+def is_plain(value: Any, variables: int) -> bool:
+    """Whether a value is a table of plain values over so many single variables."""
+    if type(value) is not Table or len(value.scope) != variables:
+        return False
+    return not (value.form.symbolic or value.form.failed or plates(value))
+
+
 def spread_ids(table: Table) -> list[NDArray[np.int64]]:
     """For each member of a table's scope, the variable of each entry of the value, in C order."""
     shape = shape_of(table)

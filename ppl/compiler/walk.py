@@ -1,40 +1,29 @@
 """Walks a problem's models in order, giving each its value, and then counts the evidence."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ppl.compiler import censoring, values
+from ppl.compiler import values
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
-from ppl.compiler.facts import Facts
+from ppl.compiler.evidence import Counting
 from ppl.compiler.nodes import Node
 from ppl.compiler.opaque import Opaque
 from ppl.compiler.operations import attempt
-from ppl.compiler.restate import restated
-from ppl.compiler.routes import Route, Routes
+from ppl.compiler.routes import Routes
 from ppl.compiler.sources import Sources
-from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Form, Late, Table
+from ppl.compiler.values import POSTPONED, UNKNOWN, Failed, Form, Late, Table, is_plain
 from ppl.compiler.weights import has_failed
-from ppl.model.chain import Chain, Scoped
+from ppl.model.chain import Chain
 from ppl.model.compose import Apply
-from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
-from ppl.model.evidence import CONDITION, Fact
 from ppl.model.operators import Op
 from ppl.model.program import identity
 from ppl.model.syntax import index
-from ppl.structure.callables import failure, function_key
-from ppl.structure.censored import Censored, censored
+from ppl.structure.callables import failure
 from ppl.structure.tracing import is_container
-
-
-def _is_plain(value: Any, variables: int) -> bool:
-    """Whether a value is a table of plain values over so many single variables."""
-    if type(value) is not Table or len(value.scope) != variables:
-        return False
-    return not (value.form.symbolic or value.form.failed or values.plates(value))
 
 
 class Walk:
@@ -46,11 +35,8 @@ class Walk:
         self.choices = Choices(context)
         self.sources = Sources(context, self.choices)
         self.routes = Routes(context, self.choices, self.sources)
-        self.facts = Facts(context)
-        self.allowed = self.routes.allowed
-        self.absorbing: set[Model[Any]] = set()
-        self.weighed: list[Fact] = []  # the evidence that is counted as weights on values
-        self.censored: list[Censored] = []
+        self.counting = Counting(self.routes)
+        self.allowed, self.absorbing = self.routes.allowed, self.counting.absorbing
         self._rules: dict[type, Callable[[Any], Any]] = {}
         self._special: set[Model[Any]] = set()
         # The tables of functions of two variables, which large models repeat.
@@ -64,123 +50,17 @@ class Walk:
         for model in models if graph.opaque else ():
             if model in graph.opaque and not self._is_plain_function(model):
                 raise self.algebra.refuse(graph.opaque[model], model)
-        self._sort_evidence(models)
+        self.counting.sort(models)
         self._special = {*graph.forced, *context.absorbed, *self.routes.routes, *graph.stand_ins}
         nodes, rules, special = context.nodes, self._rules, self._special
         for model in models:
             if model not in known:
                 nodes.owner, rule = model, None if model in special else rules.get(type(model))
                 known[model] = rule(model) if rule else step(model)
-        self._count_evidence()
+        self.counting.count()
 
     def _is_plain_function(self, model: Model[Any]) -> bool:
         return isinstance(model, Apply) and self.graph.opaque[model].startswith("has a function")
-
-    # Before the values
-
-    def _sort_evidence(self, models: list[Model[Any]]) -> None:
-        """Decide how each piece of evidence is counted."""
-        graph, routes, absorbing = self.graph, self.routes, self.sources.absorbing
-        for model in models if graph.results or graph.stand_ins else ():
-            if model in graph.results and absorbing.note(model) and graph.domains[model]:
-                self.absorbing.add(model)
-            elif isinstance(model, Scoped) and model not in graph.forced:
-                for fact in model.evidence:
-                    routes.holders.setdefault(fact, []).append(model)
-        observations: list[Fact] = []
-        others = []
-        for fact in [*restated(self._certain_evidence(), graph), *routes.holders]:
-            model, payload = fact.model, fact.payload
-            seen = type(payload) is Equals
-            if seen and payload.missing is not None and payload.missing.all():
-                continue
-            if graph.domains[model] is not None:
-                if fact.kind != CONDITION or not self._confine(fact):
-                    others.append(fact)
-            elif model in graph.opaque and seen and type(payload.value) is bool:
-                others.append(fact)
-            elif seen and model.shape and self._censor(fact):
-                continue
-            elif seen and (model.kind != "bool" or isinstance(model, Distribution | Chain)):
-                observations.append(fact)
-            else:
-                others.append(fact)
-        observations.sort(
-            key=lambda f: f in routes.holders or not isinstance(f.model, Distribution)
-        )
-        for fact in observations:
-            self.context.nodes.owner = fact.model
-            routes.follow(fact)
-        domains = graph.domains
-        self.weighed = [
-            fact
-            for fact in others
-            if (fact.kind != CONDITION and domains[fact.model] is not None) or not self._bound(fact)
-        ]
-        for chain in [*self.absorbing, *(m for m in routes.targets if m in graph.results)]:
-            absorbing.absorb(chain)
-
-    def _certain_evidence(self) -> Iterable[Fact]:
-        """The problem's evidence, and that of branches which are always active."""
-        evidence, holders = self.context.problem.evidence, self.routes.holders
-        if not holders:
-            return evidence
-        always = self.choices.find_certain()
-        certain = [fact for fact, own in holders.items() if not always.isdisjoint(own)]
-        for fact in (*evidence, *certain):
-            holders.pop(fact, None)
-        return dict.fromkeys([*evidence, *certain])
-
-    def _censor(self, fact: Fact) -> bool:
-        """Take an array of censored data in the place of its source, if nothing else uses that."""
-        context, seen = self.context, censored(fact, self.graph)
-        if seen is None or context.uses[seen.source] > 1 or fact in self.routes.holders:
-            return False
-        if fact.model in context.values:
-            return False
-        context.absorbed.add(seen.source)
-        context.values[fact.model] = seen.data
-        self.censored.append(seen)
-        return True
-
-    def _confine(self, fact: Fact) -> bool:
-        """Take a condition on a finite source into the source itself, if that can be done."""
-        model, holders = fact.model, self.routes.holders
-        private = fact not in holders or self.routes.is_private(fact)
-        while (inner := self.context.inner(model)) is not None:
-            model, private = inner, private and self.context.uses[inner] == 1
-        if model in self.graph.forced or model in self.allowed:
-            return False
-        if not isinstance(model, Distribution) and model not in self.absorbing:
-            return False
-        allowed = self.facts.allowed(fact, self.graph.domains[model] or ())
-        if allowed is None or fact not in holders:
-            return allowed is not None and self.allowed.setdefault(model, allowed) is allowed
-        if len(allowed) > 1 or not private:
-            return False
-        self.routes.routes[model] = Route(model, fact, True, True, False, data=allowed[0])
-        self.allowed[model] = allowed
-        return True
-
-    def _bound(self, fact: Fact) -> bool:
-        """Trace a fact's function. Take it into the bounds of latents, if it amounts to that."""
-        holders: list[Any] | None = self.routes.holders.get(fact)
-        if (traced := self.facts.trace(fact)) is not None:
-            for holder in holders or [None]:
-                self.choices.extra.setdefault(holder, []).append(traced)
-        bounds = (
-            None if holders or fact.kind != CONDITION else self.facts.bounds(fact, self._is_free)
-        )
-        for latent, side, bound in bounds or ():
-            self.sources.bounds.setdefault(latent, [[], []])[side].append(bound)
-        return bounds is not None
-
-    def _is_free(self, model: Model[Any]) -> bool:
-        if not isinstance(model, Distribution) or not model.continuous or model.event_ndim:
-            return False
-        return model not in self.routes.routes and model not in self.graph.forced
-
-    # The values
 
     def step(self, model: Model[Any]) -> Any:
         """The value of a model, once all that it uses have theirs."""
@@ -202,23 +82,23 @@ class Walk:
         return self._apply if isinstance(model, Apply) else self._scoped
 
     def _unusual(self, model: Model[Any]) -> Any:
-        graph, routes = self.graph, self.routes
+        graph, routes, observing = self.graph, self.routes, self.counting.observing
         if model in graph.forced:
             return self.context.constant(model)
         if model in self.context.absorbed:
             return None
         if (route := routes.routes.get(model)) is not None:
             if model in routes.targets:
-                return routes.target(route)
+                return observing.target(route)
             if model in self.allowed:
                 weight = self.sources.density(model, route.data, graph.domains[model])
-                routes.pending.append((weight, route))
+                observing.pending.append((weight, route))
             elif model in graph.results:
                 self.choices.choice(model)  # which may fail
             if (route.private or not route.gated) and getattr(
                 route.fact.payload, "missing", None
             ) is None:
-                return routes.data(route)
+                return observing.data(route)
         if model in graph.stand_ins:
             return self.context.values[graph.stand_ins[model]]
         return self._rule(model)(model)
@@ -288,7 +168,7 @@ class Walk:
         value = self.algebra.apply(id(table), partial(self._look_up, model), args)
         if table.errors:
             return self._doubted(model, value)
-        if _is_plain(value, 2) and len(args) == 2 and all(_is_plain(arg, 1) for arg in args):
+        if is_plain(value, 2) and len(args) == 2 and all(is_plain(arg, 1) for arg in args):
             is_product = value.scope == args[0].scope + args[1].scope
             if is_product and not (isinstance(model, Op) and model.kind != "bool"):
                 self._forms[id(table), args[0].form, args[1].form] = value.form
@@ -319,33 +199,6 @@ class Walk:
         if type(value) is not Node and has_failed(value):
             self.context.doubts.append((model, value))
         return value
-
-    # After the values
-
-    def _count_evidence(self) -> None:
-        context, routes, weights = self.context, self.routes, self.context.weights
-        nodes, add, known, domains = context.nodes, weights.add, context.values, self.graph.domains
-        like: dict[Any, Form] = {}  # the weights that large models repeat
-        for fact in self.weighed:
-            model, kind, payload, _ = fact
-            value, key = known[model], None
-            if type(value) is Table and not routes.holders:
-                key = kind, function_key(payload), value.form, id(domains[model])
-                single = not context.algebra.variables.lengths or not values.plates(value)
-                if single and (form := like.get(key)):
-                    weights.scopes.append(value.scope)
-                    weights.forms.append(form)
-                    continue
-            nodes.owner = model
-            weight = self.facts.weigh(fact)
-            if key and _is_plain(weight, len(value.scope)) and weight.scope == value.scope:
-                like[key] = weight.form
-            add(weight, routes.counts(fact) if routes.holders else True)
-        for seen in self.censored:
-            nodes.owner = seen.source
-            add(censoring.weight(self.sources, seen))
-        routes.count(self.facts.equals)
-        self.sources.finish()
 
     def count_failures(self) -> None:
         """Note the errors that are raised if their model is active with positive weight."""

@@ -137,7 +137,7 @@ class Columns:
         by_array: dict[Any, list[Model[Any]]] = {}
         for member, array in zip(members, arrays, strict=True):
             by_array.setdefault(array, []).append(member)
-        parts, order = [], {}
+        parts, order = [], dict[Model[Any], int]()
         for own in by_array.values():
             parts.append((yield from self._latents(tuple(own))).model)
             order |= {member: row for row, member in enumerate(own, len(order))}
@@ -149,7 +149,7 @@ class Columns:
         args = []
         for column, (_, rule) in zip(_arguments(members), first.parameters, strict=True):
             args.append(_lined_up((yield column), len(batch) + rule.ndim))
-        array = _copy(members, args, (len(members), *first.shape))
+        array: Any = _copy(members, args, (len(members), *first.shape))
         array.size, array.expanded = (len(members), *batch), False
         return Column(array)
 
@@ -205,7 +205,7 @@ def _operation(members: Any, args: list[Column]) -> Model[Any]:
     if _is_call(members, (np.sum,), 1) and len(args[0].shape) == 1:
         return _call(first, np.sum, [_spread(args[0], len(members))], shape, axis=-1)
     if len(args) == 2 and _is_call(members, _PRODUCTS, 2):
-        return _product(first, *args, shape)
+        return _product(first, args[0], args[1], shape)
     raise Unlike
 
 
@@ -263,7 +263,7 @@ def constant(values: Sequence[Any]) -> Constant[Any]:
     return Constant(array)
 
 
-def _copy(members: Members, args: Sequence[Model[Any]], shape: Shape) -> Any:
+def _copy(members: Members, args: Sequence[Model[Any]], shape: Shape) -> Model[Any]:
     first, last = members[0], members[-1]
     model = object.__new__(type(first))
     vars(model).update(vars(first), args=tuple(args), shape=shape)

@@ -115,7 +115,7 @@ def _typed(argument: Argument, given: list[float]) -> Any:
     start, shape, kind, container = argument
     if kind == "real" and not shape:
         return given[start]
-    array = np.array(_run(argument, given)).astype(TYPES.get(kind, float)).reshape(shape)
+    array: Any = np.array(_run(argument, given)).astype(TYPES.get(kind, float)).reshape(shape)
     if container is None:
         return array if shape else array.item()
     return container(array if len(shape) > 1 else array.tolist())

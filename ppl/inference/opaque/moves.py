@@ -118,4 +118,4 @@ def slice_along(
 
 def _correlation(spread: Matrix) -> Matrix:
     scale = np.sqrt(np.diag(spread))
-    return spread / scale / scale[:, None]  # type: ignore[no-any-return]
+    return spread / scale / scale[:, None]
