@@ -7,10 +7,10 @@ import math
 
 from ppl.compiler.tape.code import FIRST_SCALAR, FIRST_VECTOR, WIDTH, Op
 from ppl.kernels.jit import inner
+from ppl.kernels.tape.deferred import sum_out
 from ppl.kernels.tape.elementwise import apply_once, run_each
 from ppl.kernels.tape.matrices import run_matrix
 from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, export, locate, shift
-from ppl.kernels.tape.summing import sum_out
 from ppl.kernels.tape.vectors import (
     blocks,
     dot,

@@ -5,7 +5,8 @@ import math
 from numba import carray
 
 from ppl.kernels.finite.buckets import log_partition, table_gradient
-from ppl.kernels.tape.native import FLOATS, INTEGER, WORDS, Pointer, as_integers, export, shift
+from ppl.kernels.tape.deferred import ARGUMENTS
+from ppl.kernels.tape.native import Pointer, as_integers, export, shift
 
 
 def _sum_out(
@@ -24,4 +25,4 @@ def _sum_out(
         table_gradient(code, tables, work, carray(y, n))
 
 
-sum_out = export(_sum_out, INTEGER, FLOATS, FLOATS, WORDS, FLOATS, INTEGER, _nrt=True)
+sum_out = export(_sum_out, *ARGUMENTS, _nrt=True)
