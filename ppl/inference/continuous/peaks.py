@@ -47,7 +47,7 @@ class Landscape(NamedTuple):
     """What a search found."""
 
     peaks: list[Peak]  # the level ones first, by height
-    modes: list[Mode]  # those that count, the heaviest first; a lone peak is not weighed
+    modes: list[Mode]  # those that count, the heaviest first; none if the chain is on the only peak
     complete: bool  # each mode was found again and again, and no other climb ended as high
 
 
@@ -70,13 +70,13 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
             results = np.hstack([results, ascend(program, chain, starts, effort)])
             ends, count = np.vstack([ends, starts]), 3 * count
             peaks = distinct(program, chain, ends, results[1], results[2] > 0)
-            if len(peaks) == 1:
+            if len(peaks) == 1 and peaks[0].lp < lp + 1:
                 return Landscape(peaks, [], True)
             modes, measured = weighed(program, chain, peaks, rng)
             heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
             crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
             sure = all(peak.hits >= SURE for peak in heavy) and not crowded
-            rugged = sum(peak.level for peak in peaks) > 1
+            rugged = sum(peak.level for peak in peaks) > 1 or peaks[0].lp > lp + 1
             if (sure and turn) or not (rugged and modes) or crowded:
                 break
             bases = [mode.peak.position for mode in modes[:MAX_BASES]]
@@ -91,10 +91,10 @@ def effort_above(lp: float) -> Effort:
 def distinct(
     program: Program, chain: Chain, ends: Matrix, lps: Vector, level: NDArray[np.bool_]
 ) -> list[Peak]:
-    """The ends that valleys divide. One that is not level, as at a kink, counts only if high."""
-    peaks, high = list[Peak](), np.max(lps[level], initial=lps[0]) - SLIGHT - ends.shape[1]
+    """The high ends that valleys divide. One that is not level, as at a kink, must be higher."""
+    peaks, best, size = list[Peak](), np.max(lps[level], initial=lps[0]), ends.shape[1]
     left = np.lexsort((-lps, ~level))
-    left = left[level[left] | (lps[left] > high)]
+    left = left[lps[left] > best - np.where(level[left], 3 * SLIGHT + 7 * size, SLIGHT + size)]
     while len(left) and len(peaks) < MAX_PEAKS:
         top = left[0]
         between = heights(program, chain, ends[top] + BETWEEN * (ends[left] - ends[top]))
@@ -115,8 +115,6 @@ def weighed(
     """
     size, modes, odd = program.dimension, [], -np.inf
     for peak in peaks:
-        if peak.lp < peaks[0].lp - 3 * SLIGHT - 7 * size:
-            continue
         metric = laplace(program, chain, peak.position) if peak.level else None
         if metric is None:
             odd, metric = max(odd, peak.lp), chain.metric

@@ -13,7 +13,7 @@ from ppl.model.derived import Mixture
 
 FEWEST_STARTS, FIRST_STARTS, SEARCH_CELLS = 8, 24, 300_000  # the last is starts times the price
 SCAN_CELLS, MOST_SCANNED, FEWEST_ON_A_LINE = 150_000, 2000, 16
-FARTHEST = 500.0  # the end of a scanned line over its start
+FARTHEST, FAR = 500.0, 100.0  # the least end of a scanned line: over its start, and outright
 CREST = 0.01  # the least rise on a line that shows another mode
 SPIKE, BESIDE = 0.5, 0.1  # the rise in log density, within so many scales, that shows a spike
 MAX_DEPTH, MAX_LANDMARKS = 4, 32  # of the expression behind a mixture's component; for a latent
@@ -42,13 +42,12 @@ def scan(program: Program, chain: Chain, base: Vector, rng: np.random.Generator)
     if not len(axes):
         return np.empty((0, len(base)))
     count = budget // (2 * len(axes))
-    reach = 2 * FARTHEST ** ((np.arange(count) + rng.random()) / count)
+    nearest = 2 * chain.metric.scale[axes, None]
+    farthest = np.maximum(FARTHEST * nearest, 3 * np.abs(base[axes, None]) + FAR)
+    reach = nearest * (farthest / nearest) ** ((np.arange(count) + rng.random()) / count)
     lines = np.empty((len(axes), 2, count, len(base)))
     lines[:] = base
-    lines[np.arange(len(axes)), :, :, axes] += chain.metric.scale[axes, None, None] * [
-        reach,
-        -reach,
-    ]
+    lines[np.arange(len(axes)), :, :, axes] += reach[:, None] * [[1], [-1]]
     lps = heights(program, chain, lines.reshape(-1, len(base))).reshape(-1, 2, count)
     middle = lps[..., 1:-1]
     crests = (middle - CREST > lps[..., :-2]) & (middle >= lps[..., 2:])

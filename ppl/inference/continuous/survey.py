@@ -39,7 +39,7 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
         may_jump = few and (costly or len(found.modes) > 1)
         if may_jump and (jumper := with_jumps(sampler, scout, found, rng)):
             return jumper
-        if len(found.peaks) == 1:
+        if len(found.peaks) == 1 and not found.modes:
             share_tuning(sampler, scout)
     if len(found.modes) > 1 or (found.modes and found.complete and not len(scout.integers)):
         sampler.guide = Guide(starts_in(sampler, scout, found.modes, rng), scout.integers.copy())

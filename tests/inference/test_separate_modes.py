@@ -1,0 +1,205 @@
+"""Posteriors with separate modes, and what the survey of a posterior saves."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ppl
+from ppl.inference.continuous.jumping import JumpSampler
+from ppl.inference.continuous.start import mirrored
+from ppl.inference.continuous.survey import surveyed
+from ppl.inference.nuts import NutsSampler
+from ppl.inference.planner import plan
+from ppl.inference.seeds import chain_generators
+from ppl.kernels.continuous.target import EVALUATED
+from ppl.structure.problem import Problem
+from tests.inference.tapes import assert_mean, program_of, run, warm_chains
+
+normal = stats.norm.pdf
+
+
+def sharpened(x):
+    """Evidence that leaves `x` as it is, and is too sharp for draws from the prior."""
+    ppl.Normal(ppl.Normal(0, 1) + 1e-9 * x, 0.01).condition(0.0)
+    return x
+
+
+def two_roots():
+    """Each returns a model, a test of its draws, and the probability of that test."""
+    x = ppl.Normal(4, 3)
+    ppl.Normal((x - 5) ** 2, 0.01).condition(4.0)
+    return x, lambda x: x > 5, normal(7, 4, 3) / (normal(7, 4, 3) + normal(3, 4, 3))
+
+
+def two_signs():
+    a, b = ppl.Normal(0.3, 1), ppl.Normal(0, 1)
+    ppl.Normal(np.stack([a * b, a - b]), 0.01).condition([4.0, 0.0])
+    return a, lambda a: a > 0, 1 / (1 + np.exp(-1.2))
+
+
+def a_narrow_component():
+    x = ppl.Mixture([0.5, 0.2, 0.3], ppl.Normal([0, -30, 20], [1, 0.5, 0.05]))
+    return sharpened(x), lambda x: x > 10, 0.3
+
+
+def a_bump_in_a_constraint():
+    x = ppl.Normal(0, 3)
+    x.constrain(lambda v: 1 + 1000 * np.exp(-0.5 * (v / 0.003) ** 2))
+    return sharpened(x), lambda x: abs(x) < 0.015, 0.502
+
+
+def three_labels():
+    y = np.random.default_rng(0).normal(np.repeat([0, 6, 12], [40, 60, 80]))
+    means = ppl.Normal(5, 10, shape=3)
+    ppl.Mixture(ppl.Dirichlet([2, 2, 2]), ppl.Normal(means, 1), shape=180).condition(y)
+    return means, lambda means: means.argmax(axis=-1) == 0, 1 / 3
+
+
+def beside_a_count():
+    x, test, share = two_roots()
+    ppl.Normal(ppl.Poisson(5) + 1e-9 * x, 1).condition(3.0)
+    return x, test, share
+
+
+def beside_a_hierarchy():
+    x, test, share = two_roots()
+    effects = ppl.Normal(1e-9 * x, ppl.HalfCauchy(5), shape=8)
+    ppl.Normal(effects, 10).condition(np.linspace(-15, 15, 8))
+    return x, test, share
+
+
+def beside_a_step():
+    x, test, share = two_roots()
+    ppl.Normal(np.floor(ppl.Normal(1e-9 * x, 3)), 2).condition(1.0)
+    return x, test, share
+
+
+def many_factors():
+    rng = np.random.default_rng(0)
+    loadings, scores = ppl.Normal(0, 1, shape=3), ppl.Normal(0, 1, shape=(210, 1))
+    data = rng.normal(size=(210, 1)) * [1, 2, -1] + rng.normal(0, 0.5, (210, 3))
+    ppl.Normal(scores * loadings, 0.5).condition(data)
+    return loadings, lambda loadings: loadings[..., 1] > 0, 0.5
+
+
+JUMPED = [two_roots, two_signs, a_narrow_component, a_bump_in_a_constraint, three_labels]
+
+
+@pytest.mark.parametrize("make", JUMPED)
+def test_each_mode_gets_its_share(make):
+    x, test, share = make()
+    post = ppl.sample(x, seed=1)
+    assert post.converged and "jumps" in [step.method for step in post.plan]
+    assert_mean(test(post.draws(x)), share)
+
+
+@pytest.mark.parametrize("make", [beside_a_count, beside_a_hierarchy, beside_a_step, many_factors])
+@pytest.mark.parametrize("seed", range(2))
+def test_modes_that_chains_cannot_cross_each_get_a_chain(make, seed):
+    x, test, _ = make()
+    post = ppl.sample(x, draws=100, seed=seed)
+    assert 0.1 < test(post.draws(x)).mean() < 0.9
+
+
+@pytest.mark.parametrize("make", [*JUMPED, beside_a_hierarchy, many_factors])
+def test_advi_admits_to_a_mode_that_it_leaves_out(make):
+    assert not ppl.advi(make()[0], seed=1).converged
+
+
+def test_advi_admits_to_a_spike():
+    x = ppl.Mixture([0.5, 0.5], ppl.Normal(5, [1e-4, 3]), name="x")
+    ppl.Normal(x, 1).condition(2.0)
+    post = ppl.advi(x, seed=1)
+    assert not post.converged and "x has a spike" in post.verdict.text
+
+
+@pytest.mark.parametrize(
+    ("prior", "mode"),
+    [
+        (lambda: ppl.Mixture([0.5, 0.5], ppl.Normal(5, [1e-4, 3])), 5),
+        (lambda: ppl.Mixture([0.5, 0.5], ppl.Normal(0, [1e-3, 3]), shape=6), 0),
+        (lambda: ppl.Normal(1, ppl.If(ppl.Flip(0.5), 1e-3, 3)), 1),
+    ],
+)
+def test_the_most_probable_state_is_in_the_spike(prior, mode):
+    x = prior()
+    ppl.Normal(x, 1).condition(np.full(x.shape, 2.0))
+    assert ppl.most_probable(x).mean(x) == pytest.approx(mode, abs=1e-4)
+
+
+def test_no_chain_is_left_in_a_mode_of_no_weight():
+    times = np.linspace(0, 10, 60)
+    frequency = ppl.Uniform(0, 8)
+    noisy = np.sin(3.1 * times) + np.random.default_rng(0).normal(0, 0.3, 60)
+    ppl.Normal(np.sin(frequency * times), ppl.HalfNormal(1)).condition(noisy)
+    assert abs(ppl.sample(frequency, draws=100, seed=1).draws(frequency) - 3.1).max() < 0.1
+
+
+def overlapping(q):
+    """A skewed mode and a narrow one, close enough for trajectories to pass between them."""
+    return np.logaddexp(
+        3 * q - np.exp(q) - np.log(2), np.log(normal(0) / 0.2) - 12.5 * (q + 1) ** 2
+    )
+
+
+def test_trajectories_alone_keep_the_shares_of_overlapping_modes():
+    sampler = surveyed(NutsSampler(program_of(overlapping, 1)), thrifty=True)
+    assert isinstance(sampler, JumpSampler)
+    sampler.count = 0
+    x, _ = run(sampler, 20_000)
+    assert_mean(np.exp(x), (3 + np.exp(-0.98)) / 2)
+
+
+def gaussian_process():
+    x = np.linspace(0, 10, 80)
+    y = np.sin(x) + np.random.default_rng(0).normal(0, 0.3, 80)
+
+    def covariance(length, height):
+        return height**2 * np.exp(-0.5 * (x[:, None] - x) ** 2 / length**2) + 0.09 * np.eye(80)
+
+    length, height = ppl.LogNormal(0.5, 0.5), ppl.LogNormal(0, 0.7)
+    ppl.MultivariateNormal(0, covariance(length, height)).condition(y)
+    return length, height, lambda *at: stats.multivariate_normal.logpdf(y, cov=covariance(*at))
+
+
+def test_a_costly_density_takes_about_one_evaluation_a_draw():
+    length, height, likelihood = gaussian_process()
+    post = ppl.sample(length, height, draws=1000, seed=1)
+    assert post.trace.total("n_steps") < 1.3 * 4000
+    grid = np.reshape(np.meshgrid(np.linspace(-1, 1.8, 22), np.linspace(-1.4, 2.4, 18)), (2, -1))
+    logs = np.array([likelihood(*np.exp(at)) for at in grid.T])
+    weights = np.exp(logs) * normal(grid[0], 0.5, 0.5) * normal(grid[1], 0, 0.7)
+    found = np.log([post.draws(length), post.draws(height)])
+    for power in (1, 2):
+        assert_mean(found**power, np.average(grid**power, axis=1, weights=weights), 1500)
+
+
+@pytest.mark.parametrize("make", [two_roots, gaussian_process])
+def test_jumps_do_not_depend_on_batches_or_pickling(make):
+    sampler = plan(Problem.of([make()[0]]))
+    assert isinstance(sampler, JumpSampler)
+    state = sampler.init(np.random.default_rng(1), 30)
+    whole, parts = sampler.advance(copy.deepcopy(state), 120), []
+    for count in (1, 33, 0, 64, 22):
+        state = pickle.loads(pickle.dumps(state))
+        parts.append(sampler.advance(state, count).stats["lp"])
+    assert np.array_equal(whole.stats["lp"], np.concatenate(parts))
+
+
+def test_chains_that_share_their_tuning_start_wide_and_warm_up_cheaply():
+    shapes = np.linspace(2, 30, 12)
+    program = program_of(lambda q: shapes * q - np.exp(q), 12)
+    sampler = surveyed(NutsSampler(program), thrifty=True)
+    starts = np.array([sampler.init(rng, 0).position for rng in chain_generators(1, 16)])
+    assert np.median(starts.std(axis=0) * np.sqrt(shapes)) > 1.3
+    shared, own = (warm_chains(each)[0].held.counts for each in (sampler, NutsSampler(program)))
+    assert shared[EVALUATED] < own[EVALUATED] / 3
+    assert_mean(np.exp(run(sampler, 2000)[0]), shapes, least_ess=4000)
+
+
+def test_neighbouring_chains_start_at_opposite_points():
+    a, b, c, d = (mirrored(rng, 5) for rng in chain_generators(7, 4))
+    assert np.array_equal(a, -b) and np.array_equal(c, -d) and not np.allclose(abs(a), abs(c))
