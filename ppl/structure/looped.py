@@ -16,11 +16,14 @@ from ppl.model.conditions import Equals
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.model.operators import Ufunc
 from ppl.model.universe import Universe
-from ppl.structure.columns import Columns, Unlike, constant, like_groups
+from ppl.structure import finite
+from ppl.structure.columns import Columns, like_groups
 from ppl.structure.draws import Column
 from ppl.structure.graph import Graph
 from ppl.structure.problem import Problem, facts_for
+from ppl.structure.stacking import Unlike, constant
 
 FEWEST = 24  # like observations that make a loop
 
@@ -133,19 +136,17 @@ class Looped(Problem):
 
 def _loops(facts: Sequence[Fact], reported: Collection[Model[Any]]) -> list[Loop]:
     """The observations that may be rolled."""
-    seen = {
-        fact[0]: fact
-        for fact in facts
-        if type(fact[2]) is Equals and not fact[0].used and fact[0] not in reported
-    }
+    seen = {fact[0]: fact for fact in facts if type(fact[2]) is Equals and not fact[0].used}
     loops = []
     for group in like_groups(tuple(seen)) if len(seen) >= FEWEST else ():
         first = group[0]
-        if len(group) >= FEWEST and isinstance(first, Distribution) and first.shape is not None:
+        is_solved = isinstance(first, Ufunc) and first.kind == "real"
+        if len(group) >= FEWEST and (isinstance(first, Distribution) or is_solved):
             own = list(map(seen.__getitem__, group))
             whole = [fact for fact in own if fact[2].missing is None]
             rest = [f for f in own if f[2].missing is not None] if len(whole) < len(own) else []
-            loops += [Loop(whole, [f for f in rest if f[2].missing.all()])] * (len(whole) >= FEWEST)
+            gaps = [fact for fact in rest if fact[2].missing.all() and fact[0] not in reported]
+            loops += [Loop(whole, gaps)] * (len(whole) >= FEWEST)
     return loops
 
 
@@ -156,6 +157,8 @@ def _arrays(columns: Columns, loops: list[Loop]) -> dict[Fact, Loop]:
         models, kinds, payloads, handles = zip(*loop.seen, strict=True)
         with suppress(Unlike):
             data = constant(list(map(attrgetter("value"), payloads))).value
+            if data.shape[1:] != (models[0].shape or ()):
+                continue
             arrays[Fact(columns.observed(models), kinds[0], Equals(data), handles[0])] = loop
     return arrays
 
@@ -169,10 +172,13 @@ def _with(facts: Sequence[Fact], arrays: Mapping[Fact, Loop]) -> list[Fact]:
 def _is_sound(rolled: Problem, columns: Columns, arrays: Mapping[Fact, Loop]) -> bool:
     """Whether nothing else reaches a random model that an array stands for, nor forces one.
 
-    A loop over finite models is left as it is too, since tables serve it better.
+    A model of unknown shape was taken for a number. A loop that shares a finite model is left as
+    it is, since tables serve it better.
     """
     graph = rolled.graph
     if graph.hidden or graph.forced or any(len(graph.domains[m] or ()) > 1 for m in columns.shared):
+        return False
+    if not all(finite.is_single(graph, m) for m in columns.shared if m.shape is None):
         return False
     replaced = {fact[0] for fact in chain(*chain(*arrays.values()))}
     replaced.update(

@@ -1,9 +1,12 @@
 """Loops of like observations run as arrays, with the density that they have as written."""
 
+import math
 import pickle
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import ppl
 from ppl import Flip, HalfNormal, Normal
@@ -21,6 +24,7 @@ COUNTS = rng.poisson(3, N)
 class Parts:
     def __init__(self):
         self.a, self.s, self.beta = Normal(0, 2), HalfNormal(2), Normal(0, 1, shape=3)
+        self.root = ppl.Apply(self.s, math.sqrt)
         self.table = Normal(0, 1, shape=(5, 3))
         self.effects = [Normal(self.a, self.s) for _ in range(5)]
 
@@ -66,6 +70,11 @@ TURNS = {
     "weights": lambda p, i: (ppl.Select([p.s, np.exp(p.a * X[i, 0]), 1]), G[i] % 3),
     "truncated": lambda p, i: (ppl.Truncated(Normal(p.a, p.s), Y[i] - 1 - i), Y[i]),
     "gaps": lambda p, i: (Normal(p.effects[G[i]], 1), Y[i] if i % 9 else None),
+    "repeated": lambda p, i: (Normal(np.exp(p.a) * X[i, 0], np.sqrt(p.s)), Y[i]),
+    "noise": lambda p, i: (p.a * X[i, 0] + Normal(0, p.s), Y[i]),
+    "own choice": lambda p, i: (Normal(p.beta[ppl.Select([1, 2, 3])], p.s), Y[i]),
+    "own coin": lambda p, i: (Normal(ppl.If(Flip(logit=p.a), p.a, X[i, 0]), p.s), Y[i]),
+    "unknown shape": lambda p, i: (Normal(p.a * X[i, 0], 2 * p.root), Y[i]),
     "twice": twice,
     "branching": branching,
     "partly shared": partly_shared,
@@ -172,8 +181,60 @@ def test_reported_members_of_a_loop_are_read_from_its_arrays():
     mean = Normal(0, 1)
     own = [Normal(mean, 1) for _ in Y]
     means = [latent + i for i, latent in enumerate(own)]
-    for model, y in zip(means, Y, strict=True):
-        Normal(model, 1).condition(y)
-    post = ppl.sample(own=own, means=means, draws=20, seed=1)
+    seen = [Normal(model, 1) for model in means]
+    for model, y in zip(seen, Y, strict=True):
+        model.condition(y)
+    post = ppl.sample(own=own, means=means, seen=seen, draws=20, seed=1)
+    assert (post.draws("seen[3]") == Y[3]).all()
     assert len(post.problem.rolled.models) < 10
     assert np.allclose(post.draws("means[7]"), post.draws("own[7]") + 7)
+
+
+def random_loops(seed):
+    """Loops over random expressions of data, shared latents and latents of one turn."""
+    rng, p = np.random.default_rng(seed), Parts()
+    pool = list(p.effects)
+
+    def expression(depth):
+        if not depth:
+            step = int(rng.integers(1, 4))
+            return pick(
+                lambda i: p.a,
+                lambda i: X[i, 0],
+                lambda i: int(G[i]),
+                lambda i: X[i] @ p.beta,
+                lambda i: p.table[G[i], i % 3],
+                lambda i: p.effects[i % step],
+                lambda i: pool[i * step % len(pool)],
+                lambda i: pool[-step],
+            )
+        a, b = expression(depth - 1), expression(int(rng.integers(depth)))
+        return pick(
+            lambda i: a(i) + b(i),
+            lambda i: a(i) * b(i),
+            lambda i: np.tanh(a(i)) - b(i),
+            lambda i: a(i) if G[i] % 2 else b(i),
+            lambda i: a(i) if i else b(i),
+            lambda i: Normal(a(i), 1 + b(i) ** 2),
+            lambda i: pool.append(ppl.Laplace(a(i), p.s)) or pool[-1],
+            lambda i: ppl.If(Flip(0.3), a(i), b(i)),
+            lambda i: np.maximum(a(i), b(i) > 0),
+            lambda i: (p.beta * a(i) + b(i))[i % 2],
+        )
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    for _ in range(rng.integers(1, 4)):
+        mean = expression(int(rng.integers(1, 4)))
+        for i in range(N):
+            Normal(mean(i), p.s).condition(Y[i])
+    return [p.a, p.s, p.beta, p.table, pick(p.a, pool[-1], pool[-1] + pool[0])]
+
+
+@given(st.integers(0, 10**6))
+def test_random_loops_keep_their_density(seed):
+    with ppl.Universe():
+        problem = Looped.of(random_loops(seed))
+        assume(isinstance(problem, Looped))
+        assert_same_density(problem)
