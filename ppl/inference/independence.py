@@ -33,7 +33,7 @@ FIRST_BLOCK, LARGEST_BLOCK = 6_000, 65_536  # draws that are made at a time
 HASTY_BLOCKS = 320, 8_192  # the same two, for a live run
 SHARED_DRAWS = 256  # each chain's first, whose proposals are made for all the chains together
 MAX_BLOCKS = 20  # in which a chain looks for its start
-PILOT, LONG_PILOT = 2048, 32_768
+GLANCE, PILOT, LONG_PILOT = 128, 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
 LEVEL = 20  # the largest weights, this many of them, must be nearly equal
 # The largest weight over the mean is about how many proposals make an independent draw. It may be
@@ -186,7 +186,10 @@ def _suitable_peak(setup: Setup, find_roughness: Callable[[], bool]) -> float | 
         low, high = bounds()
         if high - low <= math.log(SMOOTH_PEAK):
             return 2 / (1 + math.exp(low - high))
-    pilot, is_rough = _pilot(setup, PILOT), find_roughness()
+    is_rough = find_roughness()
+    if not is_rough and _pilot(setup, GLANCE).peak > 2 * SMOOTH_PEAK:
+        return None
+    pilot = _pilot(setup, PILOT)
     if is_rough and not pilot.is_level:
         pilot = _pilot(setup, LONG_PILOT)
     if not pilot.is_level or pilot.peak > (ROUGH_PEAK if is_rough else SMOOTH_PEAK):

@@ -1,33 +1,37 @@
 """`program`: do-notation. A generator that yields models becomes nested Chains.
 
-A generator cannot be forked. A continuation's first call resumes it, and each later one runs it
-again from the start with the values drawn so far. The models that such a replay makes again become aliases of the originals, and its
-evidence is dropped, so that each exists and counts once.
+A generator cannot be forked. A continuation's first call resumes it where that is safe, and any
+other runs it again from the start with the values drawn so far. The models that such a replay makes
+again become aliases of the originals, and its evidence is dropped, so that each counts once.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
+from types import FunctionType
 from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
 from ppl.errors import BadType, LimitExceeded, ModelError
-from ppl.model.chain import Chain, Scoped
+from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import gather
+from ppl.model.conditions import Between, Equals
 from ppl.model.core import Constant, Model, T, as_model
+from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op
 from ppl.model.universe import entered, scope
-from ppl.model.values import unshared
+from ppl.model.values import SCALARS, unshared
 
 P = ParamSpec("P")
 Steps = Generator[Any, Any, Any]
 
 MAX_YIELDS = 1_000  # draws in one run of a program, whose replays take quadratic time
 PLACES = 32  # the draws of a program after each of which it is checked for randomness of its own
+_STEADY = (np.generic, Model, Equals, Between)
 
 
 def identity(value: T) -> T:
@@ -124,12 +128,13 @@ class Continuation:
             steps, sent = self._replay(past)
         made: list[Model[Any]] = []
         with entered(scope.get()._replace(made=made)):
-            drawn, result = _run_to_draw(steps, sent)
+            drawn, result = run_to_draw(steps, sent)
         _hand_up(made)
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
         following = Continuation(self.start, past, made)
-        following.waiting.append(steps)
+        if is_sealed(made, scope.get().branch or ()):
+            following.waiting.append(steps)
         rest: Model[Any] = Chain(drawn, following)
         frame = steps.gi_frame  # type: ignore[attr-defined]
         rest.origin = frame.f_code.co_filename, frame.f_lineno
@@ -144,7 +149,7 @@ class Continuation:
         for stretch in reversed(history):
             again: list[Model[Any]] = []
             with entered(scope.get()._replace(branch=[], made=again)):
-                drawn, _ = _run_to_draw(steps, sent)
+                drawn, _ = run_to_draw(steps, sent)
             if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
                 raise ModelError(
                     f"The program {steps.__name__} ran differently with the same draws. "  # type: ignore[attr-defined]
@@ -155,6 +160,33 @@ class Continuation:
             _hand_up(again)
             sent = unshared(stretch.value)
         return steps, sent
+
+
+def is_sealed(made: Iterable[Model[Any]], evidence: Iterable[Evidence]) -> bool:
+    """Whether some models and evidence stay the same when the program that made them goes on.
+
+    A function would see the later values of its variables, and a list may be changed in place.
+    """
+    held = [getattr(h.fact.payload, "f", h.fact.payload) for h in evidence]
+    for model in made:
+        held += [arg.value for arg in model.links() if isinstance(arg, Constant) and not arg.kind]
+        if is_program(model):
+            start = model.f.start  # type: ignore[attr-defined]
+            held += [start.func, *start.args, *start.keywords.values()]
+        elif not isinstance(model, Op | Switch | Distribution):
+            held.append(getattr(model, "f", model))
+    return all(map(_is_steady, held))
+
+
+def _is_steady(thing: Any) -> bool:
+    if type(thing) is FunctionType:
+        return not thing.__closure__
+    return type(thing) in SCALARS or thing is bool or isinstance(thing, _STEADY)
+
+
+def is_program(model: Model[Any]) -> bool:
+    """Whether a model is a call of a `@ppl.program`."""
+    return type(model) is Chain and isinstance(model.f, Continuation) and model.f.made is None
 
 
 def _hand_up(made: list[Model[Any]]) -> None:
@@ -176,7 +208,7 @@ class Alias(Scoped[Any]):
     """A model that a replay made again. It has the value of the one first made."""
 
 
-def _run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
+def run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
     """Run to the next model that is yielded, or else to the value that is returned."""
     try:
         step = steps.send(sent)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.inference.particles.values import Same, Values, item, numbers
+from ppl.inference.particles.values import SHORT, Same, Values, item, numbers
 from ppl.model.functions import Call, Elementwise, counted, fill, stack
 from ppl.model.syntax import index
 from ppl.model.values import kind_of
@@ -142,7 +142,7 @@ def _product(function: Any, size: int, a: Any, b: Any) -> Any:
         raise TypeError
     a, b = (Many(counted(x.array)) if type(x) is Many else counted(x) for x in (a, b))
     if type(a) is not Many and right == 1 and left < 3:
-        return b.array @ a.T
+        return (a @ b.array.T).T if len(a) < SHORT else b.array @ a.T
     if type(b) is not Many and right < 3:
         return a.array @ b
     a = Many(_full(a, size)[:, None] if left == 1 else _full(a, size))

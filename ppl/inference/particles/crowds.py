@@ -7,11 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.inference.particles.gaps import softened
 from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.moves import Mover
 from ppl.inference.particles.setup import Setup
+from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import Rows, Values, collect
-from ppl.inference.particles.walk import advance, values_of
+from ppl.inference.particles.walk import values_of
 from ppl.inference.particles.world import Floats, World
 from ppl.model.core import Model
 from ppl.model.universe import entered, scope
@@ -26,6 +28,7 @@ Chosen = Collection[Model[Any]] | None
 class Crowd(Protocol):
     """Particles without their weights."""
 
+    gained: Floats  # the log weights that the latest stage gave
     mixed: bool  # the latest moves made the particles forget their ancestors
 
     @property
@@ -54,8 +57,14 @@ class Crowd(Protocol):
     def resample(self, parents: Rows) -> None:
         """Make particle i a copy of particle `parents[i]`."""
 
-    def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
-        """Make MH moves, with the latest stage's likelihood to the power `heat`."""
+    def soften(self) -> bool:
+        """Give a tiny likelihood to those that have just failed a comparison, if there are any."""
+
+    def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
+        """Make MH moves, with the latest stage's likelihood to the power `heat`.
+
+        `local` ones need change only what that stage drew.
+        """
 
     def finish(self) -> Floats | None:
         """Draw the reported models. Returns any log weight that this adds."""
@@ -84,8 +93,9 @@ class Vectorised:
         self.world.guide, self.world.pinned, self.world.pulse = setup.guides, pinned, pulse
         self.world.expiries, self.world.lines = setup.expiries, setup.lines
         self.world.detours = setup.detours
-        self.likelihood = np.zeros(size)
+        self.gained = self.likelihood = np.zeros(size)
         self._mover: Mover | None = None
+        self._setup, self._is_soft = setup, False
 
     @property
     def has_more(self) -> bool:
@@ -93,7 +103,7 @@ class Vectorised:
 
     @property
     def lingers(self) -> bool:
-        return self.world.store.oldest_read >= LINGERING or self.world.script.has_parameters
+        return self.world.store.oldest_read >= LINGERING or self._setup.has_parameters
 
     @property
     def densities(self) -> NDArray[np.int64] | None:
@@ -104,7 +114,8 @@ class Vectorised:
         return self.world.lost
 
     def advance(self) -> Floats:
-        self.likelihood, self._mover = advance(self.world), None
+        self.gained = self.likelihood = advance(self.world)
+        self._mover, self._is_soft = None, False
         return self.likelihood
 
     def resample(self, parents: Rows) -> None:
@@ -112,11 +123,19 @@ class Vectorised:
         if self._mover:
             self._mover.resample(parents)
 
-    def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
-        if self.world.expiries and self.world.first_fact:
+    def soften(self) -> bool:
+        if self.world.tested and not self._is_soft:
+            hard, self.likelihood = self.likelihood, softened(self.world, self.likelihood)
+            self._is_soft = bool((self.likelihood != hard).any())
+        return self._is_soft
+
+    def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
+        local = local and self.world.densities is None
+        if self.world.forgotten and not local:
             raise NeedsHistory
         reads = self.world.store.oldest_read
-        self._mover = self._mover or Mover(self.world)
+        if self._mover is None or self._mover.local != local:
+            self._mover = Mover(self.world, local, self._is_soft)
         rate = self._mover.move(heat, rounds, on)
         self.likelihood, self.mixed = self._mover.latest, self._mover.mixed
         self.world.store.oldest_read = reads
@@ -165,7 +184,7 @@ class OneByOne:
             problem = problem.having([*held, *problem.evidence])
         self.forward = Forward(problem, rng, {m: guide.model for m, guide in guides.items()})
         self.particles = [self.forward.start() for _ in range(size)]
-        self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.script.has_parameters
+        self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.has_parameters
         self._values: list[Any] = []
         self._pulse = pulse
 
@@ -188,17 +207,20 @@ class OneByOne:
         return np.array([particle.order for particle in self.particles])
 
     def advance(self) -> Floats:
-        gain = np.array([self.forward.advance(particle) for particle in self._each()])
+        self.gained = gain = np.array([self.forward.advance(particle) for particle in self._each()])
         self.alive, self.stages = gain > -math.inf, self.stages + 1
         return gain
 
     def resample(self, parents: Rows) -> None:
-        repeats = np.diff(parents, prepend=-1) == 0
+        repeats = np.append(False, parents[1:] == parents[:-1])
         old = [self.particles[parent] for parent in parents]
         self.particles = [p.copy() if again else p for p, again in zip(old, repeats, strict=True)]
         self.alive[:] = True
 
-    def move(self, heat: float, rounds: int | None, on: Chosen) -> float:
+    def soften(self) -> bool:
+        return False
+
+    def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
         sites = max(len(particle.world.sites) for particle in self.particles)
         steps = (rounds or OBJECT_ROUNDS) * min(max(sites, 2), MOST_STEPS)
         chosen, accepted = None if on is None else list(on), 0

@@ -42,24 +42,28 @@ class Fit:
         self.chances = np.array([1 - sum(inner), *inner])
 
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
-        points = rng.standard_normal((size, len(self.parts[0].mean)))
-        points /= np.sqrt(rng.chisquare(TAILS, (size, 1)) / TAILS)
-        picks = rng.choice(len(self.parts), size, p=self.chances)
-        for at, part in enumerate(self.parts):
-            points[picks == at] = part.mean + points[picks == at] @ part.factor.T
-        return points
+        noise = rng.standard_normal((size, len(self.parts[0].mean))).T
+        noise *= np.sqrt(-TAILS / 2 / np.log((1 - rng.random((TAILS // 2, size))).prod(axis=0)))
+        darts, points = rng.random(size), np.empty_like(noise)
+        for part, start in zip(self.parts, self.chances.cumsum() - self.chances, strict=True):
+            at = np.flatnonzero(darts >= start)  # later parts overwrite the earlier
+            points[:, at] = part.mean[:, None] + part.factor @ noise.take(at, axis=1)
+        return points.T
 
     def log_density(self, points: Floats) -> Floats:
         """Up to a constant."""
-        terms = []
-        for chance, (mean, factor, inverse) in zip(self.chances, self.parts, strict=True):
-            squares = np.square((points - mean) @ inverse.T).sum(axis=1)
-            height = np.log(chance) - np.log(factor.diagonal()).sum()
-            terms.append(height - (TAILS + len(mean)) / 2 * np.log(TAILS + squares))
-        return np.asarray(np.logaddexp.reduce(terms))
+        terms, points = np.empty((len(self.parts), len(points))), np.ascontiguousarray(points.T)
+        for term, chance, part in zip(terms, self.chances, self.parts, strict=True):
+            standard = part.inverse @ (points - part.mean[:, None])
+            height = np.log(chance) - np.log(part.factor.diagonal()).sum()
+            squares = np.einsum("ij,ij->j", standard, standard)
+            term[:] = height - (TAILS + len(points)) / 2 * np.log(TAILS + squares)
+        top = terms.max(axis=0)
+        return np.asarray(top + np.log(np.exp(terms - top).sum(axis=0)))
 
 
 def _part(points: Floats) -> Part:
+    points = np.asfortranarray(points)
     mean, scale = points.mean(axis=0), points.std(axis=0)
     standard = (points - mean) / scale
     factor = np.linalg.cholesky(standard.T @ standard / len(standard))

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.values import Rows, Some, codes_in, groups
-from ppl.model.chain import Chain, Scoped
+from ppl.model.chain import Chain, If, Scoped
 from ppl.model.conditions import Between, Condition, OneOf
 from ppl.model.core import Constant, Model
-from ppl.model.operators import Ufunc
+from ppl.model.operators import Op, Ufunc
+from ppl.model.values import same
 
 MAX_HINTED = 4096  # values of a model, or combinations of its arguments, that are tried
+_TRUE, _BOTH = OneOf([True]), (np.bitwise_and, np.logical_and)
 _BELOW = {np.less: True, np.less_equal: True, np.greater: False, np.greater_equal: False}
 
 
@@ -115,7 +117,40 @@ def _among(script: Script, domain: tuple[Any, ...], mask: NDArray[np.bool_]) -> 
     return script.memo[key]  # type: ignore[no-any-return]
 
 
-def interval(script: Script, hint: Condition, model: Model[Any]) -> tuple[int, Condition] | None:
+def implied(script: Script, test: Model[Any], model: Model[Any]) -> Condition | None:
+    """An interval that a model must lie in for a traced predicate of it to hold."""
+    if (key := (implied, test)) not in script.memo:
+        low, high, pending = -math.inf, math.inf, [script.graph.source(test)]
+        while pending:
+            part = pending.pop()
+            if isinstance(part, If) and settled(script, part, False) is False:
+                pending += [part.args[0], part.results[0]]
+            elif isinstance(part, Ufunc) and part.f.ufunc in _BOTH and part.kind == "bool":  # type: ignore[attr-defined]
+                pending += part.args
+            elif (found := interval(script, _TRUE, part)) and part.args[found[0]] is model:
+                low, high = max(low, found[1].low), min(high, found[1].high)
+        is_useful = low < high and (low, high) != (-math.inf, math.inf)
+        script.memo[key] = Between(low, high) if is_useful else None
+    return script.memo[key]  # type: ignore[no-any-return]
+
+
+def settled(script: Script, fork: If[Any], way: bool) -> bool | None:
+    """The truth of a branch, if it is a constant or repeats the test, as in `and` and `or`."""
+    domains, branch = script.graph.domains, fork.results[not way]
+    if len(domain := domains.get(branch) or ()) == 1:
+        return bool(np.all(domain[0]))
+    pending, budget = [(branch, fork.args[0])], MAX_HINTED
+    while pending and (budget := budget - 1):
+        a, b = pending.pop()
+        if a is b or (a.fixed and b.fixed and same(domains[a], domains[b])):
+            continue
+        if not (isinstance(a, Op) and isinstance(b, Op) and a.f == b.f):
+            return None
+        pending += zip(a.args, b.args, strict=False)
+    return None if pending else way
+
+
+def interval(script: Script, hint: Condition, model: Model[Any]) -> tuple[int, Between] | None:
     """For a comparison with a constant: which argument is the other one, and where it lies."""
     if not isinstance(model, Ufunc) or model.shape != ():
         return None

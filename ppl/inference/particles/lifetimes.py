@@ -1,22 +1,37 @@
 """When a filter may let go of a value, so that its memory does not grow with the evidence."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from ppl.inference.particles.lines import LEAST_REPEATS, Line
 from ppl.inference.particles.script import Script
 from ppl.model.core import Model
+from ppl.model.evidence import Fact
 
 
 class NeedsHistory(Exception):
     """A population that has let go of its past was asked to move."""
 
 
-def expiries(script: Script) -> list[list[Model[Any]]] | None:
+def is_brief(script: Script, lines: Mapping[Fact, Line]) -> bool:
+    """Whether the stages are many lines, each of which reads only from the one before."""
+    before: set[Model[Any]] = set()
+    for line in lines.values():
+        if not before.issuperset(line.inputs):
+            return False
+        before = set(line.models)
+    return LEAST_REPEATS <= len(lines) == len(script.facts) and not script.nested
+
+
+def expiries(script: Script, lines: Mapping[Fact, Line]) -> list[list[Model[Any]]] | None:
     """For each of the script's facts, the models that are never read after it.
 
     None if that cannot be told, as Chains bring evidence or models of their own.
     """
     if script.nested or script.hidden or not script.problem:
         return None
+    if is_brief(script, lines) and set(script.problem.report) <= {*lines[script.facts[-1]].models}:
+        return [[], *(line.models for line in lines.values())][:-1]
     graph, end = script.graph, len(script.facts)
     goals = [(at, fact.model) for at, fact in enumerate(script.facts)]
     goals += [(end, model) for model in script.problem.report]

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.particles.fits import Fit
+from ppl.inference.particles.gaps import softened
 from ppl.inference.particles.proposals import Draws, Proposal
 from ppl.inference.particles.script import is_positive
+from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import spread
-from ppl.inference.particles.walk import advance
 from ppl.inference.particles.world import SCORE, Floats, World
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -23,6 +24,7 @@ ROUND_STAGES = 400  # rounds times the stages that each runs, past which there a
 # a round shifts the mean log likelihood by no more standard errors than the second.
 FORGOTTEN, SETTLED = 0.1, 2
 MIXED, DRIFTING = 0.3, 4  # past these, the particles still count as their ancestors' kin
+WATCHED = 1000  # particles, on which that correlation is measured
 MAX_FITTED = 200  # numbers to which a distribution is fitted
 GOOD_RATE = 0.3  # above which the fitted proposal needs little help
 LEAST_RATE = 0.03  # of acceptance, below which the fitted proposal is given up
@@ -35,7 +37,7 @@ class Block:
         self.models = models
         values = [spread(world.store.all(model).values, world.size) for model in models]
         self.shapes = [x.shape for x in values]
-        self.points = np.concatenate([x.reshape(world.size, -1) for x in values], axis=1)
+        self.points = np.concatenate([x.reshape(world.size, -1).T for x in values]).T
         logged = [is_positive(model) for model in models]
         self.logged = np.repeat(logged, [x[0].size for x in values]) & (self.points > 0).all(axis=0)
         self.points[:, self.logged] = np.log(self.points[:, self.logged])
@@ -53,16 +55,24 @@ class Mover:
     """Moves that keep the prior, times the evidence so far, times the latest piece to a power.
 
     Each half of the population is moved by proposals that are shaped on the other half.
+    `local` moves run only the latest stage again, and `soft` ones grade its comparisons.
     """
 
-    def __init__(self, world: World) -> None:
-        self.world, self.rng = world, world.rng
+    def __init__(self, world: World, local: bool = False, soft: bool = False) -> None:
+        self.world, self.rng, self.local, self.soft = world, world.rng, local, soft
+        for key in world.store:
+            if type(key) is tuple and key[0] == SCORE:
+                world.store.forget(key)
         self.halves = [slice(world.size // 2), slice(world.size // 2, None)]
         self.stride = 1.0
         self.mixed = False  # the latest moves left nothing of where the particles began
         self.earlier, self.latest = np.zeros(world.size), np.zeros(world.size)
         other, self.earlier, self.latest = self._run(Proposal(world.store))
         self._adopt(other, np.ones(world.size, bool), self.earlier, self.latest)
+
+    @property
+    def _stages(self) -> int:
+        return 1 if self.local else self.world.stages
 
     def resample(self, parents: NDArray[np.intp]) -> None:
         self.earlier, self.latest = self.earlier[parents], self.latest[parents]
@@ -75,8 +85,8 @@ class Mover:
             start = self._features(steady)
             smooth = [m for m in steady if not isinstance(m, Dirichlet)]
             fits = bool(smooth)
-            most = int(np.clip(ROUND_STAGES // self.world.stages, LEAST_ROUNDS, MOST_ROUNDS))
-            for done in range(1, (rounds or most) + 1):
+            most = int(np.clip(ROUND_STAGES // self._stages, LEAST_ROUNDS, MOST_ROUNDS))
+            for done in range(1, (rounds or (LEAST_ROUNDS if self.local else most)) + 1):
                 before = self.earlier + self.latest
                 if fits:
                     rates.append(self._fitted(smooth, heat))
@@ -88,7 +98,9 @@ class Mover:
                     rates.append(self._redrawn(others, heat, on))
                 enough = not others or done >= min(others, LEAST_ROUNDS + 2)
                 memory, drift = self._memory(start, steady), self._drift(before)
-                has_left = memory < min(MIXED, max(FORGOTTEN, 3 / math.sqrt(self.world.size)))
+                has_left = memory < min(
+                    MIXED, max(FORGOTTEN, 3 / math.sqrt(min(self.world.size, WATCHED)))
+                )
                 if not rounds and enough and has_left and drift <= SETTLED:
                     break
         self.mixed = memory < MIXED and drift < DRIFTING and not others and on is None
@@ -119,8 +131,12 @@ class Mover:
         """The ranks of each particle's numbers, and of its likelihood."""
         if not steady:
             return None
-        cells = np.column_stack([Block(self.world, steady).points, self.latest])
-        return np.column_stack([np.sort(x).searchsorted(x) for x in cells.T]).astype(float)
+        watched = np.linspace(0, self.world.size - 1, min(self.world.size, WATCHED)).astype(int)
+        cells, latest = Block(self.world, steady).points.T.take(watched, 1), self.latest[watched]
+        ranks = np.empty((len(cells) + 1, len(watched)))
+        np.put_along_axis(ranks[:-1], cells.argsort(), np.arange(len(watched)), axis=1)
+        ranks[-1] = np.sort(latest).searchsorted(latest)  # ties count alike
+        return ranks.T
 
     def _memory(self, start: Floats | None, steady: list[Distribution[Any]]) -> float:
         now = self._features(steady)
@@ -157,12 +173,13 @@ class Mover:
     def _differences(self, models: list[Distribution[Any]], heat: float) -> float:
         """Steps along the difference between two other particles, at several scales."""
         block = Block(self.world, models)
-        points = block.points.copy()
+        points = block.points.copy("K")
         for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
             others, size = block.points[theirs], len(points[ours])
             a, b = self.rng.integers(len(others), size=(2, size))
             scales = self.stride * 2 ** self.rng.uniform(-1.5, 1.5, (size, 1))
-            points[ours] += scales / math.sqrt(points.shape[1]) * (others[a] - others[b])
+            apart = others.T.take(a, axis=1) - others.T.take(b, axis=1)
+            points[ours] += scales / math.sqrt(points.shape[1]) * apart.T
         moved, log_slope = block.moved_to(points)
         rate = self._attempt(Proposal(self.world.store, moved), log_slope, heat)
         self.stride = min(2.0, self.stride * math.exp(2 * (rate - 0.3)))
@@ -177,12 +194,13 @@ class Mover:
 
     def _run(self, proposal: Proposal) -> tuple[World, Floats, Floats]:
         """The world that a proposal leads to, and its log weights before and in the last stage."""
-        other = self.world.blank()
+        other = self.world.rewound() if self.local else self.world.blank()
         other.proposal = proposal
         earlier = np.zeros(other.size)
-        for _ in range(self.world.stages - 1):
+        for _ in range(self._stages - 1):
             earlier += advance(other)
-        return other, earlier, advance(other)
+        latest = advance(other)
+        return other, earlier, softened(other, latest) if self.soft else latest
 
     def _attempt(self, proposal: Proposal, log_ratio: Any, heat: float) -> float:
         world = self.world
@@ -197,7 +215,7 @@ class Mover:
 
     def _adopt(self, other: World, chosen: NDArray[np.bool_], earlier: Any, latest: Any) -> None:
         world = self.world
-        world.store.adopt(other.store, chosen)
+        world.store.adopt(other.store, chosen, self.local)
         world.first_fact = min(world.first_fact, other.first_fact)
         world.finished &= other.finished
         self.earlier = np.where(chosen, earlier, self.earlier)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.particles.values import SHORT
 from ppl.kernels.particles.noise import fill_normal
 
 LEAST_BATCH = 512
@@ -19,4 +20,6 @@ class FastGenerator(np.random.Generator):
         half = (count + 1) // 2
         cells = np.empty(2 * half)
         fill_normal(np.uint64(self.bit_generator.random_raw()), cells[:half], cells[half:])
+        if len(size) == 2 and size[1] < SHORT:
+            return cells[:count].reshape(size[::-1]).T
         return cells[:count].reshape(size)

@@ -45,7 +45,8 @@ def compare(world: World, model: Model[Any], some: Some, want: Want) -> Some:
     if not len(some.rows):
         return some
     equal = _equal(some, want)
-    if not equal.any() and world.script.is_diffuse(model) and (DENSE, model) not in world.store:
+    is_missed = not equal.any() and world.script.is_diffuse(model)
+    if is_missed and not len(world.store.get((DENSE, model), some.rows).rows):
         world.suspect = model  # it may have a density, which a comparison cannot find
     world.kill(some.rows[~equal])
     return some.where(equal)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.asking import count
-from ppl.inference.particles.crowds import Crowd, OneByOne, Vectorised
+from ppl.inference.particles.crowds import Chosen, Crowd, OneByOne, Vectorised
+from ppl.inference.particles.gaps import heated
 from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.setup import Setup
-from ppl.inference.particles.store import compact
-from ppl.inference.particles.swarms import Swarm, families, pooled
+from ppl.inference.particles.stages import CHEAP_STAGES
+from ppl.inference.particles.swarms import LEAST_FAMILIES, Swarm, families, pooled
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
 from ppl.inference.posterior import Posterior
@@ -26,7 +27,6 @@ from ppl.structure.problem import Problem
 
 MAX_TEMPERATURES = 500  # for one piece of evidence
 SHARP, VERY_SHARP = 0.1, 0.01  # the share of the particles that such evidence leaves effective
-CHEAP_STAGES = 8  # up to here a move is cheap, as it runs few stages again
 
 
 class Population:
@@ -64,7 +64,8 @@ class Population:
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
         self.watch: Callable[[float], None] | None = None  # is told the share of the evidence met
-        self._just_tempered = False
+        self._tempered_from: int | None = None  # resamplings before the latest stage, if tempered
+        self._before: Floats | None = None  # the log weights before the latest evidence
         self._log_weights: Floats | None = None  # None while they are equal
         self._can_cool = False  # nothing has happened since the latest evidence
         self._log_scale = 0.0  # the log evidence at the last resampling
@@ -119,18 +120,36 @@ class Population:
     @property
     def is_sharp(self) -> bool:
         """Whether the latest evidence left so few effective particles that tempering pays."""
-        if not 0 < self.ess < SHARP * self.size:
+        if self.ess >= SHARP * self.size or not self._can_cool:
             return False
-        cheap = len(self.stage_ess) <= CHEAP_STAGES or self.lingers
-        return cheap or self.ess < VERY_SHARP * self.size
+        is_cheap = self.lingers or not self._is_long
+        if not is_cheap and self.ess >= min(VERY_SHARP * self.size, LEAST_FAMILIES):
+            return False
+        if self.crowd.soften():
+            return bool((self._earlier + self.crowd.likelihood).max() > -math.inf)
+        return self.ess > 0
+
+    @property
+    def _is_long(self) -> bool:
+        return max(len(self.stage_ess), len(self.setup.script.facts)) > CHEAP_STAGES
+
+    @property
+    def _is_local(self) -> bool:
+        """Whether tempering moves only the latest stage's draws, since the past costs too much."""
+        return len(self.stage_ess) > CHEAP_STAGES and not self.lingers
+
+    @property
+    def _earlier(self) -> Any:
+        return 0.0 if self._before is None else self._before
 
     # What it does
 
     def advance(self) -> None:
         """Run each particle through its next piece of evidence, and weigh it by that."""
         if not self.finished:
+            self._before = self._log_weights
             self._gain(self.crowd.advance())
-            self._can_cool, self._just_tempered = True, False
+            self._can_cool, self._tempered_from = True, None
             self.stage_ess.append(self.ess)
             self._tell(len(self.stage_ess) - 1)
 
@@ -156,8 +175,8 @@ class Population:
             total = 1.0
         parents = np.empty(self.size, np.intp)
         systematic(weights, total, self.rng.random(), parents)
-        self.crowd.resample(parents)
-        self._parents.append(compact(parents))
+        self._parents.append(parents.astype(np.min_scalar_type(self.size)))  # they are kept
+        self.crowd.resample(self._parents[-1])
         self._set(None if rest is None else rest[parents])
 
     def move(self, rounds: int | None = None, on: Collection[Model[Any]] | None = None) -> float:
@@ -170,27 +189,38 @@ class Population:
             return 0.0
         if self._log_weights is not None and (self._can_cool or not self._weights.all()):
             self.resample()
+        return self._move(rounds, None if on is None else set(on), False)
+
+    def _move(self, rounds: int | None, on: Chosen, local: bool) -> float:
         self.moved += 1
         self._tell(len(self.stage_ess) - 1 + self.heat)
         rounds = None if rounds is None else count("rounds", rounds)
-        return self.crowd.move(self.heat, rounds, None if on is None else set(on))
+        return self.crowd.move(self.heat, rounds, on, local)
 
     def temper(self, rounds: int | None = None) -> None:
-        """Take back the latest evidence, and bring it in by degrees, moving at each."""
-        if not self._can_cool or not self.ess:
+        """Take back the latest evidence, and bring it in by degrees, moving at each.
+
+        A comparison comes in by how far particles are from meeting it.
+        """
+        if not self._can_cool or not (self.crowd.soften() or self.ess):
             return
-        likelihood = self.crowd.likelihood
-        self._set(self._with(np.where(likelihood > -math.inf, -likelihood, 0.0)))
-        self.heat, self.tempered, self._just_tempered = 0.0, self.tempered + 1, True
+        gained, likelihood = self.crowd.gained, self.crowd.likelihood
+        with np.errstate(invalid="ignore"):
+            rest = np.where(gained > -math.inf, gained - likelihood, 0.0)
+        self._set(np.where(likelihood > -math.inf, self._earlier + rest, -math.inf))
+        self.heat, self.tempered = 0.0, self.tempered + 1
+        self._tempered_from, local = len(self._parents), self._is_local
         for left in reversed(range(MAX_TEMPERATURES)):
+            if not self.ess or self.heat == 1:
+                break
             step = _step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
             step = min(step, 1 - self.heat)
             self.heat = 1.0 if step == 1 - self.heat else self.heat + step
-            self._set(self._with(step * self.crowd.likelihood))
+            self._set(self._with(heated(self.crowd.likelihood, step)))
             self.resample()
-            self.move(rounds)
-            if self.heat == 1:
-                return
+            if self.ess:
+                self._move(rounds, None, local)
+        self.heat = 1.0
 
     def swarm(self) -> Swarm:
         """Draw the reported models, and sum the run up."""
@@ -204,9 +234,9 @@ class Population:
             order = int(densities[rows].min())
             rows = rows[densities[rows] == order]
         blocks = self.setup.layout.blocks(self.crowd.report(rows), len(rows))
-        remembers = bool(self._parents) and (self.lingers or self._just_tempered)
-        remembers = remembers and not self.crowd.mixed
-        founders, kin = families(self._parents, rows, log_weights[rows], remembers)
+        founders, kin = families(self._parents, rows, log_weights[rows], self._memory())
+        if self.crowd.mixed and len(rows) and founders[0] == founders[-1]:
+            kin = founders  # one family took over, and may have mixed only in a corner
         counts = {"lost": self.crowd.lost, "tempered": self.tempered, "moved": self.moved}
         return Swarm(
             self.size, blocks, log_weights[rows], order, founders, kin, self._variance,
@@ -216,6 +246,13 @@ class Population:
     def posterior(self) -> Posterior:
         """The weighted particles, after any evidence that remains."""
         return pooled(self.setup, [self.swarm()], "particles")
+
+    def _memory(self) -> int:
+        """Through how many resamplings the particles surely still take after their ancestors."""
+        if self._tempered_from is not None and self._is_local:
+            return len(self._parents) - self._tempered_from
+        remembers = bool(self._parents) and (self.lingers or self._tempered_from is not None)
+        return len(self._parents) if remembers and not self.crowd.mixed else 0
 
     def _tell(self, stages: float) -> None:
         if self.watch:

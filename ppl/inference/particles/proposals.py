@@ -72,6 +72,10 @@ class Proposal:
         world.kill(rows[~(score > -math.inf).reshape(len(rows), -1).all(axis=1)])
         return values
 
+    def refuse(self, rows: Rows) -> None:
+        """Rule out some particles' proposals."""
+        self.log_ratio[rows] = -math.inf
+
     def _before(self, model: Distribution[Any], rows: Rows, shape: Any) -> tuple[Some, Any]:
         """The old draws that have this shape, and their log densities if those were recorded."""
         scores = self.old.get((SCORE, model), rows)

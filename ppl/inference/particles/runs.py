@@ -64,7 +64,7 @@ class Runs:
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
         setup.scout()
-        if len(setup.script.facts) > FEW_FACTS and not (self.moves and setup.script.has_parameters):
+        if len(setup.script.facts) > FEW_FACTS and not (self.moves and setup.has_parameters):
             setup.forget_past()
         try:
             return self._until_trusted(setup)
@@ -84,6 +84,7 @@ class Runs:
             while True:
                 self._fill(swarms, setup, self._sizes(setup, size), bar)
                 is_last = 2 * size > (largest := self.size or self._largest(setup, swarms[0]))
+                is_last |= swarms[0].counts["tempered"] > 0 and not _has_survivors(swarms)
                 if is_last or _has_survivors(swarms):
                     post = self._pooled(setup, swarms)
                     if post.converged or is_last:

@@ -14,7 +14,7 @@ from ppl.inference.particles.bounds import Bounds
 from ppl.inference.particles.detours import Detour
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.spans import Span
-from ppl.inference.particles.walk import advance
+from ppl.inference.particles.stages import advance
 from ppl.inference.particles.world import FAULT, Floats, World
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -23,6 +23,7 @@ SCOUTS = 2048
 MAX_DRAWN, MAX_CELLS = 64, 4096  # distributions, and values, in a model that is searched
 RARE, MATTERS = 2e-3, 0.02  # a place has under this share of the prior, and over this of the weight
 SOUGHT = 1.5  # a detour led there if it made the place likelier by this much, in logs
+RELIABLE = 3  # effective scouts in such a place, below which a detour through numbers is no help
 FLOOR = 10  # effective scouts, from which the weights have a floor that may hide a peak
 HALVINGS, MOST_HALVED = 48, 4  # in the search for a model's peak, and the models searched
 _AT_LEAST = math.log(8)
@@ -130,11 +131,12 @@ def _peak(bounds: Bounds, model: Model[Any], detour: Detour, goal: float) -> lis
 def _findings(party: _Party) -> Findings:
     weights, order = party.weights, np.argsort(-party.merits)
     rare = order[np.cumsum(np.exp(party.tilt[order])) < RARE * SCOUTS]
-    useful = {
-        model: party.detours[model]
-        for model, tilt in party.tilts.items()
-        if weights[rare[tilt[rare] < -SOUGHT]].sum() > MATTERS
-    }
+    useful = {}
+    for model, tilt in party.tilts.items():
+        found = weights[rare[tilt[rare] < -SOUGHT]]
+        is_reliable = found.sum() ** 2 > RELIABLE * np.square(found).sum()
+        if found.sum() > MATTERS and (is_reliable or party.detours[model].options is not None):
+            useful[model] = party.detours[model]
     for detour in useful.values():
         detour.chance = max(detour.chance, 1 / (1 + sum(math.prod(m.shape or ()) for m in useful)))
     # Four standard errors down, or a factor that an unbiased estimate seldom overshoots by.

@@ -19,6 +19,7 @@ from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.functions import stack
+from ppl.model.inverses import rules_of
 from ppl.model.operators import Op, Ufunc
 from ppl.model.syntax import index
 from ppl.structure.classes import has_own_values
@@ -64,9 +65,12 @@ class Script:
         self.cells -= sum(sizes.get(m, 0) for m in self.observed if isinstance(m, Distribution))
         self.nested = [f for m in self.models if isinstance(m, Scoped) for f in m.evidence]
         self.hidden = [m for m in self.models if m in graph.hidden] if graph.hidden else []
-        self.facts = self._in_order(evidence)
+        self.facts = list(evidence) if self._is_in_order(evidence) else self._in_order(evidence)
         for fact in [*evidence, *self.nested] if problem else ():
-            self._trace_test(fact)
+            if type(fact.payload) is not Equals:
+                self._trace_test(fact)
+        if problem and self.nested:
+            self._hoist(problem.report)
 
     @classmethod
     def of(cls, problem: Problem) -> Script:
@@ -110,6 +114,35 @@ class Script:
                 np.put(wholes[whole].payload.missing, at[known], False)
         self.observed |= wholes
 
+    def _hoist(self, report: Sequence[Model[Any]]) -> None:
+        """Nested evidence that every particle meets on its way to the report joins the rest."""
+        graph, found = self.graph, dict.fromkeys(self.facts)
+        seen = set(graph.order(fact.model for fact in self.facts))
+        pending: list[Any] = [*reversed(report)]
+        while pending:
+            if isinstance(model := pending.pop(), Fact):
+                found[model] = None
+            elif model not in seen and model not in graph.forced:
+                seen.add(model)
+                is_branch = isinstance(model, Chain) and len(graph.results.get(model, ())) != 1
+                if model in self.hidden or (is_branch and model not in graph.stand_ins):
+                    break  # what follows may come after evidence in a branch
+                pending += reversed(graph.uses(model))
+                for fact in reversed(model.evidence) if isinstance(model, Scoped) else ():
+                    is_plain = isinstance(fact.model, Distribution) or not is_observation(fact)
+                    if not is_plain:
+                        pending.clear()
+                        break
+                    pending += [fact, fact.model]
+        self.facts, self.nested = list(found), [fact for fact in self.nested if fact not in found]
+
+    def _is_in_order(self, evidence: Sequence[Fact]) -> bool:
+        """Whether all the evidence is data for distributions that nothing uses."""
+        graph, observed = self.graph, self.observed
+        if len(observed) != len(evidence) or graph.results or graph.stand_ins or self.hidden:
+            return False
+        return all(isinstance(model, Distribution) and not model.used for model in observed)
+
     def _in_order(self, evidence: Sequence[Fact]) -> list[Fact]:
         """The order attached, except that an observation comes before what uses its value."""
         claims = {m: fact for fact in self.observed.values() for m in self._targets(fact.model)}
@@ -151,7 +184,7 @@ class Script:
             return model.results or self.graph.uses(model)[len(model.args) :]
         if isinstance(model, Scoped):
             return model.args[:1]
-        if isinstance(model, Ufunc):
+        if isinstance(model, Ufunc) and rules_of(model.f):
             return [model.args[self.unknown(model)]]
         return model.args if gathers(model) else ()
 

@@ -1,6 +1,7 @@
 """What all the populations of one problem share."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.particles.guides import checked
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.lifetimes import expiries
+from ppl.inference.particles.lifetimes import expiries, is_brief
+from ppl.inference.particles.lines import lines
 from ppl.inference.particles.scouts import Detours, search
 from ppl.inference.particles.script import Script, is_custom
-from ppl.inference.particles.straight import lines
-from ppl.inference.particles.walk import advance
+from ppl.inference.particles.stages import advance
 from ppl.inference.particles.world import World
 from ppl.model.core import Model
 from ppl.structure.problem import Problem
@@ -59,6 +60,11 @@ class Setup:
         self.layout = Layout(self.problem.graph, self.problem.report, any_objects=False)
         self.keep_past()
 
+    @cached_property
+    def has_parameters(self) -> bool:
+        """Whether evidence keeps bearing on some model that is drawn once."""
+        return not is_brief(self.script, self.lines) and self.script.has_parameters
+
     def scout(self) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
         detours, self.least_evidence = search(self.script)
@@ -71,7 +77,11 @@ class Setup:
 
     def forget_past(self) -> None:
         """Let populations drop the values that no later evidence reads. They then cannot move."""
-        if self.engine == "compiled" and not self.guides and (found := expiries(self.script)):
+        if (
+            self.engine == "compiled"
+            and not self.guides
+            and (found := expiries(self.script, self.lines))
+        ):
             gone = sum(len(some) for some in found) - 2 * max(map(len, found))
             self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 4
 

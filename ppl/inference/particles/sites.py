@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ppl.inference.particles.calls import lifted, operands, shape_of
 from ppl.inference.particles.detours import Widened
 from ppl.inference.particles.values import (
     NONE,
+    Coded,
     Rows,
     Same,
     Some,
@@ -21,10 +23,12 @@ from ppl.inference.particles.values import (
     groups,
     item,
     join,
+    spread,
     take,
     without,
 )
 from ppl.inference.particles.world import DENSE, STRAYED, Want, World
+from ppl.kernels.particles.weights import pick
 from ppl.model.conditions import Between, Condition
 from ppl.model.core import Constant
 from ppl.model.data import observation
@@ -33,6 +37,7 @@ from ppl.model.supports import REAL
 from ppl.model.values import everywhere, kind_of, show
 
 STRAYING = -20.0  # a detour's log weight, below which an error there counts as overflow
+LEAST_TABLED, MOST_OPTIONS = 1024, 256  # particles, and values of their model
 MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
 # Values, the log mass of the set that they were drawn from, and a test for that set.
 Confined = tuple[NDArray[Any], Any, Callable[[NDArray[Any]], NDArray[np.bool_]]]
@@ -47,7 +52,7 @@ class Site:
     def __init__(self, model: Distribution[Any], given: Sequence[Any], size: int) -> None:
         shapes = [shape_of(operand) for operand in given]
         self.model, self.size = model, size
-        if model.shape is None:
+        if model.shape is None or any(arg.shape is None for arg in model.args):
             self.batch = model.batch_shape(*shapes)
             self.shape = self.batch + model.event(*shapes)
         else:
@@ -71,6 +76,49 @@ class Site:
         return result if getattr(result, "shape", None) == shape else np.broadcast_to(result, shape)
 
 
+class Tabled(Site):
+    """A site whose particles share a few rows of parameters, on which most of the work is done."""
+
+    def __init__(self, few: Site, codes: Rows, domain: tuple[Any, ...]) -> None:
+        self.model, self.size, self.batch, self.shape = few.model, len(codes), (), ()
+        self.few, self.codes, self.domain = few, codes, domain
+
+    @cached_property
+    def params(self) -> list[Any]:  # type: ignore[override]
+        pairs = zip(self.few.params, self.model.parameters, strict=True)
+        return [p.take(self.codes, 0) if np.ndim(p) > rule.ndim else p for p, (_, rule) in pairs]
+
+    def draw(self, rng: np.random.Generator) -> NDArray[Any]:
+        return spread(self.coded(rng), self.size)
+
+    def coded(self, rng: np.random.Generator) -> Coded:
+        """A draw for each particle."""
+        logs = self.model.pointwise(np.array(self.domain)[:, None] + 0, *self.few.params)
+        edges = np.ascontiguousarray(np.exp(logs).cumsum(axis=0).T)
+        picks = np.empty(self.size, np.intp)
+        pick(edges / edges[:, -1:], self.codes, rng.random(self.size), picks)
+        return Coded(self.domain, picks)
+
+    def log_density(self, x: Any) -> NDArray[np.float64]:
+        return super().log_density(x) if np.ndim(x) else self.few.log_density(x).take(self.codes)
+
+
+def _tabled(world: World, model: Distribution[Any], args: Sequence[Values]) -> Tabled | None:
+    """For a finite model that has one varying parameter, with few values that are all valid."""
+    varying = [values for values in args if type(values) is not Same]
+    domain = world.script.graph.domains.get(model)
+    if len(varying) != 1 or type(coded := varying[0]) is not Coded or not domain:
+        return None
+    count = len(coded.domain)
+    if len(domain) > MOST_OPTIONS or len(coded.codes) < max(LEAST_TABLED, count * len(domain)):
+        return None
+    given = operands([Coded(v.domain, np.arange(count)) if v is coded else v for v in args])
+    few = None if given is None else Site(model, given, count)
+    if few is None or few.shape or not is_valid(model, few.params):
+        return None
+    return Tabled(few, np.ascontiguousarray(coded.codes, np.intp), domain)
+
+
 def total(cells: NDArray[Any]) -> NDArray[np.float64]:
     """The sum of each particle's entries, in an array of its own."""
     if cells.ndim == 1 and cells.flags.owndata and cells.dtype == float:
@@ -86,9 +134,11 @@ def with_sites(
     act: Callable[[Site, Rows], Some],
 ) -> Some:
     """Act on the particles whose parameters are valid, together where their shapes allow."""
+    site: Site | None
     try:
-        given = operands(args)
-        site = None if given is None else Site(model, given, len(rows))
+        if (site := _tabled(world, model, args)) is None:
+            given = operands(args)
+            site = None if given is None else Site(model, given, len(rows))
     except ModelError as error:
         world.fail(Some(rows, Same(error)))
         return NONE
@@ -97,7 +147,7 @@ def with_sites(
     if site is None:
         return _by_groups(world, model, rows, args, act)
     was_checked = not world.script.graph.forced and all(type(a) is Constant for a in model.args)
-    if was_checked or is_valid(model, site.params):
+    if was_checked or type(site) is Tabled or is_valid(model, site.params):
         return act(site, rows)
     good = site.each(model.valid(*site.params)).reshape(len(rows), -1).all(axis=1)
     _refuse(world, site, rows, args, np.flatnonzero(~good))
@@ -162,13 +212,16 @@ def draw(world: World, site: Site, rows: Rows, hint: Condition | None) -> Some:
     confined = _confined(world, site, hint) if hint else None
     if not confined and (detour := world.detours.get(site.model)):
         return draw_guided(world, site, Widened(site, detour, world.rng), rows)
+    if type(site) is Tabled and not (confined or world.proposal):
+        return Some(rows, site.coded(world.rng))
     values, log_mass, inside = confined or (site.draw(world.rng), 0.0, None)
     if confined:
         world.weigh(rows, total(site.each(log_mass).copy()))
     if world.proposal:
         values = world.proposal.propose(world, site.model, site, rows, values, log_mass)
         if inside:
-            world.kill(rows[~inside(values).reshape(len(rows), -1).all(axis=1)])
+            world.kill(outside := rows[~inside(values).reshape(len(rows), -1).all(axis=1)])
+            world.proposal.refuse(outside)
     return Some(rows, values)
 
 

@@ -1,11 +1,12 @@
 """What the particles know, kept so that resampling copies nothing until it is read."""
 
+import copy
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.inference.particles.values import NONE, Rows, Same, Some, join, take
+from ppl.inference.particles.values import NONE, Rows, Same, Some, Values, join, take
 
 LEAST_SWEEP = 4096  # entries, below which those of extinct particles are not looked for
 
@@ -17,11 +18,6 @@ class Entry:
     some: Some
     epoch: int
     born: int  # the epoch in which they were first put
-
-
-def compact(parents: Rows) -> Rows:
-    """Particles' numbers in as few bytes as hold them, for keeping."""
-    return parents.astype(np.min_scalar_type(len(parents)))
 
 
 def _either(ours: Some, theirs: Some, chosen: np.ndarray) -> Some | None:
@@ -45,6 +41,7 @@ class Store:
         self.parents: list[Rows] = []  # each particle's parent, at each resampling
         self.oldest_read = 0  # the most resamplings that a value had been through when it was read
         self._entries: dict[Hashable, Entry] = {}
+        self.journal: dict[Hashable, Entry | None] = {}  # what changed keys held at the last mark
         self._ancestors: tuple[int, int, Rows] = (0, 0, self.everyone)
         self._sweep_at = LEAST_SWEEP
 
@@ -85,9 +82,27 @@ class Store:
         """Add values for particles that had none."""
         if len(some.rows):
             born = epoch = len(self.parents)
-            if key in self._entries:
-                some, born = join([self.all(key), some]), self._entries[key].born
+            old = self._entries.get(key)
+            self.journal.setdefault(key, old)
+            if old:
+                some, born = join([self.all(key), some]), old.born
             self._entries[key] = Entry(some, epoch, born)
+
+    def put_all(self, key: Hashable, values: Values) -> None:
+        """Add values for everyone, under a key that has none."""
+        epoch, self.journal[key] = len(self.parents), None
+        self._entries[key] = Entry(Some(self.everyone, values), epoch, epoch)
+
+    def mark(self) -> None:
+        """Begin a new journal."""
+        self.journal = {}
+
+    def rewound(self) -> "Store":
+        """What the particles' ancestors knew at the last mark."""
+        other = copy.copy(self)
+        entries = self._entries | self.journal
+        other._entries, other.journal = {key: e for key, e in entries.items() if e}, {}
+        return other
 
     def forget(self, key: Hashable) -> None:
         """Drop a key's values."""
@@ -95,7 +110,7 @@ class Store:
 
     def resample(self, parents: Rows) -> None:
         """Make particle i a copy of particle `parents[i]`. The parents never fall."""
-        self.parents[-1:] = [*map(compact, self.parents[-1:]), parents]
+        self.parents.append(parents)
         if len(self._entries) > self._sweep_at:
             self._sweep()
 
@@ -109,10 +124,13 @@ class Store:
         self._ancestors = epoch, len(self.parents), found
         return found
 
-    def adopt(self, other: "Store", chosen: np.ndarray) -> None:
-        """Replace all that the `chosen` particles know by what they know in another store."""
+    def adopt(self, other: "Store", chosen: np.ndarray, since_mark: bool) -> None:
+        """Replace what the `chosen` particles know by what they know in another store."""
         epoch, reads = len(self.parents), self.oldest_read
-        for key in dict.fromkeys([*reversed(self._entries), *other._entries]):
+        keys = (self.journal, other.journal) if since_mark else (self._entries, other._entries)
+        for key in dict.fromkeys([*reversed(keys[0]), *keys[1]]):
+            if since_mark:
+                self.journal.setdefault(key, self._entries.get(key))
             ours, theirs = self.all(key), other.all(key)
             some = _either(ours, theirs, chosen)
             if some is None:

@@ -64,24 +64,27 @@ def effective(labels: Rows, weights: Floats) -> float:
 
 
 def families(
-    parents: Sequence[Rows], rows: Rows, log_weights: Floats, remembers: bool
+    parents: Sequence[Rows], rows: Rows, log_weights: Floats, memory: int
 ) -> tuple[Rows, Rows]:
-    """Some particles' `founders` and `kin`. Only a model that forgets may use later families."""
+    """Some particles' `founders` and `kin`, who go back `memory` generations or more."""
     if not parents or not len(rows):
         return rows, rows
     sums = np.append(0.0, np.cumsum(np.exp(log_weights - log_weights.max())))
     ancestors, starts, trail = rows, np.arange(len(rows)), []
     for generation in reversed(parents):  # each family is a run of neighbours, kept as its start
         ancestors = generation.take(ancestors)
-        new = np.flatnonzero(np.append(True, ancestors[1:] != ancestors[:-1]))
+        is_new = np.ones(len(ancestors), bool)
+        np.not_equal(ancestors[1:], ancestors[:-1], out=is_new[1:])
+        new = is_new.nonzero()[0]
         ancestors, starts = ancestors.take(new), starts.take(new)
         trail.append((ancestors, starts))
 
     def is_too_few(back: int) -> bool:
-        totals = np.diff(sums[trail[back][1]], append=sums[-1])
-        return bool(sums[-1] ** 2 < 2 * LEAST_FAMILIES * np.square(totals).sum())
+        edges = sums.take(trail[back][1])
+        squares = np.square(edges[1:] - edges[:-1]).sum() + (sums[-1] - edges[-1]) ** 2
+        return bool(sums[-1] ** 2 < 2 * LEAST_FAMILIES * squares)
 
-    kin = trail[-1 if remembers else max(0, bisect(range(len(trail)), False, key=is_too_few) - 1)]
+    kin = trail[max(1, memory, bisect(range(len(trail)), False, key=is_too_few)) - 1]
     founders, kin_labels = (np.repeat(a, np.diff(s, append=len(rows))) for a, s in (trail[-1], kin))
     return founders.astype(np.intp), kin_labels.astype(np.intp)
 
@@ -116,7 +119,7 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
         problem,
         trace,
         [PlanStep(method, setup.engine, "the whole model", _story(setup.reason, counts))],
-        log_weights=np.pad(log_weights, (0, size - len(weights)), constant_values=-np.inf)[None],
+        log_weights=np.append(log_weights, np.full(size - len(weights), -np.inf))[None],
         log_evidence=log_evidence,
         log_evidence_error=error,
         verdict=verdict,
@@ -185,5 +188,6 @@ def extinction(problem: Problem, size: int) -> ModelError:
     return SearchExhausted(
         f"None of {size:,} particles met all the evidence ({shown or 'inside Chains and programs'}"
         f"{', …' * (len(problem.evidence) > 4)}), which is rare or impossible. "
-        "Use more particles or a guide, or try `ppl.sample`."
+        "Write a rare event as a comparison, as in `(a + b > 9).condition(True)`, which `ppl.smc` "
+        "reaches by degrees. Or give a guide, or try `ppl.sample`."
     )

@@ -16,6 +16,7 @@ from ppl.model.values import kind_of, plain, same, value_key
 
 Rows = NDArray[np.intp]  # particles' numbers, rising
 NOBODY: Rows = np.arange(0)
+SHORT = 16  # vectors below this length lie entry by entry in memory, as NumPy's loops are long then
 FEW_GROUPS = 4  # up to this many, groups are found by comparing and not by sorting
 
 
@@ -41,6 +42,8 @@ def take(values: Values, at: NDArray[Any]) -> Values:
         return values
     if isinstance(values, Coded):
         return Coded(values.domain, values.codes.take(at))
+    if values.ndim == 2 and values.flags.f_contiguous:
+        return values.T.take(at, axis=1).T
     return values.take(at, axis=0)
 
 

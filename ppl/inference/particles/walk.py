@@ -13,7 +13,6 @@ import numpy as np
 from ppl.errors import LimitExceeded, Restart
 from ppl.inference.particles import functions, hints, observing, sites
 from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation
-from ppl.inference.particles.straight import run_line
 from ppl.inference.particles.values import (
     NONE,
     Rows,
@@ -31,7 +30,6 @@ from ppl.inference.particles.world import (
     FAILED,
     FAULT,
     RESULT,
-    Floats,
     Visit,
     Want,
     World,
@@ -50,65 +48,13 @@ ANYTHING = Want()
 Arguments = Generator[tuple[Model[Any], Rows, Want], Some, tuple[Rows, list[Values]]]
 
 
-def advance(world: World) -> Floats:
-    """Run each particle through its next piece of evidence, and return the log weight it gains.
-
-    After the last piece the reported models are drawn, and the world is `finished`.
-    """
-    script, everyone = world.script, world.store.everyone
-    world.gain, world.paused, world.all_asleep = None, False, False
-    world.asleep = None if world.dead is None else world.dead.copy()
-    with np.errstate(all="ignore"):
-        for model in () if world.stages else world.pinned:
-            _in_chunks(world, everyone, model)
-        for at in range(world.first_fact, len(script.facts)):
-            fact = script.facts[at]
-            rows = world.awake(everyone)
-            if not len(rows):
-                break
-            line = world.lines.get(fact) if len(rows) == world.size else None
-            if not (line and run_line(world, fact, line)):
-                _in_chunks(world, rows, fact)
-            if at == world.first_fact and _is_over(world, fact):
-                world.first_fact += 1
-                for model in world.expiries[at] if world.expiries else ():
-                    world.store.forget(model)
-        for model in script.problem.report if script.problem and not world.all_asleep else ():
-            if not len(rows := world.awake(everyone)):
-                break
-            _in_chunks(world, rows, model)
-    world.stages += 1
-    world.finished = not world.paused
-    return np.zeros(world.size) if world.gain is None else world.gain
-
-
-def _is_over(world: World, fact: Fact) -> bool:
-    done = world.store.all(fact).rows
-    if len(done) == world.size or world.dead is None:
-        return len(done) == world.size
-    return bool(world.dead[without(world.store.everyone, done)].all())
-
-
-def _in_chunks(world: World, rows: Rows, goal: Fact | Model[Any]) -> None:
-    step = world.script.chunk
-    if len(rows) > step and isinstance(goal, Fact):
-        for model in world.script.narrow_causes(goal):
-            Walk(world).run(_ask(model, rows))
-    for part in [rows] if len(rows) <= step else np.array_split(rows, -(-len(rows) // step)):
-        world.pulse()
-        walk = Walk(world)
-        walk.run(walk.fact(goal, part) if isinstance(goal, Fact) else _ask(goal, part))
-        for model in walk.passing:
-            world.store.forget(model)
-
-
 def values_of(world: World, model: Model[Any], rows: Rows) -> Some:
     """A model's values, drawn where they are not yet known."""
     with np.errstate(all="ignore"):
-        return Walk(world).run(_ask(model, rows))
+        return Walk(world).run(ask(model, rows))
 
 
-def _ask(model: Model[Any], rows: Rows) -> Visit:
+def ask(model: Model[Any], rows: Rows) -> Visit:
     return (yield model, rows, ANYTHING)
 
 
@@ -193,7 +139,7 @@ class Walk:
         found = []
         for arg in args:
             found.append((yield arg, rows, ANYTHING))
-        return self._in_common(found, rows)
+        return self.in_common(found, rows)
 
     def _hinted_arguments(self, model: Model[Any], rows: Rows, hint: Condition | None) -> Arguments:
         cells = hints.feasible(self.script, hint, model) if hint else None
@@ -204,14 +150,15 @@ class Walk:
                 want = Want(bounded[1]) if bounded and bounded[0] == at else ANYTHING
                 found.append((yield arg, rows, want))
                 continue
-            ready, parts = self._in_common(found, rows)[0], []
+            ready, parts = self.in_common(found, rows)[0], []
             for group, own in hints.for_argument(self.script, cells, model, found, ready):
                 parts.append((yield arg, group, Want(own)))
             parts.append((yield arg, without(rows, ready), ANYTHING))
             found.append(join(parts))
-        return self._in_common(found, rows)
+        return self.in_common(found, rows)
 
-    def _in_common(self, found: Sequence[Some], rows: Rows) -> tuple[Rows, list[Values]]:
+    def in_common(self, found: Sequence[Some], rows: Rows) -> tuple[Rows, list[Values]]:
+        """The particles that are awake and have all of some values, and those values."""
         whole, rows = len(rows), self.world.awake(rows)
         if len(found) == 1 and len(found[0].rows) == len(rows) == whole:
             return rows, [found[0].values]
@@ -344,14 +291,18 @@ class Walk:
         rows = world.awake(rows)
         if fact in self.store:
             rows = without(rows, self.store.get(fact, rows).rows)
+        if fact.kind == CONDITION:
+            world.tested.append((fact, rows))
+        test = self.script.test(fact)
         if is_observation(fact):
             some = yield fact.model, rows, observing.wanted(fact)
             observing.count_densities(world, fact, some.rows)
         else:
             hint = fact.payload if fact.kind == CONDITION else None
+            if hint and test is not None:
+                hint = hints.implied(self.script, test, fact.model) or hint
             some = yield fact.model, rows, Want(hint)
             some = some.among(world.awake(some.rows))
-            test = self.script.test(fact)
             verdicts = (yield test, some.rows, ANYTHING) if test is not None else None
             observing.weigh(world, fact, some, verdicts)
         rows = world.awake(rows)

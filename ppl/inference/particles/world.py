@@ -18,8 +18,8 @@ from ppl.model.evidence import Fact
 if TYPE_CHECKING:
     from ppl.inference.particles.detours import Detour
     from ppl.inference.particles.guides import Guide
+    from ppl.inference.particles.lines import Line
     from ppl.inference.particles.proposals import Proposal
-    from ppl.inference.particles.straight import Line
 
 Floats = NDArray[np.float64]
 
@@ -61,6 +61,8 @@ class World:
         self.pinned: Mapping[Model[Any], Any] = {}  # parameters that are held, with their density
         self.expiries: list[list[Model[Any]]] | None = None  # what to let go of after each fact
         self.lines: Mapping[Fact, Line] = {}  # short cuts
+        self.tapes: dict[int, tuple[Any, Any]] = {}  # for each form of line: its tape, and memory
+        self.tested: list[tuple[Fact, Rows]] = []  # who met each condition of the latest stage
         self.pulse: Callable[[], None] = lambda: None  # called often; it may end the run
         self.proposal: Proposal | None = None
         self.expansions: WeakValueDictionary[Hashable, Model[Any]] = WeakValueDictionary()
@@ -71,6 +73,8 @@ class World:
         self.asleep: NDArray[np.bool_] | None = None
         self.densities: NDArray[np.int64] | None = None  # used where a point mass might have been
         self.stages = self.first_fact = self.lost = 0
+        self.marked_fact = 0  # the first fact when the latest stage began
+        self.forgotten = 0  # the facts whose expiries have been let go of
         self.paused = self.all_asleep = self.finished = False
 
     def blank(self) -> "World":
@@ -81,13 +85,20 @@ class World:
         other.detours = self.detours
         return other
 
+    def rewound(self) -> "World":
+        """This world as it was before its latest stage."""
+        other = self.blank()
+        other.store, other.stages = self.store.rewound(), self.stages - 1
+        other.first_fact = self.marked_fact
+        return other
+
     @property
     def has_more(self) -> bool:
         """Whether some particle may have evidence still to meet."""
         script = self.script
-        unsure = bool(script.nested or script.hidden)
-        unsure = unsure or bool(self.pinned and not self.stages)
-        return not self.finished and (unsure or self.first_fact < len(script.facts))
+        if self.finished or self.first_fact < len(script.facts):
+            return not self.finished
+        return bool(script.nested or script.hidden or (self.pinned and not self.stages))
 
     def awake(self, rows: Rows) -> Rows:
         """Those of `rows` that are still running."""

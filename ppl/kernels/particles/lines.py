@@ -1,28 +1,32 @@
-"""Draws and weighs particles by a tape, a tile at a time, so that the work stays in the cache."""
+"""Runs tapes for many particles: a tile of them at a time, or one at a time."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler.tape.code import Tape
-from ppl.kernels.jit import kernel
+from ppl.compiler.tape.code import Section, Tape
+from ppl.kernels.jit import inner, kernel
 from ppl.kernels.particles.noise import STEP, fill_normal, fill_uniform
-from ppl.kernels.tape import outputs, workspace
+from ppl.kernels.tape.calls import run_section
 
 Floats = NDArray[np.float64]
-TILE = 512  # particles
+TILE = 512  # particles, whose work stays in the cache
 
 
-@kernel(_nrt=False, forceinline=True)
-def _copy(target: Floats, source: Floats) -> None:
+@inner(forceinline=True)
+def _copy(target: Floats, source: Floats) -> float:
+    """Copy a tile, and return its sum."""
+    total = 0.0
     for i in range(TILE):
         target[i] = source[i]
+        total += source[i]
+    return total
 
 
-@kernel()
+@kernel(_nrt=False)
 def run_tiles(
     code: NDArray[np.int32],
     constants: Floats,
-    sizes: NDArray[np.intp],
+    work: Floats,
     seed: int,
     is_normal: NDArray[np.bool_],
     columns: Floats,
@@ -30,33 +34,42 @@ def run_tiles(
     values: Floats,
     gain: Floats,
 ) -> int:
-    """Fill `values` and `gain`, for at least a tile of particles. Returns how many checks pass.
+    """Fill `values` and `gain`, for at least a tile of particles. Returns how many rows are sound.
 
-    The tape, which comes in pieces, takes tiles of noise, tiles of `columns`, and `numbers`. It
-    gives tiles of `values`, a tile of `gain`, and checks, which pass in turn if they are finite.
+    The tape takes tiles of noise, tiles of `columns`, and `numbers`. It gives tiles of `values`,
+    a tile of `gain`, and a check for each. A row is sound if it, its check and those before are
+    finite.
     """
-    tape = Tape(code, constants, sizes[0], sizes[1], sizes[2], sizes[3])
-    work, q, out = workspace(tape), np.empty(tape.dimension), np.empty(tape.output_size)
-    q[len(q) - len(numbers) :] = numbers
-    checks = out[(len(values) + 1) * TILE :]
-    key, passed = np.uint64(seed), len(checks)
+    tape, rows = Tape(code, constants, 0, 0, 0, 0), len(values)
+    key, sound = np.uint64(seed), rows + 1
     for start in range(0, len(gain), TILE):
         at = min(start, len(gain) - TILE)  # the last tile overlaps the one before
         for k in range(len(is_normal)):
-            noise = q[k * TILE : (k + 1) * TILE]
+            noise = work[k * TILE : (k + 1) * TILE]
             if is_normal[k]:
                 fill_normal(key, noise[: TILE // 2], noise[TILE // 2 :])
             else:
                 fill_uniform(key, noise)
             key += np.uint64(TILE) * STEP
         for k in range(len(columns)):
-            _copy(q[(len(is_normal) + k) * TILE :], columns[k, at:])
-        outputs(tape, work, q, out)
-        for k in range(len(values)):
-            _copy(values[k, at:], out[k * TILE :])
-        _copy(gain[at:], out[len(values) * TILE :])
-        for k in range(passed):
-            if not np.isfinite(checks[k]):
-                passed = k
-                break
-    return passed
+            _copy(work[(len(is_normal) + k) * TILE :], columns[k, at:])
+        for k in range(len(numbers)):
+            work[(len(is_normal) + len(columns)) * TILE + k] = numbers[k]
+        out = work[run_section(tape, work, Section.OUTPUTS.value) :]
+        for k in range(rows + 1):
+            total = _copy(values[k, at:] if k < rows else gain[at:], out[k * TILE :])
+            if k < sound and not abs(total + out[(rows + 1) * TILE + k]) < np.inf:
+                sound = k
+    return sound
+
+
+@kernel(_nrt=False)
+def run_rows(
+    code: NDArray[np.int32], constants: Floats, work: Floats, points: Floats, logs: Floats
+) -> None:
+    """Fill `logs` with a tape's log density at each row of `points`."""
+    tape = Tape(code, constants, 0, 0, 0, 0)
+    for row in range(len(points)):
+        for k in range(points.shape[1]):
+            work[k] = points[row, k]
+        logs[row] = work[run_section(tape, work, Section.VALUE.value)]

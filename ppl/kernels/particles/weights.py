@@ -68,3 +68,13 @@ def systematic(weights: Floats, total: float, offset: float, parents: NDArray[np
         here = float(parents[child])
         latest = here if here > latest else latest
         parents[child] = int(latest)
+
+
+@kernel(_nrt=False)
+def pick(edges: Floats, rows: NDArray[np.intp], darts: Floats, picks: NDArray[np.intp]) -> None:
+    """For each dart, count the `edges` that it has reached in its own row. They rise to 1."""
+    for i in range(len(picks)):
+        row, below = np.uint64(rows[i]), 0
+        for k in range(edges.shape[1] - 1):
+            below += edges[row, k] <= darts[i]
+        picks[i] = below

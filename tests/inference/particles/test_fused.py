@@ -7,7 +7,7 @@ import pytest
 
 import ppl
 from ppl import Normal
-from ppl.inference.particles import fused, straight
+from ppl.inference.particles import fused, lines
 
 STEPS = 40
 # The next state, the reading, its value, and whether most stages run fused.
@@ -39,7 +39,7 @@ def test_a_fused_filter_agrees_with_the_plain_one(name, monkeypatch):
     monkeypatch.setattr(fused, "run_tiles", lambda *args: calls.append(1) or run(*args))
     fast = ppl.smc(x, particles=20_001, moves=0, seed=1)
     assert (len(calls) >= STEPS - 2) == FILTERS[name][3]
-    monkeypatch.setattr(straight, "LEAST_REPEATS", math.inf)
+    monkeypatch.setattr(lines, "LEAST_REPEATS", math.inf)
     plain = ppl.smc(x, particles=20_001, moves=0, seed=2)
     error = math.hypot(fast.log_evidence_error, plain.log_evidence_error)
     assert abs(fast.log_evidence - plain.log_evidence) < 4.5 * error

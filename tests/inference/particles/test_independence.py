@@ -62,7 +62,8 @@ def test_the_pilot_leaves_other_problems_alone(attach):
 def test_a_short_run_under_bounded_weights_makes_one_batch(monkeypatch):
     sizes, made = [], independence.Population
     monkeypatch.setattr(independence, "Population", lambda *a: sizes.append(a[1]) or made(*a))
-    bid = auction()[2]
+    bid = ppl.If(ppl.Flip(0.3), ppl.Uniform(0, 10), ppl.Uniform(5, 15))
+    bid.constrain(lambda value: 20 - value)
     chains = ppl.sample(bid, draws=150, seed=1).trace.values(bid)
     assert len(sizes) == 1
     assert not set(chains[0]) & set(chains[1:].ravel())
