@@ -75,6 +75,8 @@ def call_each(
 ) -> Some:
     """Call a function once for each combination of values. Where it fails there is no value."""
     found, codes = distinct(args, len(rows))
+    if world.script.hidden and (fault := world.script.purity.fault(owner, f, f, found)):
+        raise fault
     results: list[Any] = []
     errors: dict[int, Exception] = {}
     for code, values in enumerate(found):

@@ -25,6 +25,7 @@ from ppl.model.syntax import index
 from ppl.structure.classes import has_own_values
 from ppl.structure.graph import Graph
 from ppl.structure.problem import Problem
+from ppl.structure.purity import Purity
 from ppl.structure.tracing import is_container
 
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
@@ -47,6 +48,7 @@ class Script:
         self.models = problem.models if problem else list(graph.domains)
         self.memo: dict[Any, Any] = {}  # for the graph's own models only, so that it stays bounded
         self.confirmed: Counter[Any] = Counter()
+        self.purity = Purity()  # for the functions that hidden Chains make
         self.atoms: set[Equals] = set()  # observations that only a point mass may meet
         self._diffuse: dict[Model[Any], bool] = {}
         self._tests: dict[Fact, Model[Any]] = {}

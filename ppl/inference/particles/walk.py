@@ -239,6 +239,9 @@ class Walk:
         found, codes = distinct(args, len(rows))
         results: dict[Model[Any] | Exception, int] = {}
         index = [results.setdefault(self._expand(chain, values), len(results)) for values in found]
+        is_new = not isinstance(chain, Switch) and chain not in self.graph.results
+        if is_new and (error := self.script.purity.fault(chain, chain.f, chain.expand, found)):
+            raise error
         if len(results) < len(found):
             codes = np.take(index, codes)
         members = [rows[at] for at in groups(codes, len(results))] if len(results) > 1 else [rows]
