@@ -307,6 +307,7 @@ def test_an_operator_is_called_by_its_operation_and_line():
 
 def test_a_program_that_never_ends_is_named(monkeypatch):
     monkeypatch.setattr("ppl.model.program.MAX_YIELDS", 20)
+    monkeypatch.setattr("ppl.structure.unrolling.MAX_DRAWS", 20)
 
     @ppl.program
     def restless():

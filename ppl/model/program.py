@@ -29,7 +29,8 @@ from ppl.model.values import SCALARS, unshared
 P = ParamSpec("P")
 Steps = Generator[Any, Any, Any]
 
-MAX_YIELDS = 1_000  # draws in one run of a program, whose replays take quadratic time
+MAX_YIELDS = 10_000  # draws in one run of a program
+MAX_REPLAYED = 500_000  # draws made again on the way to one, as 1,000 replays in a row make
 PLACES = 32  # the draws of a program after each of which it is checked for randomness of its own
 _STEADY = (np.generic, Model, Equals, Between)
 
@@ -97,6 +98,7 @@ class Continuation:
     ) -> None:
         self.start, self.past, self.made = start, past, made
         self.waiting: list[Steps] = []  # the generator at that draw, until a call takes it
+        self.replayed = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"waiting": []}
@@ -116,16 +118,16 @@ class Continuation:
         return (self.past.draws if self.past else 0) + (self.made is not None)
 
     def __call__(self, value: Any) -> Model[Any]:
-        if self._draws > MAX_YIELDS:
+        if self._draws > MAX_YIELDS or self.replayed > MAX_REPLAYED:
             raise LimitExceeded(
-                f"The program {self.function.__name__} has made {MAX_YIELDS:,} draws and has not "
-                "ended. Give it a case that ends it, or draw many values at once with `shape=`."
+                f"The program {self.function.__name__} has made {self._draws - 1:,} draws and has "
+                "not ended. Give it a case that ends it, or draw many values at once with `shape=`."
             )
         past = None if self.made is None else Past(self.made, value, self.past, self._draws)
         try:
-            steps, sent = self.waiting.pop(), unshared(value)
+            steps, sent, replayed = self.waiting.pop(), unshared(value), 0
         except IndexError:
-            steps, sent = self._replay(past)
+            (steps, sent), replayed = self._replay(past), self._draws
         made: list[Model[Any]] = []
         with entered(scope.get()._replace(made=made)):
             drawn, result = run_to_draw(steps, sent)
@@ -133,6 +135,7 @@ class Continuation:
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
         following = Continuation(self.start, past, made)
+        following.replayed = self.replayed + replayed
         if is_sealed(made, scope.get().branch or ()):
             following.waiting.append(steps)
         rest: Model[Any] = Chain(drawn, following)

@@ -15,8 +15,8 @@ from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, Predicate
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
-from ppl.model.program import Continuation
-from ppl.structure import finite, replay
+from ppl.model.program import Continuation, is_program
+from ppl.structure import finite, replay, unrolling
 from ppl.structure.callables import code_of, impurity
 from ppl.structure.tables import Domain
 from ppl.structure.tracing import Tracer
@@ -88,9 +88,18 @@ class Functions:
             self._hard.add(code)
         return again
 
+    def unrolled(self, program: Any) -> Model[Any] | None:
+        """A stand-in for a long program, if it has one. It is checked as it is made."""
+        code = code_of(program.f.function)
+        if not self._graph.tracing or self._failures.get(code, 0) >= MAX_FAILURES:
+            return None
+        if (found := unrolling.unrolled(program, self._graph)) is None:
+            self._failures[code] = self._failures.get(code, 0) + 1
+        return found
+
     def confirms(self, model: Model[Any], values: Sequence[Any]) -> bool:
         """Whether a traced model's stand-in agrees with its function on these argument values."""
-        if not isinstance(model, Apply | Chain) or isinstance(model, Switch):
+        if not isinstance(model, Apply | Chain) or isinstance(model, Switch) or is_program(model):
             return True
         try:
             with np.errstate(all="ignore"):

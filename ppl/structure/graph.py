@@ -18,6 +18,7 @@ from ppl.model.discrete import Flip
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
+from ppl.model.program import is_program
 from ppl.model.universe import serials
 from ppl.model.values import SCALARS, value_key
 from ppl.structure import finite, replay
@@ -302,6 +303,8 @@ class Graph:
             self._uses[chain] = chain.links()
             self.opaque[chain] = "picks by a value that is not finite"
             return None
+        if is_program(chain) and (flat := self.functions.unrolled(chain)) is not None:
+            return (yield from self._stand_in(chain, flat))
         nested = bool(self._nests) and chain.serial > self._nests[-1].began
         if not nested:
             if code_of(chain.f) in self._endless:

@@ -56,7 +56,7 @@ def evaluate(
     return known[root]
 
 
-def _draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -> Any:
+def prior_draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -> Any:
     if isinstance(model, Distribution) and not model.proper:
         return np.cumsum(rng.random(model.shape), -1) if model.shape else rng.random()
     return model.init_rand(rng, *values)
@@ -66,7 +66,7 @@ class Examples:
     """A few joint draws from the prior, made on demand from a fixed seed, some `given`."""
 
     def __init__(self, graph: Graph, worlds: int = 3, given: Values | None = None) -> None:
-        self._graph, self._draw = graph, functools.partial(_draw, np.random.default_rng(0))
+        self._graph, self._draw = graph, functools.partial(prior_draw, np.random.default_rng(0))
         self._worlds: list[Values] = [(given or {}) | graph.forced for _ in range(worlds)]
 
     def of(self, models: Sequence[Model[Any]]) -> list[list[Any]]:
@@ -96,13 +96,13 @@ def matches(graph: Graph, model: Model[Any], stand_in: Model[Any], values: Seque
             bindings += zip(source.args, value, strict=True)
     try:
         if isinstance(model, Chain):
-            return _same_model(plain, stand_in, known)
+            return same_model(plain, stand_in, known)
         return agree(plain, evaluate(stand_in, known))
     except (Undetermined, ArithmeticError, LookupError, TypeError, ValueError):
         return False
 
 
-def _same_model(plain: Model[Any], traced: Model[Any], known: Values) -> bool:
+def same_model(plain: Model[Any], traced: Model[Any], known: Values) -> bool:
     """Whether the two graphs are alike, once the traced one's arguments are `known`."""
     pairs, seen = [(plain, traced)], set()
     inner: list[tuple[Apply[Any] | Chain[Any], Resolved]] = []
@@ -133,7 +133,7 @@ def _opened(
     plain: Apply[Any] | Chain[Any], traced: Resolved, known: Values
 ) -> tuple[Model[Any], Model[Any]]:
     """An inner function's plain and traced results, at a draw of its arguments."""
-    draw = functools.partial(_draw, np.random.default_rng(len(known)))
+    draw = functools.partial(prior_draw, np.random.default_rng(len(known)))
     values = [evaluate(arg, dict(known), draw) for arg in traced.args[1:]]
     known.update(zip((*plain.args, *traced.args[1:]), values * 2, strict=True))
     result = plain.expand(*values) if isinstance(plain, Chain) else Constant(plain.f(*values))

@@ -153,7 +153,8 @@ class _Joiner(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> Any:
         stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
         names = sorted({name.id for name in stored})
-        if not names or not _only_assigns([node]) or _has([node], ast.comprehension):
+        parts = node.body + node.orelse if isinstance(node.test, ast.Yield) else [node]
+        if not names or not _only_assigns(parts) or _has([node], ast.comprehension):
             return self.generic_visit(node)
         node.test = _as_choice(node.test)
         self.generic_visit(node)

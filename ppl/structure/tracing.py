@@ -150,7 +150,7 @@ class Tracer:
         return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
 
     def _fork(self, test: Traced, then: Any, otherwise: Any) -> Traced:
-        return Traced(Fork(test.model, _unwrapped(then, False), _unwrapped(otherwise, False)), self)
+        return Traced(Fork(test.model, unwrapped(then, False), unwrapped(otherwise, False)), self)
 
     def _function(self, model: Apply[Any] | Chain[Any]) -> Model[Any]:
         finite = list(dict.fromkeys(a for a in model.args if len(self.domain(a) or ()) > 1))
@@ -178,9 +178,9 @@ class Tracer:
         self.answers, self.tests = answers, []
         tests, values = self.tests, (self._wrap(arg, known) for arg in model.args)
         if isinstance(model, Chain):
-            result = branch(model, lambda *args: _unwrapped(f(*args), True), values)
+            result = branch(model, lambda *args: unwrapped(f(*args), True), values)
         else:
-            result = _unwrapped(f(*values), False)
+            result = unwrapped(f(*values), False)
         for depth in reversed(range(len(answers), len(tests))):
             turn = answers + (True,) * (depth - len(answers)) + (False,)
             result = Fork(tests[depth], result, self._paths(model, f, known, turn, runs))
@@ -213,12 +213,12 @@ def _next_function(
     return None
 
 
-def _unwrapped(result: Any, is_model: bool) -> Any:
+def unwrapped(result: Any, is_model: bool) -> Any:
     """The model for what a traced function returned."""
     if isinstance(result, Wrapper):
         return result.model
     if type(result) is Constant and is_model:
-        held = _unwrapped(result.value, False)
+        held = unwrapped(result.value, False)
         return result if held.fixed else held
     if isinstance(result, Model):
         return result if is_model else Constant(result)
@@ -227,7 +227,7 @@ def _unwrapped(result: Any, is_model: bool) -> Any:
     if isinstance(result, np.ndarray) and result.dtype == object:
         return operators.as_operand(result)
     if type(result) in (tuple, list, TracedList):
-        parts = [_unwrapped(part, is_model) for part in result]
+        parts = [unwrapped(part, is_model) for part in result]
         if not all(part.fixed for part in parts):
             return Apply(*parts, make_tuple) if type(result) is tuple else ListModel(parts)
     return result if is_model and result is None else as_model(result)

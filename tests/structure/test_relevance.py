@@ -154,7 +154,7 @@ def test_a_program_with_too_many_paths_is_given_up_early():
     def walk():
         starts.append(1)
         total = 0
-        for _ in range(40):
+        while total < 80:
             total += yield ppl.DiscreteUniform(1, 3)
         return total
 

@@ -1,0 +1,119 @@
+"""Long programs against closed forms, and those that must not be unrolled."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ppl
+from ppl import Flip, Normal, Select
+from tests.methods import METHODS
+
+MOVES = np.array([[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.1, 0.3, 0.6]])
+MEANS = [-1.0, 0.0, 2.0]
+READINGS = np.random.default_rng(0).normal(0.5, 1, 1200)
+
+
+def filtered(readings):
+    """The last state's distribution and the log evidence, by the forward algorithm."""
+    belief, log_evidence = np.eye(3)[0], 0.0
+    for reading in readings:
+        belief = belief @ MOVES * stats.norm.pdf(reading, MEANS)
+        log_evidence += np.log(belief.sum())
+        belief /= belief.sum()
+    return belief, log_evidence
+
+
+@ppl.program
+def looping(readings):
+    state = 0
+    for reading in readings:
+        state = yield Select(MOVES[state])
+        yield Normal(MEANS[state], 1).condition(reading)
+    return state
+
+
+@ppl.program
+def recursive(readings):
+    state = (yield recursive(readings[:-1])) if len(readings) > 1 else 0
+    state = yield Select(MOVES[state])
+    yield ppl.factor(-0.5 * (readings[-1] - MEANS[state]) ** 2 - 0.5 * np.log(2 * np.pi))
+    return state
+
+
+@pytest.mark.parametrize(
+    ("hmm", "steps"), [(looping, 1200), (recursive, 300)], ids=["loop", "call"]
+)
+def test_a_hidden_markov_program_is_exact(hmm, steps):
+    belief, log_evidence = filtered(READINGS[:steps])
+    post = ppl.exact(state := hmm(READINGS[:steps]))
+    assert [post.prob(state, k) for k in range(3)] == pytest.approx(belief)
+    assert post.log_evidence == pytest.approx(log_evidence)
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts", "smc"])
+def test_a_random_walk_matches_the_kalman_filter(method):
+    @ppl.program
+    def walk():
+        position = 0.0
+        for reading in READINGS[:220]:
+            position = yield Normal(position, 1)
+            yield Normal(position, 1).condition(reading)
+        return position
+
+    mean = variance = 0.0
+    for reading in READINGS[:220]:
+        variance = (variance + 1) / (variance + 2)
+        mean += variance * (reading - mean)
+    last = walk()
+    assert METHODS[method](last).mean(last) == pytest.approx(mean, abs=0.15)
+
+
+def counts_in_a_test(total, heads):
+    return total + 1 if heads else total
+
+
+def counts_by_identity(total, heads):
+    return total + (heads is True)
+
+
+def counts_by_type(total, heads):
+    return total + (heads if isinstance(heads, bool) else 0)
+
+
+@pytest.mark.parametrize("add", [counts_in_a_test, counts_by_identity, counts_by_type])
+def test_a_program_means_what_it_does_on_plain_values(add):
+    @ppl.program
+    def tosses():
+        total = 0
+        for _ in range(11):
+            total = add(total, (yield Flip(0.3)))
+        return total
+
+    total = tosses()
+    assert ppl.exact(total).mean(total) == pytest.approx(3.3)
+
+
+@pytest.mark.parametrize("draws", [2, 12])
+def test_a_function_sees_the_variables_as_they_were_at_the_next_draw(draws):
+    @ppl.program
+    def tilted():
+        coin = Flip(0.5)
+        for odds in range(1, draws + 1):
+            yield coin.constrain(lambda heads: (odds + 1) / odds if heads else 1)  # noqa: B023
+            yield ppl.DiscreteUniform(0, 0)
+        return coin
+
+    coin = tilted()
+    assert ppl.exact(coin).prob(coin) == pytest.approx((draws + 1) / (draws + 2))
+
+
+def test_a_program_whose_length_is_random_may_pass_a_thousand_draws():
+    @ppl.program
+    def climb():
+        height = 0.0
+        while height < 1000:
+            height += yield ppl.Uniform(0.5, 1)
+        return height
+
+    heights = ppl.forward(top := climb(), draws=2, seed=1).draws(top)
+    assert np.all((heights >= 1000) & (heights < 1001))
