@@ -26,6 +26,8 @@ class Absorbing:
 
     def note(self, chain: Model[Any]) -> bool:
         """Whether a Chain can absorb its results. Those that are Chains are noted before it."""
+        if chain in self.context.unfolded:
+            return False
         depth, options = 0, self.choices.options(chain)
         for option in options:
             if not isinstance(option, Constant):

@@ -1,7 +1,7 @@
 """What the parts of the lowering share: the values so far, and how the models use each other."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -37,6 +37,7 @@ class Context:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
         self.centred, self.kinds = centred, Kinds(self.graph)
         self.funnels: dict[Model[Any], None] = {}
+        self.unfolded: Mapping[Model[Any], Model[Any]] = {}  # as `lower` was given it
         self.slots: dict[Model[Any], slice] = {}
         self.algebra = Algebra(exact)
         self.nodes = self.algebra.nodes

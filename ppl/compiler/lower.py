@@ -1,6 +1,7 @@
 """`lower`: from a problem to a program."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ppl.compiler.values import scope_of
 from ppl.compiler.walk import Walk
 from ppl.errors import ModelError, Unsupported
 from ppl.model.collector import paused_collector
+from ppl.model.core import Model
 from ppl.structure.problem import Problem
 
 
@@ -28,6 +30,7 @@ def lower(
     jacobian: bool = True,
     centred: bool = True,
     calls: bool = False,
+    unfolded: Mapping[Model[Any], Model[Any]] | None = None,
 ) -> Program:
     """The program of a problem. Raises `Unsupported`, naming the model, if it has none.
 
@@ -35,6 +38,7 @@ def lower(
     mode, `sum_out=False` makes finite variables inputs of the tape, and `jacobian=False` leaves out
     the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws. With
     `calls`, a function that cannot be traced is left for Python to call: see `Program.held`.
+    `unfolded` gives other forms of some latents; a Chain in it keeps a latent for each result.
 
     >>> from ppl.compiler.lower import lower
     >>> from ppl.structure.problem import Problem
@@ -43,7 +47,9 @@ def lower(
     array([2, 2])
     """
     with paused_collector(), np.errstate(all="ignore"):
-        return _lower(Context(problem, jacobian, centred, lookups), lookups, sum_out, calls)
+        context = Context(problem, jacobian, centred, lookups)
+        context.unfolded = unfolded or {}
+        return _lower(context, lookups, sum_out, calls)
 
 
 def _lower(context: Context, lookups: bool, sum_out: bool, calls: bool = False) -> Program:

@@ -222,6 +222,10 @@ class Sources:
 
     def latent(self, model: Distribution[Any], seen: tuple[Any, Any] | None = None) -> Any:
         """A distribution with no finite domain. `seen` holds data and the mask of its gaps."""
+        if seen is None and model in self.context.unfolded:
+            if model in self.bounds:
+                raise self.algebra.refuse("has a spike that local steps would miss, and bounds")
+            return self.context.value(self.context.unfolded[model])
         if 0 in self.shape(model):
             return np.zeros(
                 self.shape(model), {"bool": bool, "int": int}.get(model.kind or "", float)

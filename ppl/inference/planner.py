@@ -16,7 +16,7 @@ from ppl.inference.afterwards import Afterwards, separable, without
 from ppl.inference.joined import JoinedSampler
 from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep, Sampler
-from ppl.inference.spikes import find_spike
+from ppl.inference.spikes import find_spike, unfolded
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -129,16 +129,17 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
     calls = method == "auto" and problem.graph.tracing
     if need == OBJECTS and calls and any(map(_is_number, problem.models)):
         need = NUMERIC  # lowering refuses all but the functions that Python can call for it
-    if need == NUMERIC and (spike := find_spike(problem)) is not None:
+    spike = find_spike(problem) if need == NUMERIC else None
+    if spike is not None and method in GRADIENT_METHODS:
         reason = f"{problem.label(spike)} has a spike that local steps would miss."
-        if method in GRADIENT_METHODS:
-            raise Unsupported(f'{reason} Use method="auto" or "mh".')
-        return _on_objects(problem, reason)
+        raise Unsupported(f'{reason} Use method="auto" or "mh".')
     try:
         if need == OBJECTS:
             model = next(m for m in problem.models if m in problem.graph.opaque)
             raise Unsupported(f"{problem.label(model)} {problem.graph.opaque[model]}.")
-        program = lower(problem, calls=calls)
+        forms = {} if spike is None else unfolded(problem)
+        lowered = partial(lower, problem, calls=calls, sum_out=not forms, unfolded=forms)
+        program = lowered()
     except Unsupported as error:
         if method in GRADIENT_METHODS:
             advice = 'So it has no gradient: use method="auto" or "mh".'
@@ -152,7 +153,7 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
         return _on_tape(program, method, options)
     from ppl.inference.continuous.forms import better_form
 
-    chosen = better_form(program, lambda: lower(problem, centred=False, calls=calls))
+    chosen = better_form(program, lambda: lowered(centred=False))
     sampler = _on_tape(chosen, method, options)
     if chosen is not program:
         part = _listed([problem.label(model) for model in program.funnels])

@@ -1,7 +1,8 @@
 """Finds spike-and-slab latents, whose prior is a choice between very different scales.
 
 A sampler that takes local steps in the slab never finds the spike, and nothing in its draws shows
-the loss. It takes a move that draws the choice and the value together, as the object engine has.
+the loss. It takes a move that changes the choice and the value together. Written as location +
+scale × standard draw, the value follows the choice; and the object engine draws both at once.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.errors import Unsupported
 from ppl.model import continuous
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
@@ -22,29 +24,61 @@ from ppl.structure.problem import Problem
 SPIKE_RATIO = 30  # of the widest scale to the narrowest
 DEPTH = 4  # operations between an array of choices and the scale that they set
 
-_SCALED = (  # families whose last parameter is a scale
-    continuous.Normal,
-    continuous.StudentT,
-    continuous.Cauchy,
-    continuous.Laplace,
-    continuous.HalfNormal,
-    continuous.HalfStudentT,
-    continuous.HalfCauchy,
-)
+# Families whose last parameter is a scale. In the first a location comes before it.
+_LOCATED = (continuous.Normal, continuous.StudentT, continuous.Cauchy, continuous.Laplace)
+_SCALED = (*_LOCATED, continuous.HalfNormal, continuous.HalfStudentT, continuous.HalfCauchy)
 
 
 def find_spike(problem: Problem) -> Model[Any] | None:
     """An unobserved spike-and-slab model on which another distribution depends, if there is one."""
+    return next(iter(find_spikes(problem)), None)
+
+
+def find_spikes(problem: Problem) -> list[Model[Any]]:
     graph = problem.graph
     observed = {fact.model for fact in problem.evidence if isinstance(fact.payload, Equals)}
     spikes = [m for m in problem.models if m not in observed and _is_spike(graph, m)]
     if not spikes:
-        return None
+        return []
     causes: set[Model[Any]] = set()
     for model in reversed(problem.models):
         if model not in problem.forced and (model in causes or isinstance(model, Distribution)):
             causes.update(graph.uses(model))
-    return next((m for m in spikes if m in causes), None)
+    return [m for m in spikes if m in causes]
+
+
+def unfolded(problem: Problem) -> dict[Model[Any], Model[Any]]:
+    """For each spike, the form in which its value follows the choice. Raises if one has none."""
+    graph, bounded = problem.graph, {fact.model for fact in problem.evidence}
+    forms: dict[Model[Any], Model[Any]] = {}
+    for spike in find_spikes(problem):
+        form = spike if spike in graph.results else _standardised(spike)
+        if form is None or spike in bounded:
+            raise Unsupported(f"{problem.label(spike)} has a spike that local steps would miss.")
+        forms[spike] = form
+    graph.explore(forms.values())
+    return forms
+
+
+def _standardised(model: Any) -> Model[Any] | None:
+    parts = model.components if isinstance(model, Mixture) else [model]
+    if model.shape is None or any(type(part) not in _SCALED for part in parts):
+        return None
+    values = [_stretched(part, model.shape) for part in parts]
+    if len(values) == 1:
+        return values[0]
+    choice, value = Select(model.args[0], shape=model.shape or None), values[0]
+    for k, other in enumerate(values[1:], 1):
+        value = np.where(choice == k, other, value)  # type: ignore[call-overload]
+    return value
+
+
+def _stretched(model: Any, shape: tuple[int, ...]) -> Model[Any]:
+    """Location + scale × standard draw. The root makes a negative scale an error."""
+    *rest, scale = model.args
+    location = rest.pop() if type(model) in _LOCATED else 0
+    standard = type(model)(*rest, *[0] * (type(model) in _LOCATED), 1, shape=shape or None)
+    return location + np.sqrt(scale) ** 2 * standard  # type: ignore[no-any-return]
 
 
 def _is_spike(graph: Graph, model: Model[Any]) -> bool:
