@@ -1,4 +1,4 @@
-"""More filters of 10,000 particles over 100 steps, beside NumPy: python benchmarks/filters.py [NAME...]
+"""More filters of 10,000 particles over 100 steps: python benchmarks/filters.py [NAME...]
 
 The method is that of particles.py. Each model gives its data, its form in ppl, and for NumPy a
 start, a step and a log likelihood.

@@ -1,4 +1,4 @@
-"""Samplers that make their draws in blocks, so that these do not depend on how they are asked for."""
+"""Samplers that draw in blocks, so that their draws do not depend on how they are asked for."""
 
 from abc import abstractmethod
 from typing import Protocol, TypeVar

@@ -25,6 +25,7 @@ from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
 from ppl.objects.laws import Law, law_of
 from ppl.objects.nodes import Bind, Choice, Function, Node, Pin, Random, UserFunction
+from ppl.objects.pausing import Gate, Pausing
 from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
 from ppl.objects.tuning import Tuning
 from ppl.objects.watch import watched, watched_facts
@@ -59,6 +60,7 @@ class Catalog:
 
     def __init__(self, setup: Setup, staged: bool = False) -> None:
         self.setup, self.staged = setup, staged
+        self.gate: Gate | None = None  # for particles that stop inside Chains
         self.expansions = Expansions(self)
         self.guides: dict[Model[Any], Guide] = {}  # besides the setup's
         self.tunings: dict[Hashable, Tuning] = {}
@@ -150,7 +152,7 @@ class Catalog:
         return node
 
     def _bind(self, chain: Chain[Any]) -> Node:
-        node = Bind(chain, self.count)
+        node = (Pausing if self.gate and chain.results is None else Bind)(chain, self.count)
         if hooks(chain).values:
             node.f = partial(chain.compute_value, None)
         return node

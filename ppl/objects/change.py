@@ -239,9 +239,11 @@ def one_site(
     return change
 
 
-def grow(world: World, roots: Iterable[Node]) -> Change:
-    """Make some nodes active for good, drawing what they need."""
+def grow(world: World, roots: Iterable[Node], waiting: Iterable[Node] = ()) -> Change:
+    """Make some nodes active for good, drawing what they need. Those `waiting` go on."""
     change = Change(world)
+    for node in waiting:
+        change.touch(node)
     for root in roots:
         change.add_root(root)
     change.run()

@@ -17,6 +17,7 @@ from ppl.objects.inverters import is_container
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import NEVER, Dice
 from ppl.objects.nodes import ACTIVE, PIN, Bind, Node, is_real, weigh
+from ppl.objects.pausing import Gate, waiting
 from ppl.objects.proposals import CheckedGuide, check_targets, law_for
 from ppl.objects.recorder import Recorder
 from ppl.objects.routes import Check
@@ -39,6 +40,11 @@ class Particle:
         """The observed entries that have a density. A particle with fewer outweighs this one."""
         return self.world.order
 
+    @property
+    def is_suspended(self) -> bool:
+        """Whether it is alive, and part of the way through a stage."""
+        return self.log_weight > NEVER and bool(self.world.broken and waiting(self.world))
+
     def values(self, models: Iterable[Model[Any]]) -> list[Any]:
         """The values of some models, with None for those that are not active."""
         return [node.value if node.active else None for node in map(self.world.node_of, models)]
@@ -52,7 +58,8 @@ class Forward:
     """Draws each model when the evidence first needs it, under the condition passed down to it.
 
     `stages` holds the facts of each stop, in the order attached. `guide` maps models to the
-    distributions that they are drawn from instead.
+    distributions that they are drawn from instead. If it `pauses`, a particle also stops after
+    evidence inside Chains, and takes several calls of `advance` to finish a stage.
 
     An observation may fix a model that an earlier stage drew, and weighed at another value. Then
     `Restart` asks for a run in which all evidence is one stage. Particles that die are carried on
@@ -66,7 +73,9 @@ class Forward:
     ([True], 0.25)
     """
 
-    def __init__(self, problem: Problem, rng: np.random.Generator, guide: Any = None) -> None:
+    def __init__(
+        self, problem: Problem, rng: np.random.Generator, guide: Any = None, pauses: bool = False
+    ) -> None:
         self.setup = setup = Setup(problem)
         self.catalog, self.dice = Catalog(setup, staged=True), Dice(rng)
         self.recorder = Recorder(setup)
@@ -76,6 +85,9 @@ class Forward:
         self._at_once, self._credit = not problem.staged, 0
         routed = any(map(setup.is_routed, setup.evidence)) or not setup.closed
         self._wary = routed or any(type(model) is Scoped for model in problem.models)
+        if pauses and (not setup.closed or any(type(model) is Scoped for model in problem.models)):
+            self.catalog.gate = None if self._at_once else Gate()
+            self.stages.append(())  # for the evidence below the reported models
         if self._wary and self.stages and not self._at_once:
             try:
                 for _ in range(PILOTS if len(self.stages) < 1_000 else 2):
@@ -94,14 +106,17 @@ class Forward:
 
     def advance(self, particle: Particle) -> float:
         """Take a particle through its next stage, and return the log of its weight's factor."""
+        if particle.is_suspended:
+            return self._extend(particle, (), (), pauses=True)
         facts = self.stages[particle.stage]
         particle.stage += 1
-        return self._extend(particle, facts, self.setup.report if self._at_once else ())
+        report = self.setup.report if self._at_once or not facts else ()
+        return self._extend(particle, facts, report, pauses=not self._at_once)
 
     def finish(self, particle: Particle) -> list[Any] | None:
         """Draw the rest, and return the values of the reported models. None if it has no weight."""
         world = particle.world
-        while particle.stage < len(self.stages):
+        while particle.stage < len(self.stages) or particle.is_suspended:
             self.advance(particle)
         self._extend(particle, (), self.setup.report)
         if particle.log_weight == NEVER:
@@ -115,24 +130,36 @@ class Forward:
         particle = self.start()
         return particle, self.finish(particle)
 
-    def _extend(self, particle: Particle, facts: Sequence[Fact], models: Sequence[Any]) -> float:
+    def _extend(
+        self, particle: Particle, facts: Sequence[Fact], models: Sequence[Any], pauses: bool = False
+    ) -> float:
         if particle.log_weight == NEVER:
             return NEVER
         world = particle.world
-        change = self._grow(world, facts, models)
+        change = self._grow(world, facts, models, pauses)
         if change.tangled:
             change.refuse_tangle()
         dead = any(not node.fault or node.fault.overflow for node in world.broken)
         increment = change.weight + change.proposal
         increment = NEVER if dead or increment != increment else increment
         particle.log_weight += increment
-        if increment == NEVER and facts and self._wary and not self._at_once:
+        if increment == NEVER and pauses and self._wary:
             self._scout(world, self.stages[particle.stage :])
         return increment
 
-    def _grow(self, world: World, facts: Sequence[Fact], models: Sequence[Any]) -> Change:
-        with running(self.setup):
-            change = grow(world, [*map(world.weigher, facts), *map(world.node_of, models)])
+    def _grow(
+        self, world: World, facts: Sequence[Fact], models: Sequence[Any], pauses: bool = False
+    ) -> Change:
+        gate, roots = (
+            self.catalog.gate or Gate(),
+            [*map(world.weigher, facts), *map(world.node_of, models)],
+        )
+        gate.pauses = pauses
+        try:
+            with running(self.setup):
+                change = grow(world, roots, waiting(world))
+        finally:
+            gate.pauses = gate.is_shut = False
         world.tidy()
         if change.visits and any(
             node.is_random and was[ACTIVE] and is_free(was[PIN]) and node.pin is not was[PIN]

@@ -182,11 +182,13 @@ class OneByOne:
             with entered(scope.get()._replace(branch=[])):  # so that these join no universe
                 held = [model.condition(value).fact for model, value in pinned.items()]
             problem = problem.having([*held, *problem.evidence])
-        self.forward = Forward(problem, rng, {m: guide.model for m, guide in guides.items()})
+        self.forward = Forward(problem, rng, {m: g.model for m, g in guides.items()}, pauses=True)
         self.particles = [self.forward.start() for _ in range(size)]
         self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.has_parameters
         self._values: list[Any] = []
         self._pulse = pulse
+        self._is_suspended = False  # some particles are part of the way through a stage
+        self._is_split = False  # this stage has taken more than one step
 
     def _each(self) -> Iterator[Any]:
         for particle in self.particles:
@@ -195,20 +197,26 @@ class OneByOne:
 
     @property
     def likelihood(self) -> Floats:
+        if self._is_split:
+            return np.where(self.alive, 0.0, -math.inf)
         living = zip(self.particles, self.alive, strict=True)
         return np.array([self.forward.likelihood(p) if on else -math.inf for p, on in living])
 
     @property
     def has_more(self) -> bool:
-        return self.stages < len(self.forward.stages)
+        return self._is_suspended or self.stages < len(self.forward.stages)
 
     @property
     def densities(self) -> NDArray[np.int64] | None:
         return np.array([particle.order for particle in self.particles])
 
     def advance(self) -> Floats:
-        self.gained = gain = np.array([self.forward.advance(particle) for particle in self._each()])
-        self.alive, self.stages = gain > -math.inf, self.stages + 1
+        """Those that have finished a stage wait for the rest."""
+        resumes, step = self._is_suspended, self.forward.advance
+        gain = np.array([step(p) if p.is_suspended or not resumes else 0.0 for p in self._each()])
+        self.alive, self.stages = self.alive & (gain > -math.inf), self.stages + (not resumes)
+        self._is_suspended = any(particle.is_suspended for particle in self.particles)
+        self.gained, self._is_split = gain, resumes or self._is_suspended
         return gain
 
     def resample(self, parents: Rows) -> None:
@@ -221,6 +229,8 @@ class OneByOne:
         return False
 
     def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
+        if self._is_suspended:
+            return 0.0
         sites = max(len(particle.world.sites) for particle in self.particles)
         steps = (rounds or OBJECT_ROUNDS) * min(max(sites, 2), MOST_STEPS)
         chosen, accepted = None if on is None else list(on), 0

@@ -28,7 +28,7 @@ _IS_AND = {np.bitwise_and: True, np.logical_and: True, np.bitwise_or: False, np.
 
 
 def heated(likelihood: Floats, step: float) -> Floats:
-    """The gain of a rise in heat. It ends a particle whose gap is vast beside the others' spread."""
+    """The gain of a rise in heat. It ends particles whose gaps no heat is closing."""
     gain = step * likelihood
     return np.where((gain < HOPELESS) & (likelihood <= -STEEP * LEAST_GAP), -math.inf, gain)
 

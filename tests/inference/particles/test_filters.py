@@ -9,7 +9,7 @@ from scipy import stats
 import ppl
 from ppl import Chain, Flip, If, Normal, Select
 from ppl.inference import Population, sequential
-from ppl.inference.particles import store
+from ppl.inference.particles import moves, stages, store, wide
 from ppl.inference.particles.population import Setup
 from ppl.structure.problem import Problem
 from tests.cases import Expect, check, square_about
@@ -152,7 +152,8 @@ def test_moves_keep_to_supports():
     close(post, rate, 2 / 50.1)
 
 
-def test_a_program_is_suspended_at_each_piece_of_evidence():
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_a_program_is_suspended_at_each_piece_of_evidence(engine):
     @ppl.program
     def heads(left):
         coin = yield Flip(0.5)
@@ -160,12 +161,36 @@ def test_a_program_is_suspended_at_each_piece_of_evidence():
         return (yield heads(left - 1)) + 1 if left else 1
 
     run = heads(24)
-    post = ppl.smc(run, particles=2000, moves=0, seed=1)
+    post = ppl.smc(
+        run, particles=2000 if engine == "compiled" else 80, moves=0, engine=engine, seed=1
+    )
     assert post.mean(run) == pytest.approx(25) and len(post.stage_ess) >= 25
     has_evidence(post, 25 * math.log(0.5))
 
 
-def test_a_program_with_continuous_draws_is_filtered():
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_chains_under_evidence_and_of_any_length_are_suspended(engine):
+    def steps(state, left):
+        """A sensor reads True at each step. A run ends early by chance."""
+        If(state, Flip(0.8), Flip(0.4)).condition(True)
+        following = If(state, Flip(0.7), Flip(0.2))
+        if not left:
+            return following
+        return Chain(Flip(0.9), following, lambda on, s: steps(s, left - 1) if on else Flip(0.0))
+
+    last = Chain(Flip(0.5), lambda state: steps(state, 2))
+    other = Chain(Flip(0.5), lambda state: steps(state, 1))
+    If(last, Flip(0.9), Flip(0.3)).condition(True)
+    truth = ppl.exact(last, other)
+    post = ppl.smc(last, other, particles=1000, engine=engine, seed=1)
+    assert len(post.stage_ess) >= 5
+    has_evidence(post, truth.log_evidence)
+    expected = [Expect(model, truth.prob(model)) for model in (last, other)]
+    check(post, expected, ess=post.effective_draws, least_ess=100)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_a_program_with_continuous_draws_is_filtered(engine):
     @ppl.program
     def walk(data):
         x = 0.0
@@ -175,9 +200,56 @@ def test_a_program_with_continuous_draws_is_filtered():
         return x
 
     last = walk([1.0, 3.0])
-    post = ppl.smc(last, particles=600, moves=0, seed=1)
+    post = ppl.smc(last, particles=600, moves=0, engine=engine, seed=1)
+    assert len(post.stage_ess) >= 2
     check(post, [Expect(last, 2.0)], ess=post.effective_draws, least_ess=80)
     has_evidence(post, stats.multivariate_normal([0, 0], [[2, 1], [1, 3]]).logpdf([1, 3]))
+
+
+def test_a_sharp_stage_late_in_a_filter_is_tempered_without_its_past(monkeypatch):
+    x, mean, variance, evidence = 0.0, 0.0, 0.0, 0.0
+    for t in range(60):
+        y, sd = math.sin(t), 0.001 if t in (30, 59) else 1
+        Normal(x := Normal(x, 1), sd).condition(y)
+        total = variance + 1 + sd**2
+        evidence += stats.norm.logpdf(y, mean, math.sqrt(total))
+        mean, variance = mean + (y - mean) * (variance + 1) / total, (variance + 1) * sd**2 / total
+    runs, advance = [], moves.advance
+    monkeypatch.setattr(moves, "advance", lambda world: runs.append(1) or advance(world))
+    post = ppl.smc(x, particles=4000, seed=1)
+    assert "tempered 2" in post.plan[0].reason and len(runs) < 100
+    has_evidence(post, evidence)
+    close(post, x, mean)
+
+
+def test_a_chain_written_by_indexing_matches_its_exact_answer():
+    rng = np.random.default_rng(0)
+    move, sees = (ppl.Constant(rng.dirichlet(np.ones(n), 5)) for n in (5, 3))
+    place = 0
+    for seen in rng.integers(3, size=12).tolist():
+        Select(sees[place := Select(move[place])]).condition(seen)
+    post, truth = ppl.smc(place, particles=20_000, seed=1), ppl.exact(place)
+    has_evidence(post, truth.log_evidence)
+    close(post, place, truth.mean(place))
+
+
+def test_much_data_is_weighed_on_a_tape_as_by_the_walk(monkeypatch):
+    rng = np.random.default_rng(0)
+    design, beta = rng.normal(size=(300, 2)), Normal(0, 1, shape=2)
+    (sd := Normal(1, 1)).condition(lambda v: v > 0.1)
+    Normal(design @ beta, sd).condition(rng.normal(size=300))
+    Flip(logit=design @ beta).condition(rng.random(300) < 0.5)
+    ppl.Uniform(design @ beta - 6, 9).condition(rng.normal(size=300))
+
+    def log_weights():
+        return Population.of(beta, particles=2000, guide={}, seed=1).swarm().log_weights
+
+    calls, run = [], wide.run_rows
+    monkeypatch.setattr(wide, "run_rows", lambda *args: calls.append(1) or run(*args))
+    taped = log_weights()
+    monkeypatch.setattr(stages, "TAPED_CELLS", math.inf)
+    assert len(calls) >= 3 and 0 < len(taped) < 2000
+    np.testing.assert_allclose(taped, log_weights(), rtol=1e-9)
 
 
 def test_blocks_compose_into_a_new_algorithm():

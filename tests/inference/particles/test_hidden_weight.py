@@ -1,4 +1,4 @@
-"""Posteriors that lie largely where draws from the prior do not go, though the weights look even."""
+"""Posteriors that lie where draws from the prior do not go, though the weights look even."""
 
 import math
 

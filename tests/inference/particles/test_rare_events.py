@@ -1,0 +1,87 @@
+"""Conditions that no forward sample meets: passed down, or reached by degrees."""
+
+import math
+
+import pytest
+from scipy import stats
+
+import ppl
+from ppl import Normal
+from ppl.inference.particles import population
+from tests.inference.particles.test_weighing import close, has_evidence
+
+SF = stats.norm.sf
+
+
+def beyond(z):
+    """The mean of a standard normal, given that it passes z."""
+    return stats.norm.pdf(z) / SF(z)
+
+
+@pytest.mark.parametrize(
+    ("test", "low", "high"),
+    [
+        (lambda v: v > 6, 6, math.inf),
+        (lambda v: 9 < v < 9.1, 9, 9.1),
+        (lambda v: (v >= 20) & (v <= 21), 20, 21),
+    ],
+)
+def test_a_comparison_in_a_predicate_confines_the_draw(test, low, high):
+    (x := Normal(0, 1)).condition(test)
+    post = ppl.importance(x, draws=2000, seed=1)
+    assert post.log_evidence == pytest.approx(math.log(SF(low) - SF(high)))
+    close(post, x, stats.truncnorm(low, high).mean())
+
+
+@ppl.program
+def required(total):
+    value = yield total
+    yield ppl.require(value > 14)
+    return value
+
+
+WAYS = {
+    "operator": lambda total: (total > 14).condition(True),
+    "negated": lambda total: (total <= 14).condition(False),
+    "predicate": lambda total: total.condition(lambda v: v / 2 > 7),
+    "interval": lambda total: total.condition(ppl.Between(low=14)),
+    "program": required,
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_far_threshold_on_a_sum_is_reached_by_degrees(way):
+    made = WAYS[way](total := Normal(0, 1, shape=4).sum())
+    post = ppl.smc(total := made if way == "program" else total, particles=1500, seed=1)
+    has_evidence(post, math.log(SF(7)))
+    close(post, total, 2 * beyond(7))
+
+
+def test_each_side_of_an_and_is_reached():
+    a, b = (Normal(0, 1, shape=2).sum() / math.sqrt(2) for _ in range(2))
+    ppl.Pair(a, b).condition(lambda pair: pair[0] > 5 and 100 * pair[1] > 400)
+    post = ppl.smc(b, particles=2000, seed=1)
+    has_evidence(post, math.log(SF(5) * SF(4)))
+    close(post, b, beyond(4))
+
+
+def test_both_sides_of_an_or_are_kept():
+    (total := Normal(0, 1, shape=4).sum()).condition(lambda v: v > 12 or v < -12)
+    post = ppl.smc(above := total > 0, seed=1)
+    has_evidence(post, math.log(2 * SF(6)))
+    assert 0.3 < post.prob(above) < 0.7
+
+
+def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
+    steps, step = [], population._step
+    monkeypatch.setattr(population, "_step", lambda *args: steps.append(1) or step(*args))
+    (total := ppl.Uniform(0, 1) + ppl.Uniform(0, 1)).condition(lambda v: v > 3)
+    with pytest.raises(ppl.SearchExhausted, match="rare or impossible"):
+        ppl.smc(total, seed=1)
+    assert len(steps) < 30
+
+
+def test_importance_says_what_to_use():
+    (total := Normal(0, 1, shape=9).sum()).condition(lambda v: v > 30)
+    with pytest.raises(ppl.SearchExhausted, match="as a comparison.*ppl.smc"):
+        ppl.importance(total, draws=2000, seed=1)
