@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,12 +24,23 @@ def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     raise BadValue(f"{name} must be a whole number {span}, but it is {value!r}.")
 
 
-def restarting(run: Callable[[Problem], T], problem: Problem) -> T:
-    """Run, and run again if a lazy attribute brings evidence or a trace does not hold."""
+def restarting(
+    run: Callable[[Problem], T],
+    problem: Problem,
+    run_on: Callable[[Executor], Callable[[Problem], T]] | None = None,
+) -> T:
+    """Run, and run again if a lazy attribute brings evidence or a trace does not hold.
+
+    A worker process uses only its copy of the attribute. So the run is then made by `run_on`, in
+    this process, where the same draws lead to the original.
+    """
     for _ in range(MAX_RESTARTS):
         try:
             return run(problem)
         except Restart as restart:
+            if run_on and restart.tracing is None and restart.staged and not problem.stale:
+                with ThreadPoolExecutor(1) as here:
+                    return restarting(run_on(here), problem)
             staged = problem.staged and restart.staged
             problem = problem.refreshed(tracing=restart.tracing)
             problem.staged = staged

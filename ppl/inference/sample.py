@@ -66,7 +66,8 @@ def sample(
         progress,
     )
     problem = Looped.of(models, named, evidence=evidence)
-    return restarting(settings.run, with_latents(problem, later_gaps=True))
+    problem = with_latents(problem, later_gaps=True)
+    return restarting(settings.run, problem, lambda here: replace(settings, executor=here).run)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,11 @@ class Runs:
     def on(self, problem: Problem) -> Posterior:
         """The posterior for a problem."""
         is_small = len(problem.models) <= FEW_MODELS  # else `predict` runs again for what it needs
-        return restarting(self._on_either_engine, with_latents(problem) if is_small else problem)
+        return restarting(
+            self._on_either_engine,
+            with_latents(problem) if is_small else problem,
+            lambda here: replace(self, executor=here)._on_either_engine,
+        )
 
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
