@@ -193,9 +193,11 @@ class Distribution(Model[T_co]):
         if np.ndim(holds):
             at = tuple(np.argwhere(~holds)[0].tolist())
             value, where = value[at], f" at index {at[0] if len(at) == 1 else at}"
+        advice = "Change that argument."
+        if not (arg := self.args[[name for name, _ in self.parameters].index(key)]).fixed:
+            advice = f"Give {arg.label} a prior or a transform that keeps it so."
         raise BadValue(
-            f"{self.label}: {key} must be {rule.text}, but it is {show(value)}{where}. "
-            "Change that argument."
+            f"{self.label}: {key} must be {rule.text}, but it is {show(value)}{where}. {advice}"
         )
 
     def prepare(self, *values: Any) -> tuple[Shape, tuple[Any, ...]]:
