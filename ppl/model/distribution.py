@@ -173,14 +173,14 @@ class Distribution(Model[T_co]):
 
     def check(self, *params: Any) -> None:
         """Raise `BadValue` unless the parameters are allowed."""
-        for (key, rule), value in zip(self.parameters, params, strict=True):
-            self._check_one(key, rule, value)
+        for (key, rule), value, arg in zip(self.parameters, params, self.args, strict=True):
+            self._check_one(key, rule, value, arg)
         holds, demand = self.consistent(*params)
         if not everywhere(holds):
             got = " and ".join(map(show, params))
             raise BadValue(f"{self.label}: {demand}, but its arguments are {got}.")
 
-    def _check_one(self, key: str, rule: Parameter, value: Any) -> None:
+    def _check_one(self, key: str, rule: Parameter, value: Any, arg: Any = None) -> None:
         if isinstance(value, Model):
             raise BadType(f"{self.label}: a function gave a model as its {key}.{OTHER_MODEL}")
         try:
@@ -194,7 +194,7 @@ class Distribution(Model[T_co]):
             at = tuple(np.argwhere(~holds)[0].tolist())
             value, where = value[at], f" at index {at[0] if len(at) == 1 else at}"
         advice = "Change that argument."
-        if not (arg := self.args[[name for name, _ in self.parameters].index(key)]).fixed:
+        if arg is not None and not arg.fixed:
             advice = f"Give {arg.label} a prior or a transform that keeps it so."
         raise BadValue(
             f"{self.label}: {key} must be {rule.text}, but it is {show(value)}{where}. {advice}"
