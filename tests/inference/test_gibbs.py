@@ -157,3 +157,14 @@ def test_a_permutation_too_large_to_eliminate_is_sampled():
     (states,), _ = run(sampler_of(pigeons(10, 10)), 2000)
     assert (np.sort(states) == np.arange(10)).all()
     assert_mean(states[:, 0] < states[:, 1], 0.5)
+
+
+def test_cutset_layers_on_a_parity_code_agree_with_exact_draws():
+    rng, even = np.random.default_rng(1), np.where(np.indices([2] * 6).sum(0) % 2, -np.inf, 0.0)
+    checks = [(tuple(row), even) for _ in range(3) for row in rng.permutation(36).reshape(-1, 6)]
+    graph = g.build([2] * 36, checks + [((v,), rng.normal(0, 0.7, 2)) for v in range(36)])
+    sampler = sampler_of(graph, exact_draws=False)
+    assert "overlapping" in sampler.plan[0].reason
+    (states,), (truth,) = run(sampler, 8000)[0], run(sampler_of(graph), 100_000)[0]
+    for v in range(0, 36, 4):
+        assert_mean(states[:, v], truth[:, v].mean())

@@ -2,9 +2,12 @@
 
 Variables that hard ties link form an *atom*, which every layer keeps whole: that makes the chain
 irreducible. Strong ties merge atoms into larger groups, as far as these stay cheap to eliminate.
-Where some tie has to be cut, several layers cut in different places.
+Where some tie has to be cut, several layers cut in different places. Where hard ties
+have to be, cheaper layers come between those: each holds a *cutset* and draws all the rest.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +29,16 @@ SPLIT_SIZE = 64  # variables in the pieces of a group that costs too much
 GRADUAL_VARIABLES = 2_000  # with no more, a costly group of hard ties shrinks only by a fifth
 LOOSE_CELLS = 2**18  # a further allowance, shared by the variables whose hard ties are cut
 SOFT_LAYERS, HARD_LAYERS = 4, 16
+CUTSET_LAYERS, CUTSET_CLIQUES = 32, (2**10, 2**13)
+CUTSET_TURNS = 7  # that they take after each other layer
 LAYER_CODE = 2**24  # no layer is added beyond the soft ones once their code is this long
 
 
 class Layers(NamedTuple):
-    """Plans that take turns. `loose` marks variables whose atom is too costly to keep whole."""
+    """Plans, and their `turns`. `loose` marks variables whose atom is too costly to keep whole."""
 
     plans: list[Plan]
+    turns: Ints
     loose: NDArray[np.bool_]
 
 
@@ -52,7 +58,7 @@ class Grouping:
         """Layers that cover the factors marked in `ties`."""
         atoms, loose = self._atoms()
         limit = np.full(self.n, self.n)
-        gradual = bool(loose.any()) and self.n <= GRADUAL_VARIABLES
+        gradual = bool(loose.any()) and np.sum(self.graph.cardinality > 1) <= GRADUAL_VARIABLES
         plans: list[Plan] = []
         while len(plans) < SOFT_LAYERS or (loose.any() and self._has_room(plans)):
             if gradual:
@@ -63,7 +69,33 @@ class Grouping:
                 plans.append(plan_blocks(self.graph, self._without_singles(groups), order))
             if not plans or not self._cut(groups)[ties].any():
                 break
-        return Layers(plans, loose)
+        turns = np.arange(len(plans))
+        if gradual and plans:
+            between = len(plans) + np.arange(len(plans) * CUTSET_TURNS) % CUTSET_LAYERS
+            turns = np.column_stack([turns, between.reshape(len(plans), -1)]).ravel()
+            plans += self._cutset_layers(ties)
+        return Layers(plans, turns, loose)
+
+    def _cutset_layers(self, ties: NDArray[np.bool_]) -> Iterator[Plan]:
+        """Those with many neighbours are held first, by chance, and less so once they have been."""
+        scope, bits = self.graph.scope, np.log2(self.graph.cardinality)[self.graph.scope]
+        tied = np.bincount(scope, ties.repeat(self.arity), self.n) > 0
+        around = self._by_factor(np.add, bits).repeat(self.arity) - bits
+        urge = 2 * np.log1p(np.bincount(scope, around, self.n))
+        for clique in itertools.islice(itertools.cycle(CUTSET_CLIQUES), CUTSET_LAYERS):
+            groups, order = self._cutset(tied, urge + self.rng.gumbel(size=self.n), clique)
+            urge -= (groups < 0) / 2
+            yield plan_blocks(self.graph, groups, order)
+
+    def _cutset(self, tied: NDArray[np.bool_], urge: Floats, clique: int) -> tuple[Ints, Order]:
+        """Hold the variables of the greatest urge until the rest eliminate within `clique`."""
+        groups = tied.astype(np.int64) - 1
+        while True:
+            order = greedy_order(self.graph, groups, np.ones(self.n), True, clique, np.inf)
+            left = np.setdiff1d(np.flatnonzero(groups == 0), order.variables, assume_unique=True)
+            if not len(left):
+                return groups, order
+            groups[left[np.argsort(-urge[left])[: 1 + len(left) // 10]]] = -1
 
     def slow_atoms(self) -> NDArray[np.bool_]:
         """By variable: whether its atom is slow to draw, be it only for its large factors."""

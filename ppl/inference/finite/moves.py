@@ -21,7 +21,7 @@ BUCKET_CELLS = 40  # the fixed cost of a bucket, in cells
 LAYER_CELLS = 1_000_000  # layers that cost more are run less often than every draw
 PILOT_CHAINS = 16
 PILOT_CELLS = 1_000_000_000  # the work that the pilot chains may do between them
-PILOT_DRAWS = 1024
+PILOT_DRAWS = 8192
 
 
 class Coupling(NamedTuple):
@@ -55,18 +55,20 @@ def choose_moves(settled: Settled, coupling: Coupling) -> tuple[Moves, NDArray[n
     ties = coupling.strength >= STRONG
     ties[index.factors[(coupling.influence > CROWDED).repeat(np.diff(index.start))]] = True
     ties &= coupling.strength > 1e-9
-    plans, loose = Layers([], np.zeros(len(graph.cardinality), np.bool_))
+    plans, turns, loose = Layers(
+        [], np.zeros(0, np.int64), np.zeros(len(graph.cardinality), np.bool_)
+    )
     if ties.any():
-        plans, loose = Grouping(graph, index, coupling.strength).layers(ties)
+        plans, turns, loose = Grouping(graph, index, coupling.strength).layers(ties)
     lengths = np.array([len(plan.code) for plan in plans], np.int64)
     moves = Moves(
         graph,
         index,
         tabulate(graph, index),
         code=np.concatenate([lengths[:0], *(plan.code for plan in plans)]),
-        layer_start=lengths.cumsum() - lengths,
+        layer_start=(lengths.cumsum() - lengths)[turns],
         work_size=max((plan.work_size for plan in plans), default=0),
-        layer_cells=max((plan.cost for plan in plans), default=0),
+        layer_cells=sum(plans[turn].cost for turn in turns) // max(len(turns), 1),
         block_period=_block_period(settled, coupling, plans),
         floor=coupling.floor[: 0 if coupling.weak else None],
         restoring=NO_RESTORING,

@@ -19,7 +19,7 @@ from ppl.inference.finite.support import Scope, with_factors
 from ppl.kernels.finite.buckets import Floats
 from ppl.model.conditions import Equals, NoneOf, OneOf
 from ppl.model.evidence import CONDITION, Fact
-from ppl.model.universe import universe_of
+from ppl.model.universe import universes_of
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
 from ppl.structure.problem import Problem
@@ -109,7 +109,7 @@ def recognised(models: Sequence[Any], named: Mapping[str, Any]) -> Problem | Non
         queries = dict.fromkeys(names.values())
         if not queries.keys() <= kept.roots:
             return None
-        if tuple(dict.fromkeys(map(universe_of, queries))) != universes:
+        if universes_of(queries) != universes:
             return None
         version = sum(universe.version for universe in universes)
         problem = Problem(names, candidates(queries, universes), before.graph)

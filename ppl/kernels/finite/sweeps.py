@@ -35,7 +35,7 @@ class Moves(NamedTuple):
     code: Ints  # the layers, end to end
     layer_start: Ints
     work_size: int
-    layer_cells: int  # the most that a layer costs
+    layer_cells: int  # what a layer costs on average
     block_period: int  # one draw in this many runs a layer
     floor: Floats  # each factor's least log weight; empty where there is no cluster move
     restoring: Restoring
