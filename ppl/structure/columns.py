@@ -49,6 +49,7 @@ class Columns:
         self.reported, self.with_latents = set(reported), with_latents
         self.places: dict[Model[Any], tuple[Model[Any], int]] = {}
         self.shared: dict[Model[Any], None] = {}
+        self.branches = False  # whether an `If` has become `np.where`, with both branches active
         self._done: dict[Members, Column] = {}
 
     def observed(self, members: Members) -> Model[Any]:
@@ -113,12 +114,15 @@ class Columns:
             return (yield from self._latents(members))
         if type(first) not in (Op, Ufunc, Eq, If) or any(map(attrgetter("fixed"), members)):
             raise Unlike
+        if type(first) is If and not self.with_latents:
+            raise Unlike
         args, count = [], len(self.places)
         for place, column in enumerate(_arguments(members)):
             args.append((yield column))
-            if type(first) is If and (len(self.places) > count if place else not args[0].finite):
+            if type(first) is If and (len(self.places) > count if place else args[0].shared):
                 raise Unlike  # `np.where` would draw what an inactive branch does not
             count = len(self.places)
+        self.branches = self.branches or type(first) is If
         if all(arg.shared for arg in args) and are_one_call(members):
             return Column(first, True)
         found = operation(members, args)

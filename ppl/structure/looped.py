@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ppl.errors import ModelError, Unsupported
+from ppl.model.chain import Scoped
 from ppl.model.collector import paused_collector
 from ppl.model.conditions import Equals
 from ppl.model.core import Model
@@ -180,8 +181,15 @@ def _is_sound(rolled: Problem, columns: Columns, arrays: Mapping[Fact, Loop]) ->
         return False
     if not all(finite.is_single(graph, m) for m in columns.shared if m.shape is None):
         return False
+    if columns.branches and any(map(_depends_on_activity, graph.domains)):
+        return False
     replaced = {fact[0] for fact in chain(*chain(*arrays.values()))}
     replaced.update(
         m for m, (array, _) in columns.places.items() if isinstance(array, Distribution)
     )
     return replaced.isdisjoint(graph.domains)
+
+
+def _depends_on_activity(model: Model[Any]) -> bool:
+    """Whether a model changes the posterior by being active, even if nothing reads its value."""
+    return type(model) is Scoped or not getattr(model, "proper", True)

@@ -74,6 +74,7 @@ TURNS = {
     "noise": lambda p, i: (p.a * X[i, 0] + Normal(0, p.s), Y[i]),
     "own choice": lambda p, i: (Normal(p.beta[ppl.Select([1, 2, 3])], p.s), Y[i]),
     "own coin": lambda p, i: (Normal(ppl.If(Flip(logit=p.a), p.a, X[i, 0]), p.s), Y[i]),
+    "hinge": lambda p, i: (Normal(ppl.If(p.a < Y[i], np.log(Y[i] - p.a), 0), p.s), Y[i]),
     "unknown shape": lambda p, i: (Normal(p.a * X[i, 0], 2 * p.root), Y[i]),
     "twice": twice,
     "branching": branching,
@@ -140,6 +141,19 @@ def test_an_observation_that_a_chain_leads_to_keeps_its_value():
         seen[-1].condition(y)
     picked = ppl.Chain(Flip(0.5), lambda first: seen[0 if first else 1])
     assert set(ppl.sample(picked, draws=50, seed=1).draws(picked).flat) == {Y[0], Y[1]}
+
+
+def test_evidence_in_a_branch_of_a_loop_counts_only_while_it_is_active():
+    @ppl.program
+    def shift():
+        x = yield Normal(0, 1)
+        yield ppl.factor(-x * x)
+        return x
+
+    shared, level = shift(), Normal(0, 1)
+    for y in Y:
+        Normal(ppl.If(Flip(0.01), shared, level), 1).condition(y)
+    assert not isinstance(Looped.of([level]), Looped)
 
 
 def test_an_intervention_in_a_loop_holds():
@@ -218,6 +232,7 @@ def random_loops(seed):
             lambda i: Normal(a(i), 1 + b(i) ** 2),
             lambda i: pool.append(ppl.Laplace(a(i), p.s)) or pool[-1],
             lambda i: ppl.If(Flip(0.3), a(i), b(i)),
+            lambda i: ppl.If(a(i) < p.a, a(i), b(i)),
             lambda i: np.maximum(a(i), b(i) > 0),
             lambda i: (p.beta * a(i) + b(i))[i % 2],
         )
