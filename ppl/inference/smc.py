@@ -30,6 +30,8 @@ def sequential(population: Population, moves: int | None = None) -> Population:
             population.resample()
             if moves or (moves is None and population.lingers):
                 population.move(moves)
+        if not moves:
+            population.hurry()
         population.advance()
         if moves != 0 and population.is_sharp:
             population.temper(moves)

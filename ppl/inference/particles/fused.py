@@ -33,14 +33,14 @@ class Fused(NamedTuple):
         return workspace(self.tape)
 
     def run(
-        self, work: Floats, rng: np.random.Generator, columns: Floats, numbers: Floats
+        self, work: Floats, rng: np.random.Generator, columns: Floats, numbers: list[float]
     ) -> tuple[Floats, Floats, int]:
         """The kept values, the log weights, and how many of those rows are sound, in that order."""
         size, tape = columns.shape[1], self.tape
         values, gain = np.empty((len(self.kept), size)), np.empty(size)
-        key = rng.bit_generator.random_raw() >> 1
+        dart, shared = rng.random(), np.array(numbers, float)
         sound = run_tiles(
-            tape.code, tape.constants, work, key, self.is_normal, columns, numbers, values, gain
+            tape.code, tape.constants, work, dart, self.is_normal, columns, shared, values, gain
         )
         return values, gain, sound
 

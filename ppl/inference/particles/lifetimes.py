@@ -20,18 +20,24 @@ def is_brief(script: Script, lines: Mapping[Fact, Line]) -> bool:
         if not before.issuperset(line.inputs):
             return False
         before = set(line.models)
-    return LEAST_REPEATS <= len(lines) == len(script.facts) and not script.nested
+    return LEAST_REPEATS <= len(lines) == len(script.facts) and not (script.nested or script.hidden)
 
 
-def expiries(script: Script, lines: Mapping[Fact, Line]) -> list[list[Model[Any]]] | None:
+def brief_expiries(script: Script, lines: Mapping[Fact, Line]) -> list[list[Model[Any]]] | None:
+    """The `expiries` of brief lines, if only the last is reported."""
+    last = set(lines[script.facts[-1]].models)
+    if not script.problem or not last.issuperset(script.problem.report):
+        return None
+    return [[], *(line.models for line in lines.values())][:-1]
+
+
+def expiries(script: Script) -> list[list[Model[Any]]] | None:
     """For each of the script's facts, the models that are never read after it.
 
     None if that cannot be told, as Chains bring evidence or models of their own.
     """
     if script.nested or script.hidden or not script.problem:
         return None
-    if is_brief(script, lines) and set(script.problem.report) <= {*lines[script.facts[-1]].models}:
-        return [[], *(line.models for line in lines.values())][:-1]
     graph, end = script.graph, len(script.facts)
     goals = [(at, fact.model) for at, fact in enumerate(script.facts)]
     goals += [(end, model) for model in script.problem.report]

@@ -41,7 +41,7 @@ class Line:
     def __init__(self, models: list[Model[Any]], inputs: list[Model[Any]]) -> None:
         self.models, self.inputs = models, inputs
         self.columns: list[Model[Any]] = []
-        self.numbers: Any = []
+        self.numbers: list[float] = []
         self.form: Form | None = None
 
 
@@ -101,7 +101,6 @@ def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
         for line in some:
             kept = tuple([type(model) is not Ufunc or model in shared for model in line.models])
             line.form = forms.get(kept) or forms.setdefault(kept, Form(steps or (), kept))
-            line.numbers = np.array(line.numbers, float)
 
 
 def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:

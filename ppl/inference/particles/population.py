@@ -15,6 +15,7 @@ from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.stages import CHEAP_STAGES
+from ppl.inference.particles.stretches import run_stretch
 from ppl.inference.particles.swarms import LEAST_FAMILIES, Swarm, families, pooled
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
@@ -123,11 +124,16 @@ class Population:
         if self.ess >= SHARP * self.size or not self._can_cool:
             return False
         is_cheap = self.lingers or not self._is_long
-        if not is_cheap and self.ess >= min(VERY_SHARP * self.size, LEAST_FAMILIES):
+        if not is_cheap and self.ess >= self._least:
             return False
         if self.crowd.soften():
             return bool((self._earlier + self.crowd.likelihood).max() > -math.inf)
         return self.ess > 0
+
+    @property
+    def _least(self) -> float:
+        """The ESS below which even a long filter is tempered."""
+        return min(VERY_SHARP * self.size, LEAST_FAMILIES)
 
     @property
     def _is_long(self) -> bool:
@@ -153,6 +159,23 @@ class Population:
             self.stage_ess.append(self.ess)
             self._tell(len(self.stage_ess) - 1)
 
+    def hurry(self) -> None:
+        """Advance, and resample when under half are effective, for as long as one kernel can.
+
+        That takes a long filter of like stages. It stops before sharp evidence, and before the last.
+        """
+        if not (self.setup.is_plain and isinstance(self.crowd, Vectorised)) or self.finished:
+            return
+        log_weights = self._with(0.0)
+        if stretch := run_stretch(self.crowd.world, log_weights, self._least):
+            for figures in stretch.figures:
+                self._top, self._total, self.ess = figures
+                self.stage_ess.append(self.ess)
+                if is_even := self.ess < self.size / 2:
+                    self._bank()
+            self._parents += stretch.parents
+            self._set(None if is_even else log_weights)
+
     def complete(self) -> Population:
         """Run through all the evidence that remains, without stopping."""
         log_weights = self._with(np.zeros(self.size))
@@ -167,8 +190,7 @@ class Population:
         """Replace the particles by equally weighted copies, by systematic resampling."""
         if self._log_weights is None or not self.ess:
             return
-        self._variance += 1 / self.ess - 1 / self.size
-        self._log_scale = self.log_evidence
+        self._bank()
         weights, total, rest = self._weights, self._total, None
         if (classes := self._classes()) is not None:
             weights, rest = _balanced(self._log_weights - self._top - math.log(total), classes)
@@ -253,6 +275,11 @@ class Population:
             return len(self._parents) - self._tempered_from
         remembers = bool(self._parents) and (self.lingers or self._tempered_from is not None)
         return len(self._parents) if remembers and not self.crowd.mixed else 0
+
+    def _bank(self) -> None:
+        """Set aside what the weights say of the evidence, before they are made equal."""
+        self._variance += 1 / self.ess - 1 / self.size
+        self._log_scale = self.log_evidence
 
     def _tell(self, stages: float) -> None:
         if self.watch:

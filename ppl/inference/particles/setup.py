@@ -10,7 +10,7 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.particles.guides import checked
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.lifetimes import expiries, is_brief
+from ppl.inference.particles.lifetimes import brief_expiries, expiries, is_brief
 from ppl.inference.particles.lines import lines
 from ppl.inference.particles.scouts import Detours, search
 from ppl.inference.particles.script import Script, is_custom
@@ -35,6 +35,8 @@ class Setup:
         self.engine, self.reason = "compiled", "all the particles run together"
         self.expiries: list[list[Model[Any]]] | None = None
         self.lines = {} if self.guides else lines(self.script)
+        self._is_brief = is_brief(self.script, self.lines)
+        self.is_plain = False  # a filter of lines that forgets each stage after the next
         self.detours: Detours = {}
         self.least_evidence = -math.inf  # a log evidence that scouts have shown
         self._may_detour = guide is None
@@ -63,7 +65,7 @@ class Setup:
     @cached_property
     def has_parameters(self) -> bool:
         """Whether evidence keeps bearing on some model that is drawn once."""
-        return not is_brief(self.script, self.lines) and self.script.has_parameters
+        return not self._is_brief and self.script.has_parameters
 
     def scout(self) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
@@ -77,17 +79,17 @@ class Setup:
 
     def forget_past(self) -> None:
         """Let populations drop the values that no later evidence reads. They then cannot move."""
-        if (
-            self.engine == "compiled"
-            and not self.guides
-            and (found := expiries(self.script, self.lines))
-        ):
+        if self.engine != "compiled" or self.guides:
+            return
+        found = brief_expiries(self.script, self.lines) if self._is_brief and self.lines else None
+        self.is_plain = found is not None
+        if found := found or expiries(self.script):
             gone = sum(len(some) for some in found) - 2 * max(map(len, found))
             self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 4
 
     def keep_past(self) -> None:
         """Undo `forget_past`."""
-        self.expiries, self.held = None, self.script.cells
+        self.expiries, self.held, self.is_plain = None, self.script.cells, False
 
     def _seek_atoms(self) -> None:
         """A point mass outweighs a density however rare it is, so aim for it if it can be met."""

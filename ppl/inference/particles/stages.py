@@ -41,12 +41,17 @@ def advance(world: World) -> Floats:
 def _begin(world: World) -> None:
     world.gain, world.paused, world.all_asleep, world.tested = None, False, False, []
     world.asleep = None if world.dead is None else world.dead.copy()
+    forget_expired(world)
+    world.marked_fact = world.first_fact
+    world.store.mark()
+
+
+def forget_expired(world: World) -> None:
+    """Let go of the values that only the facts already met would read."""
     while world.expiries and world.stages >= CHEAP_STAGES and world.forgotten < world.first_fact:
         for model in world.expiries[world.forgotten]:
             world.store.forget(model)
         world.forgotten += 1
-    world.marked_fact = world.first_fact
-    world.store.mark()
 
 
 def _meet_evidence(world: World) -> None:

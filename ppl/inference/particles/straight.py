@@ -58,31 +58,38 @@ def run_line(world: World, fact: Fact, line: Line) -> bool:
 
 def _run_fused(world: World, fact: Fact, line: Line) -> bool:
     """Run a line in one kernel. What is drawn before any trouble stays, or there would be bias."""
-    store, given = world.store, _numbers(world, line.columns)
-    fused, work = world.tapes.get(id(line.form)) or _prepared(world, line)
-    if given is None or fused is None or store.has_any(line.models):
+    store, (fused, work) = world.store, tape_of(world, line)
+    if fused is None or store.has_any(line.models) or (columns := columns_of(world, line)) is None:
         return False
-    if len(given) == 1 and type(given[0]) is np.ndarray:
-        columns = np.ascontiguousarray(given[0][None])
-    else:
-        columns = np.empty((len(given), world.size))
-        for row, value in zip(columns, given, strict=True):
-            row[:] = value
     values, gain, sound = fused.run(work, world.rng, columns, line.numbers)
     for row in range(min(sound, len(values))):
         store.put_all(line.models[fused.kept[row]], values[row])
     return sound > len(values) and _observe(world, fact, gain)
 
 
-def _prepared(world: World, line: Line) -> tuple["Fused | None", Any]:
-    """A line's tape, and this world's memory for it."""
-    from ppl.inference.particles.fused import fuse  # it loads the interpreter of tapes
+def columns_of(world: World, line: Line) -> Floats | None:
+    """A row for each of a line's columns. It may share the store's memory."""
+    if (given := _numbers(world, line.columns)) is None:
+        return None
+    if len(given) == 1 and type(given[0]) is np.ndarray:
+        return np.ascontiguousarray(given[0][None])
+    columns = np.empty((len(given), world.size))
+    for row, value in zip(columns, given, strict=True):
+        row[:] = value
+    return columns
 
-    assert line.form
-    fused = _tapes[line.form] if line.form in _tapes else fuse(line.form, line.models)
-    if len(_tapes) < MOST_TAPES:
-        _tapes[line.form] = fused
-    return world.tapes.setdefault(id(line.form), (fused, fused and fused.workspace()))
+
+def tape_of(world: World, line: Line) -> tuple["Fused | None", Any]:
+    """A line's tape, and this world's memory for it."""
+    if (key := id(line.form)) not in world.tapes:
+        from ppl.inference.particles.fused import fuse  # it loads the interpreter of tapes
+
+        assert line.form
+        fused = _tapes[line.form] if line.form in _tapes else fuse(line.form, line.models)
+        if len(_tapes) < MOST_TAPES:
+            _tapes[line.form] = fused
+        world.tapes[key] = fused, fused and fused.workspace()
+    return world.tapes[key]
 
 
 def _numbers(world: World, models: Iterable[Model[Any]]) -> list[Any] | None:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from ppl.compiler.tape.code import Section, Tape
 from ppl.kernels.jit import inner, kernel
 from ppl.kernels.particles.noise import STEP, fill_normal, fill_uniform
+from ppl.kernels.particles.weights import add, exponentiate, systematic
 from ppl.kernels.tape.calls import run_section
 
 Floats = NDArray[np.float64]
@@ -27,7 +28,7 @@ def run_tiles(
     code: NDArray[np.int32],
     constants: Floats,
     work: Floats,
-    seed: int,
+    dart: float,
     is_normal: NDArray[np.bool_],
     columns: Floats,
     numbers: Floats,
@@ -38,10 +39,10 @@ def run_tiles(
 
     The tape takes tiles of noise, tiles of `columns`, and `numbers`. It gives tiles of `values`,
     a tile of `gain`, and a check for each. A row is sound if it, its check and those before are
-    finite.
+    finite. The noise comes from `dart`, a uniform draw.
     """
     tape, rows = Tape(code, constants, 0, 0, 0, 0), len(values)
-    key, sound = np.uint64(seed), rows + 1
+    key, sound = np.uint64(dart * 2.0**53) << np.uint64(11), rows + 1
     for start in range(0, len(gain), TILE):
         at = min(start, len(gain) - TILE)  # the last tile overlaps the one before
         for k in range(len(is_normal)):
@@ -61,6 +62,59 @@ def run_tiles(
             if k < sound and not abs(total + out[(rows + 1) * TILE + k]) < np.inf:
                 sound = k
     return sound
+
+
+@kernel(_nrt=False)
+def run_filter(
+    code: NDArray[np.int32],
+    constants: Floats,
+    work: Floats,
+    is_normal: NDArray[np.bool_],
+    carried: NDArray[np.intp],
+    numbers: Floats,
+    darts: Floats,
+    least: float,
+    columns: Floats,
+    log_weights: Floats,
+    scratch: Floats,
+    chosen: NDArray[np.intp],
+    parents: NDArray[np.unsignedinteger],
+    figures: Floats,
+) -> int:
+    """Run a stage for each row of `numbers`, resampling after any that leaves under half effective.
+
+    It stops before a stage that is unsound or leaves under `least`, and returns how many it ran.
+    Rows `carried` of a stage's values become the next one's `columns`. Each stage and each
+    resampling takes a dart. `figures` gets each stage's top log weight, total weight and ESS.
+    """
+    size, resampled = len(log_weights), 0
+    gain, sums, weights, values = scratch[0], scratch[1], scratch[2], scratch[3:]
+    for stage in range(len(numbers)):
+        dart, own = darts[stage + resampled], numbers[stage]
+        sound = run_tiles(code, constants, work, dart, is_normal, columns, own, values, gain)
+        if sound <= len(values):
+            return stage
+        top = add(log_weights, gain, sums)
+        total, squares = exponentiate(sums, top, weights)
+        ess = total * total / squares
+        if ess < least:
+            return stage
+        figures[stage, 0], figures[stage, 1], figures[stage, 2] = top, total, ess
+        if ess < size / 2:
+            resampled += 1
+            systematic(weights, total, darts[stage + resampled], chosen)
+            for i in range(size):
+                parents[resampled - 1, i], log_weights[i] = chosen[i], 0.0
+            for k in range(len(carried)):
+                for i in range(size):
+                    columns[k, i] = values[carried[k], np.uint64(chosen[i])]
+        else:
+            for i in range(size):
+                log_weights[i] = sums[i]
+            for k in range(len(carried)):
+                for i in range(size):
+                    columns[k, i] = values[carried[k], i]
+    return len(numbers)
 
 
 @kernel(_nrt=False)

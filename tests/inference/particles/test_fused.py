@@ -7,7 +7,7 @@ import pytest
 
 import ppl
 from ppl import Normal
-from ppl.inference.particles import fused, lines
+from ppl.inference.particles import lines, population
 
 STEPS = 40
 # The next state, the reading, its value, and whether most stages run fused.
@@ -21,6 +21,7 @@ FILTERS = {
         1,
         True,
     ),
+    "coins": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Flip(logit=x), True, True),
     "walls": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Uniform(x - 3, x + 3), 0.7, False),
     "gamma": (lambda x: 0.5 * x + ppl.Gamma(2, 2), lambda x: Normal(x, 1), 2.0, False),
 }
@@ -35,10 +36,14 @@ def build(step, reading, y):
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_a_fused_filter_agrees_with_the_plain_one(name, monkeypatch):
-    x, calls, run = build(*FILTERS[name][:3]), [], fused.run_tiles
-    monkeypatch.setattr(fused, "run_tiles", lambda *args: calls.append(1) or run(*args))
+    x, calls, run = build(*FILTERS[name][:3]), [], population.Population.advance
+    monkeypatch.setattr(population.Population, "advance", lambda p: calls.append(1) or run(p))
     fast = ppl.smc(x, particles=20_001, moves=0, seed=1)
-    assert (len(calls) >= STEPS - 2) == FILTERS[name][3]
+    assert (len(calls) < 12) == FILTERS[name][3] and len(fast.stage_ess) == STEPS
+    monkeypatch.setattr(population.Population, "hurry", lambda p: None)
+    in_turn = ppl.smc(x, particles=20_001, moves=0, seed=1)
+    assert in_turn.log_evidence == pytest.approx(fast.log_evidence, abs=1e-10)
+    assert (in_turn.draws(x) == fast.draws(x)).all()
     monkeypatch.setattr(lines, "LEAST_REPEATS", math.inf)
     plain = ppl.smc(x, particles=20_001, moves=0, seed=2)
     error = math.hypot(fast.log_evidence_error, plain.log_evidence_error)

@@ -83,5 +83,5 @@ def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
 
 def test_importance_says_what_to_use():
     (total := Normal(0, 1, shape=9).sum()).condition(lambda v: v > 30)
-    with pytest.raises(ppl.SearchExhausted, match="as a comparison.*ppl.smc"):
+    with pytest.raises(ppl.SearchExhausted, match=r"as a comparison.*ppl.smc"):
         ppl.importance(total, draws=2000, seed=1)

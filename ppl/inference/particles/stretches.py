@@ -1,0 +1,85 @@
+"""Many like stages of a plain filter in one kernel, with the draws that they would make in turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.inference.particles.lines import Line
+from ppl.inference.particles.stages import CHEAP_STAGES, forget_expired
+from ppl.inference.particles.straight import LEAST_PARTICLES, columns_of, tape_of
+from ppl.inference.particles.values import Rows
+from ppl.inference.particles.world import Floats, World
+
+MOST_STAGES, MOST_CELLS = 128, 2**23  # in one call; the second counts each particle
+
+
+class Stretch(NamedTuple):
+    """Each stage's top log weight, total weight and ESS, and each resampling's parents."""
+
+    figures: list[list[float]]
+    parents: list[Rows]
+
+
+def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | None:
+    """Run the stages that are like the next, but for the last, and update `log_weights`.
+
+    Values that lie inside the stretch are never stored, so nothing may read them later.
+    """
+    if world.stages < CHEAP_STAGES or world.size < LEAST_PARTICLES or world.dead is not None:
+        return None
+    lines, places = _alike(world)
+    if len(lines) < 2:
+        return None
+    fused, work = tape_of(world, lines[0])
+    if fused is None or (columns := columns_of(world, lines[0])) is None:
+        return None
+    from ppl.kernels.particles.lines import run_filter
+
+    size, most, state = world.size, len(lines) - 1, world.rng.bit_generator.state
+    columns, figures = columns.copy(), np.empty((most, 3))
+    parents = np.empty((most, size), np.min_scalar_type(size))
+    done = run_filter(
+        fused.tape.code, fused.tape.constants, work, fused.is_normal,
+        np.array([fused.kept.index(place) for place in places], np.intp),
+        np.array([line.numbers for line in lines[:most]], float),
+        world.rng.random(2 * most), least, columns, log_weights,
+        np.empty((3 + len(fused.kept), size)), np.empty(size, np.intp), parents, figures,
+    )  # fmt: skip
+    resampled = int(np.count_nonzero(figures[:done, 2] < size / 2))
+    world.rng.bit_generator.state = state
+    world.rng.random(done + resampled)  # the darts that were used
+    if not done:
+        return None
+    stretch = Stretch(figures[:done].tolist(), list(parents[:resampled]))
+    _skip(world, done, stretch.parents)
+    for model, values in zip(lines[done].columns, columns, strict=True):
+        world.store.put_all(model, values)
+    return stretch
+
+
+def _alike(world: World) -> tuple[list[Line], list[int]]:
+    """Lines of one form from here on, and the steps of each that are the columns of the next."""
+    most = min(MOST_STAGES, MOST_CELLS // world.size)
+    facts = world.script.facts[world.first_fact : world.first_fact + most + 1]
+    first, *rest = (world.lines[f] for f in facts)
+    if not rest or not first.form or rest[0].form is not first.form:
+        return [], []
+    place_of = {model: place for place, model in enumerate(first.models)}
+    lines, places = [first], [place_of[model] for model in rest[0].columns]
+    for line in rest:
+        before = lines[-1].models
+        if line.form is not first.form:
+            break
+        if not all(before[at] is model for at, model in zip(places, line.columns, strict=True)):
+            break
+        lines.append(line)
+    return lines, places
+
+
+def _skip(world: World, stages: int, parents: list[Rows]) -> None:
+    world.first_fact += 1
+    forget_expired(world)
+    world.first_fact = world.forgotten = world.first_fact + stages - 1
+    world.stages += stages
+    for generation in parents:
+        world.resample(generation)
