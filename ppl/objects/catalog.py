@@ -14,17 +14,19 @@ from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition
 from ppl.model.core import Constant, Model, NoRandModel
+from ppl.model.discrete import Select
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
-from ppl.model.values import SCALARS, plain
+from ppl.model.values import SCALARS, plain, value_key
+from ppl.objects.binds import Bind
 from ppl.objects.expansions import Expansions
 from ppl.objects.guides import Guide
 from ppl.objects.heirs import INDICES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
 from ppl.objects.laws import Law, law_of
-from ppl.objects.nodes import Bind, Choice, Function, Node, Pin, Random, UserFunction
+from ppl.objects.nodes import Choice, Function, Node, Pin, Random, UserFunction
 from ppl.objects.pausing import Gate, Pausing
 from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
 from ppl.objects.tuning import Tuning
@@ -180,9 +182,10 @@ class Catalog:
     def _law(self, model: Any) -> Law:
         """The law of a distribution with constant arguments. Like tables are shared."""
         values = tuple([arg.value for arg in model.args])
-        if model.continuous or model.size or not SCALARS.issuperset(map(type, values)):
+        are_scalars = SCALARS.issuperset(map(type, values))
+        if model.continuous or model.shape != () or not (are_scalars or type(model) is Select):
             return law_of(model, values, lasting=True)
-        key = model.family, values
+        key = model.family, values if are_scalars else value_key(values)
         if key not in self._laws:
             if len(self._laws) > SHARED_LAWS:
                 self._laws.clear()

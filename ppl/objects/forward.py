@@ -11,12 +11,13 @@ from ppl.errors import Restart
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
+from ppl.objects.binds import Bind
 from ppl.objects.catalog import Catalog, first
 from ppl.objects.change import Change, grow, is_free
 from ppl.objects.inverters import is_container
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import NEVER, Dice
-from ppl.objects.nodes import ACTIVE, PIN, Bind, Node, is_real, weigh
+from ppl.objects.nodes import ACTIVE, PIN, Node, is_real, weigh
 from ppl.objects.pausing import Gate, waiting
 from ppl.objects.proposals import CheckedGuide, check_targets, law_for
 from ppl.objects.recorder import Recorder
@@ -150,10 +151,8 @@ class Forward:
     def _grow(
         self, world: World, facts: Sequence[Fact], models: Sequence[Any], pauses: bool = False
     ) -> Change:
-        gate, roots = (
-            self.catalog.gate or Gate(),
-            [*map(world.weigher, facts), *map(world.node_of, models)],
-        )
+        gate = self.catalog.gate or Gate()
+        roots = [*map(world.weigher, facts), *map(world.node_of, models)]
         gate.pauses = pauses
         try:
             with running(self.setup):

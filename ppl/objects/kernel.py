@@ -21,11 +21,14 @@ from ppl.objects.nodes import LP, PIN, Node
 from ppl.objects.report import StepRecord, record
 from ppl.objects.scheme import Selection
 from ppl.objects.shortcut import Shortcut
-from ppl.objects.tuning import Tuning
+from ppl.objects.swaps import Swap, partners_for
+from ppl.objects.tuning import CALM, Rate, Tuning
 from ppl.objects.world import World
 
 FROM_THE_TOP = 0.02  # the share of steps that run the scheme of a model with a condition
 JUMPS, MOST_JUMPS = 2, 0.15  # births and deaths in a sweep, and their greatest share of its steps
+FAIR = 0.03  # they are made less often if fewer than this are accepted
+MOST_SWAPS = 0.4  # the greatest share of a switch's steps in which its results swap parameters
 OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
 NEGLIGIBLE = -30.0  # an error is raised in a proposed state whose log weight falls by less
 
@@ -44,6 +47,7 @@ class Kernel:
         self.world, self.tops, self.on = world, tops, on
         self.block = Block()
         self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
+        self.jumped, self.swapped = Rate(), Rate()
         self.adapting = False
         self.strict = True  # a model's error in a proposed state is raised, and not just rejected
         self.rejected = self.failed = 0
@@ -58,7 +62,7 @@ class Kernel:
         random, sites = world.dice.random, world.sites
         shortcut = self._shortcut if self.records is None and self.heat is None else None
         other = 1.0 if self.on else self.block.share + (FROM_THE_TOP if self.tops else 0.0)
-        jumps = min(MOST_JUMPS, JUMPS / steps) if self.counts and shortcut and not self.on else 0.0
+        jumps = self._jump_share(steps) if self.counts and shortcut and not self.on else 0.0
         if self.heat:
             self._heat = self.heat()
         for _ in range(steps if sites else 0):
@@ -78,6 +82,9 @@ class Kernel:
                     node.tuning.joined.learn(not same(node.rand, old))
                 continue
             if law.finite:
+                if node.tuning.switches and shortcut and random() < self._swap_share():
+                    self._swap(node)
+                    continue
                 edges, logs = law.proposal
                 new = law.outcomes[bisect(edges, random())]
                 if shortcut and new == old:
@@ -112,6 +119,8 @@ class Kernel:
         else:
             step.undo()
         self.world.tidy()
+        if self.adapting and step.switched:
+            step.site.tuning.switches = True
         if self.adapting and step.heirs:
             self._learn_from(step.site, step.heirs, accepted)
         return accepted
@@ -132,6 +141,9 @@ class Kernel:
         if heirs.resized and type(site.rand) is int:
             self.counts.setdefault(site.key, 0)
 
+    def _jump_share(self, steps: int) -> float:
+        return min(MOST_JUMPS, JUMPS / steps) * min(1.0, max(0.1, self.jumped.value / FAIR))
+
     def _jump(self) -> None:
         """A birth or a death. A count goes on one way until it is rejected, and then turns."""
         world = self.world
@@ -146,12 +158,35 @@ class Kernel:
             if not accepted:
                 jump.revert()
         self.counts[key] = way if accepted else -way
+        if self.adapting:
+            self.jumped.learn(accepted)
         world.tidy()
 
     def _choice(self, change: Change | Shortcut) -> float:
         """The log ratio of the chances of picking a site, after the change and before it."""
         count = len(self.world.sites)
         return log(count / max(1, count + change.sites)) if change.sites else 0.0
+
+    def _swap_share(self) -> float:
+        return min(MOST_SWAPS, max(CALM, 20 * self.swapped.value**2))
+
+    def _swap(self, site: Node) -> None:
+        """A switch that takes the parameters of its results along."""
+        world, old, outcomes = self.world, site.rand, site.law.outcomes
+        new, accepted = outcomes[world.dice.pick(len(outcomes))], False
+        if new != old and (partners := partners_for(world, site, new)):
+            swap = Swap(world, site, new, partners)
+            is_void = swap.refused or swap.order or world.broken
+            is_void = is_void or getattr(site.law, "outcomes", None) != outcomes
+            if not is_void and self._accepts(swap.weight + swap.proposal + self._choice(swap)):
+                swap.commit_for_now()
+                if not (accepted := partners_for(world, site, old) == partners):
+                    swap.revert()
+            else:
+                swap.undo()
+        world.tidy()
+        if self.adapting and new != old:
+            self.swapped.learn(accepted)
 
     def _from_outside(self, share: float) -> None:
         """A step that starts from something other than a site."""

@@ -7,11 +7,12 @@ from typing import Any
 
 from ppl.model.conditions import Condition
 from ppl.model.evidence import CONDITION
+from ppl.objects.binds import Bind
 from ppl.objects.catalog import first
 from ppl.objects.change import is_free
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import invert
-from ppl.objects.nodes import Bind, Fault, Function, Node
+from ppl.objects.nodes import Fault, Function, Node
 from ppl.objects.routes import Check
 
 HUB = 64  # a walk does not fan out through a node with more links than this

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from ppl.errors import Unsupported
 from ppl.model.chain import Scoped
-from ppl.objects.nodes import Bind, Node
+from ppl.objects.binds import Bind
+from ppl.objects.nodes import Node
 
 if TYPE_CHECKING:
     from ppl.objects.update import Update

@@ -6,42 +6,29 @@ values, and pins them. Its `Check` tests the parts that ended in a point mass.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import Unsupported
-from ppl.model import inverses
 from ppl.model.chain import Chain
-from ppl.model.conditions import Equals
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
-from ppl.model.values import SEQUENCES, kind_of, plain
 from ppl.objects import solvable
+from ppl.objects.binds import Bind
+from ppl.objects.goals import Goal, as_numbers, count_miss, inverse, meets, parts_of
 from ppl.objects.inverters import is_container, is_copy
 from ppl.objects.laws import NEVER
-from ppl.objects.nodes import ACTIVE, Bind, Fault, Node, Pin, is_real
+from ppl.objects.nodes import ACTIVE, Fault, Node, Pin
 from ppl.objects.pins import merged, same_pin
 from ppl.objects.setup import Setup, is_observation, may_have_density
 
 if TYPE_CHECKING:
     from ppl.objects.update import Update
 
-MISSES = 64  # different real values, none of them the observed one, that show a density
 REROUTES = 12  # times that one route may be followed in one update
-
-
-class Goal(NamedTuple):
-    """A node, and what it must be. `exact` is false once the value has been solved for."""
-
-    node: Node
-    value: Any
-    missing: Any = None
-    log_jacobian: float = 0.0
-    exact: bool = True
 
 
 class Step(NamedTuple):
@@ -111,7 +98,7 @@ class Route(Node):
             return
         if solved.node.is_random:
             pins.append(solved)
-        elif parts := _parts(update, solved):
+        elif parts := parts_of(update, solved):
             goals += parts
         else:
             ends.append(goal)
@@ -160,16 +147,16 @@ class Route(Node):
             nodes = [update.world.node_of(arg) for arg in others]
             self.operands += tuple(node.model for node in nodes)
             known = yield from _values(nodes)
-            value = _as_numbers(value)
+            value = as_numbers(value)
             if isinstance(model, Ufunc):
-                solved = _inverse(model, position, value, missing, known)
+                solved = inverse(model, position, value, missing, known)
             else:
                 solved = solvable.scatter(model, value, missing, known)
             if solved is None:
                 return None
             value, missing, exact = solved[0], solved[1], False
             log_jacobian += solved[2]
-        if end.is_random and (value := _as_numbers(value)) is None:
+        if end.is_random and (value := as_numbers(value)) is None:
             return None
         return Goal(end, value, missing, log_jacobian, exact)
 
@@ -209,7 +196,7 @@ class Route(Node):
         for goal in pins:
             if len(goal.node.claims) > 1 and not goal.exact and goal.node.pin:
                 met = goal.node.pin.log_jacobian > NEVER
-                _count_miss(update, self.fact, goal.node.model, goal.value, met)
+                count_miss(update, self.fact, goal.node.model, goal.value, met)
         for node in old | new if self.active and not self.fault else ():
             if node.active and (node in old) != (node in new):
                 self._look_for_loop(update, node)
@@ -274,33 +261,10 @@ class Check(Node):
     def evaluate(self, update: Update) -> None:
         self.value, self.lp = None, 0.0
         for goal in self.parents[0].value:
-            met = _meets(goal)
-            _count_miss(update, self.fact, goal.node.model, goal.node.value, met)
+            met = meets(goal)
+            count_miss(update, self.fact, goal.node.model, goal.node.value, met)
             if not met:
                 self.lp = NEVER
-
-
-def _count_miss(update: Update, fact: Fact, model: Model[Any], value: Any, met: bool) -> None:
-    """A function of a continuous model may have a density that no route finds.
-
-    So many different real values, none of which meets the data, are an error and not weight zero.
-    """
-    misses, place = update.world.catalog.misses, (fact.model.origin, model.origin)
-    if type(value) is np.ndarray and value.size:
-        value = value.flat[0]
-    if met:
-        misses[place] = None
-    elif isinstance(value, float) and value != round(value, 9):
-        found = misses.setdefault(place, set())
-        if found is not None and len(found) <= MISSES:
-            found.add(value)
-        elif found and any(map(is_real, update.world.sites)):
-            raise Unsupported(
-                f"`{fact!r}` cannot be observed by its density: no invertible function leads to it "
-                "from a distribution that is not yet observed. Add noise, as in "
-                "`Normal(m, sd).condition(value)`, or use `Between(low, high)`. A class of your "
-                "own needs `continuous = True`."
-            )
 
 
 def _values(nodes: Any) -> Generator[Node, None, list[Any]]:
@@ -316,50 +280,3 @@ def _unrolled(path: Any) -> list[Step]:
         step, path = path
         steps.append(step)
     return steps[::-1]
-
-
-def _as_numbers(value: Any) -> Any:
-    if type(value) is float:
-        return value
-    array = np.asarray(value) if kind_of(value) or may_have_density(value) else None
-    return plain(array.astype(float)) if array is not None and kind_of(array) else None
-
-
-def _inverse(model: Ufunc, position: int, y: Any, missing: Any, known: list[Any]) -> Any:
-    positive = solvable.is_positive(model.args[position])
-    solved = None if y is None else inverses.solve(model.f, position, y, *known, positive=positive)
-    if solved is None or np.shape(solved[0]) != np.shape(y):
-        return None
-    x, log_jacobian = solved
-    if missing is None and not np.ndim(y):
-        finite = math.isfinite(x) and math.isfinite(log_jacobian)
-        return (float(x), None, float(log_jacobian)) if finite else None
-    seen = True if missing is None else ~missing
-    x, total = np.where(seen, x, 0.0), np.where(seen, log_jacobian + np.zeros(x.shape), 0.0).sum()
-    return (x, missing, float(total)) if np.isfinite(x).all() and np.isfinite(total) else None
-
-
-def _parts(update: Update, goal: Goal) -> list[Goal]:
-    """The goals for the arguments of a container."""
-    args, value = goal.node.model.args, goal.value
-    if not isinstance(value, SEQUENCES) or len(value) != len(args):
-        return []
-    parts, log_jacobian = [], goal.log_jacobian
-    for at, arg in enumerate(args):
-        missing = None if goal.missing is None or not goal.missing[at].any() else goal.missing[at]
-        if missing is None or not missing.all():
-            node = update.world.node_of(arg)
-            share = log_jacobian if arg.continuous or at == len(args) - 1 else 0.0
-            parts.append(Goal(node, plain(value[at]), missing, share, goal.exact))
-            log_jacobian -= share
-    return parts
-
-
-def _meets(goal: Goal) -> bool:
-    value = goal.node.value
-    if goal.exact or not may_have_density(value):
-        return Equals(goal.value, goal.missing)(value)
-    if np.shape(value) != np.shape(goal.value):
-        return False
-    close = np.isclose(value, goal.value, rtol=1e-9, atol=1e-12)
-    return bool(np.all(close if goal.missing is None else close | goal.missing))

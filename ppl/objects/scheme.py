@@ -15,13 +15,14 @@ from ppl.model.core import Model
 from ppl.model.move import Move
 from ppl.model.values import show
 from ppl.objects import walks
+from ppl.objects.binds import Bind
 from ppl.objects.change import Change, is_free
 from ppl.objects.guides import Guide
 from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import constants, invert
 from ppl.objects.laws import NEVER, Family
-from ppl.objects.nodes import ACTIVE, Bind, Choice, Node
+from ppl.objects.nodes import ACTIVE, Choice, Node
 from ppl.objects.proposals import conformed, own_walk, walk_by, with_ratio
 from ppl.objects.world import World
 

@@ -6,9 +6,10 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from ppl.objects import guides
+from ppl.objects.binds import Bind
 from ppl.objects.heirs import INDICES, Heirs
 from ppl.objects.laws import NEVER, Law
-from ppl.objects.nodes import Bind, Node, state_of, weigh
+from ppl.objects.nodes import Node, state_of, weigh
 from ppl.objects.update import GAP, PLAIN, lift, mend_heights
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Shortcut:
 
     def _follow(self, node: Node) -> None:
         """Give a Chain the result for its arguments' values."""
-        if type(node) is not Bind:
+        if not isinstance(node, Bind):
             raise Detour
         node.rand, node.law, result = node.result(self)
         parents = node.parents
@@ -138,7 +139,7 @@ class Shortcut:
                     raise Detour
             else:
                 if node.dynamic:
-                    if type(node) is not Bind:
+                    if not isinstance(node, Bind):
                         raise Detour
                     key, model, result = node.result(self)
                     if not result.active:
@@ -202,7 +203,7 @@ class Shortcut:
         for node in (loose := self.loose):
             if node.children or node.root or node in dead:
                 continue
-            if node in trail or node in born or (node.dynamic and type(node) is not Bind):
+            if node in trail or node in born or (node.dynamic and not isinstance(node, Bind)):
                 raise Detour
             dead[node] = None
             for parent in node.parents:

@@ -15,7 +15,6 @@ from ppl.model.distribution import Distribution
 from ppl.model.operators import Op, Ufunc
 from ppl.model.program import Alias
 from ppl.model.syntax import index
-from ppl.model.values import SEQUENCES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container, is_copy
 from ppl.objects.setup import Setup
@@ -122,18 +121,6 @@ def scatter(model: Any, value: Any, missing: Any, keys: list[Any]) -> Any:
     if not np.array_equal(whole.flat[places[seen]], np.asarray(value)[seen]):
         return None  # one entry is seen with two values
     return whole, gaps if gaps.any() else None, 0.0
-
-
-def is_positive(model: Model[Any]) -> bool:
-    """Whether a model is known never to be negative."""
-    if isinstance(model, Ufunc):
-        return model.f.ufunc in (np.exp, np.sqrt, np.abs, np.square)  # type: ignore[attr-defined]
-    if not isinstance(model, Distribution):
-        return False
-    params = [arg.value if isinstance(arg, Constant) else math.nan for arg in model.args]
-    if any(isinstance(p, SEQUENCES) for p in params) and model.event_ndim:
-        return False
-    return bool(np.all(getattr(model.support(*params), "low", -1) >= 0))
 
 
 def is_mixed(model: Model[Any]) -> bool:

@@ -51,6 +51,7 @@ class Tuning:
         self.joint, self.prior, self.keep = 1.0 if own else UNTRIED, 0.25, 0.5
         self.scales: dict[int, Scale] = {}  # by entry; -1 is for the whole array
         self.alone, self.priors, self.kept, self.renewed = Rate(), Rate(), Rate(), Rate()
+        self.switches = False  # a step of this model has changed the result of a Chain
         self.joined = Rate()  # of joint moves that changed this model
 
     def scale(self, entry: int) -> Scale:

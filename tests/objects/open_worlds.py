@@ -129,3 +129,21 @@ def grammar(sentence="a b a a b"):
         return total + (0.2 * inside(part[1:]) if part[1:] and part[0] == "a" else 0)
 
     return ppl.Second(parse), _shares(dict(enumerate(inside(words))))
+
+
+def restaurant(diners=(5.0, -9.0, 0.5, 12.0)):
+    """The Chinese restaurant, with each table known by the first diner at it."""
+    precisions = [Gamma(1, 10) for _ in diners]
+    means = [Normal(0, precision**-0.5) for precision in precisions]
+    tables = []
+    for at, x in enumerate(diners):
+        tables.append(Dist(*[(1, other) for other in tables], (1, at)))
+        Chain(tables[-1], lambda k: Normal(means[k], precisions[k] ** -0.5)).condition(x)
+
+    def weight(xs):
+        n = len(xs)
+        rate = 10 + (sum(x * x for x in xs) - sum(xs) ** 2 / (1 + n)) / 2
+        return math.gamma(n) * 10 * math.gamma(1 + n / 2) / rate ** (1 + n / 2) / math.sqrt(1 + n)
+
+    count = Apply(*tables, lambda *seats: len(set(seats)))
+    return count, _shares(dict(enumerate(_by_blocks(diners, weight))))

@@ -71,7 +71,8 @@ def transitions(models, most=40):
     paths, start = Paths(), state.kernel.world
     start.dice, start.catalog.untuned.joint, start.catalog.tunings = paths, 0.5, {}
     for node in start.nodes.values():
-        node.tuning = node.tuning and start.catalog.untuned
+        if node.tuning and not node.tuning.own:
+            node.tuning = start.catalog.untuned
         node.guide = node.guide or start.catalog.guides.get(node.model)
 
     def name(world):

@@ -20,9 +20,10 @@ from tests.objects.stationary import distance
         lambda: open_worlds.aircraft((-4.6, 3.2, 2.1, -3.3)),
         lambda: open_worlds.urn((True, True, False, True)),
         lambda: open_worlds.change_points((2, 1, 9, 7, 3)),
-        lambda: open_worlds.grammar("a a b"),
+        lambda: open_worlds.grammar("a b"),
+        open_worlds.restaurant,
     ],
-    ids=["aircraft", "urn", "change_points", "grammar"],
+    ids=["aircraft", "urn", "change_points", "grammar", "restaurant"],
 )
 def test_the_number_of_things(build):
     count, shares = build()
@@ -42,6 +43,19 @@ def test_arrays_keep_their_entries_as_they_grow():
     assert_mean(draws(size, n=1_000)[0], odds @ sizes / odds.sum())
 
 
+def test_results_that_swap_their_parameters(monkeypatch):
+    monkeypatch.setattr(kernel.Kernel, "_swap_share", lambda self: 1.0)
+    wide, narrow = Normal(0, 3), Normal(1, 0.5)
+    is_wide = Flip(0.5)
+    Chain(is_wide, lambda w: Normal(wide if w else narrow, 1)).condition(3.0)
+    odds = math.exp(-9 / 20 + 4 / 2.5) * math.sqrt(1.25 / 10)
+    assert_mean(draws(is_wide, n=1_000)[0], odds / (1 + odds))
+    with ppl.Universe():  # both are in use throughout
+        pair, first = [Normal(0, 1), Normal(2, 1)], Flip(0.5)
+        Chain(first, lambda f: Normal(pair[not f], 1)).condition(0.0)
+        assert_mean(draws(first, *pair, n=1_000)[0], 1 / (1 + math.exp(-1)))
+
+
 def two_draws_from_an_urn():
     count = DiscreteUniform(1, 3)
     a, b = (Chain(count, lambda n: DiscreteUniform(0, n - 1)) for _ in range(2))
@@ -57,7 +71,7 @@ def test_births_and_deaths_are_stationary_to_rounding_error(monkeypatch):
         assert two_draws_from_an_urn() > 1e-4
 
 
-@pytest.mark.parametrize("name", ["aircraft", "urn", "grammar"])
+@pytest.mark.parametrize("name", ["aircraft", "urn", "grammar", "restaurant"])
 def test_the_world_stays_in_order(name):
     sampler, state = start(getattr(open_worlds, name)()[0], warmup=30)
     world = state.kernel.world
