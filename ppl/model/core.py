@@ -56,8 +56,10 @@ class Model(Syntax, Generic[T_co]):
     serial = 0  # models are numbered as they are made
     _older: Model[Any] | None = None
 
+    _constructors = 0  # of this package's classes, that surely run between the user's code and this
+
     def __init__(self, *args: Any, name: str | None = None) -> None:
-        here, frame = scope.get(), user_frame()
+        here, frame = scope.get(), user_frame(self._constructors)
         for arg in args:
             if not isinstance(arg, Model):
                 args = tuple(map(as_model, args))

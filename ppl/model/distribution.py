@@ -53,6 +53,7 @@ class Distribution(Model[T_co]):
     shape: Shape | None = ()
     size: Shape = ()  # the batch's shape as `shape=` or the data gave it
     expanded = False  # the data gave it
+    _constructors = 1
 
     def __init__(self, *args: Any, shape: ShapeLike = None, name: str | None = None) -> None:
         owner = name or type(self).__name__

@@ -61,6 +61,8 @@ class Op(Apply[Any]):
 class Ufunc(Op):
     """An `Op` that works entry by entry. `f.ufunc` is NumPy's function."""
 
+    _constructors = 2
+
     def __init__(self, ufunc: np.ufunc, *args: Any, name: str | None = None) -> None:
         f = elementwise(ufunc)
         super().__init__(f, *args, name=name)

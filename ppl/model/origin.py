@@ -12,9 +12,12 @@ _is_library: dict[str, bool] = {}
 _places: dict[int, tuple[CodeType, Origin]] = {}  # the latest code seen at each instruction
 
 
-def user_frame() -> FrameType:
-    """The innermost running frame that is not this package's, nor a library's that calls it."""
-    frame = sys._getframe(2)
+def user_frame(skip: int = 0) -> FrameType:
+    """The innermost running frame that is not this package's, nor a library's that calls it.
+
+    `skip` counts the frames beyond the caller's that are known to be this package's.
+    """
+    frame = sys._getframe(2 + skip)
     while True:
         module = frame.f_globals.get("__name__", "")
         library = _is_library.get(module)
