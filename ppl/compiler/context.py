@@ -32,7 +32,7 @@ class Context:
     step: Callable[[Model[Any]], Any]
 
     def __init__(
-        self, problem: Problem, jacobian: bool, centred: bool, exact: bool = False
+        self, problem: Problem, jacobian: bool, centred: Any, exact: bool = False
     ) -> None:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
         self.centred, self.kinds = centred, Kinds(self.graph)
@@ -51,6 +51,10 @@ class Context:
         # For the node of each constraint's log: the constraint, and the value that it weighs.
         self.logs: dict[int, tuple[Fact, Any]] = {}
         self._open: set[Model[Any]] = set()
+
+    def is_centred(self, funnel: Model[Any]) -> bool:
+        """Whether a latent with a random scale stays as it was written."""
+        return self.centred if isinstance(self.centred, bool) else funnel in self.centred
 
     def value(self, root: Model[Any]) -> Any:
         """A model's value, which is worked out now if its turn has not come yet."""

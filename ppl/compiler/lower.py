@@ -1,7 +1,7 @@
 """`lower`: from a problem to a program."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def lower(
     lookups: bool = False,
     sum_out: bool = True,
     jacobian: bool = True,
-    centred: bool = True,
+    centred: bool | Container[Model[Any]] = True,
     calls: bool = False,
     unfolded: Mapping[Model[Any], Model[Any]] | None = None,
 ) -> Program:
@@ -36,9 +36,10 @@ def lower(
 
     `lookups` is for exact inference: it puts the reported models in the factor graph. For a joint
     mode, `sum_out=False` makes finite variables inputs of the tape, and `jacobian=False` leaves out
-    the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws. With
-    `calls`, a function that cannot be traced is left for Python to call: see `Program.held`.
-    `unfolded` gives other forms of some latents; a Chain in it keeps a latent for each result.
+    the Jacobians of the transforms. `centred=False` writes `funnels` by standard draws, and a set
+    of models writes all the others so. With `calls`, a function that cannot be traced is left for
+    Python to call: see `Program.held`. `unfolded` gives other forms of some latents; a Chain in it
+    keeps a latent for each result.
 
     >>> from ppl.compiler.lower import lower
     >>> from ppl.structure.problem import Problem

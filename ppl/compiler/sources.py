@@ -241,7 +241,7 @@ class Sources:
                 and is_funnel(self.context, model, args[2:])
             ):
                 self.context.funnels[model] = None
-            if model in self.context.funnels and not self.context.centred:
+            if model in self.context.funnels and not self.context.is_centred(model):
                 x, weight = uncentred(latent, args[2:])
             else:
                 x, weight = latent.value(*args), latent.weight(*args)

@@ -13,7 +13,14 @@ from ppl.inference.continuous.approach import approach, guess_metric
 from ppl.inference.continuous.chain import Chain, Draws, target_of
 from ppl.inference.continuous.metric import diagonal, fit_metric
 from ppl.inference.continuous.options import check_range
-from ppl.inference.continuous.sampler import TapeSampler, steady, window_size
+from ppl.inference.continuous.sampler import (
+    FEWEST_TO_FIT,
+    TapeSampler,
+    join,
+    latest,
+    steady,
+    window_size,
+)
 from ppl.kernels.continuous import hamiltonian
 from ppl.kernels.continuous.hamiltonian import STATS, Interlude, Rule
 from ppl.kernels.continuous.leapfrog import MAX_DEPTH, Orbit, new_orbit
@@ -31,6 +38,7 @@ MAX_SLICES = 10  # between trajectories, where there are integers
 MIXED_DEPTH = 6  # and the most doublings there: a longer trajectory only keeps them waiting
 SHARED_CROSSINGS = 6  # with which a chain that is handed a step size starts to steer it
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
+MAX_ENCORES = 2  # windows that are added to a warm-up which ends badly tuned
 SHORT = 10  # leapfrog steps in a trajectory at which only the last fit looks for directions
 LONG = 24  # leapfrog steps in a trajectory that show a diagonal metric not to be enough
 N_STEPS, ACCEPTANCE = STATS.index("n_steps"), STATS.index("acceptance_rate")
@@ -61,6 +69,11 @@ def refit_roughly(chain: Chain, draws: Draws, patient: bool) -> bool:
         chain.tuning[STEP] = len(old.scale) ** -0.25
     moved = (draws.positions[0] != draws.positions[-1]).all()
     return bool(moved and change < 1.5 and not (cramped and patient))
+
+
+def late_length(draws: Draws) -> float:
+    """The mean number of leapfrog steps in the later half of some draws."""
+    return float(draws.stats[N_STEPS, len(draws.positions) // 2 :].mean())
 
 
 class NutsSampler(TapeSampler):
@@ -165,9 +178,18 @@ class NutsSampler(TapeSampler):
         return [chain.warmup] if brief else super().window_ends(chain)
 
     def close_window(self, chain: Chain) -> None:
-        steps = np.concatenate([draws.stats[N_STEPS] for draws in chain.window])
-        steps = steps[-window_size(chain) :]
-        chain.length = float(steps[len(steps) // 2 :].mean())
+        """If trajectories grew far longer in the last window, the chain has only just arrived in
+        the bulk of the posterior, and it is tuned again there."""
+        draws, before = latest(join(chain.window), window_size(chain)), chain.length
+        chain.window, chain.length = [draws], late_length(draws)
+        ending = chain.done == chain.warmup and self.step_size is None
+        for _ in range(MAX_ENCORES if ending and len(draws.gradients) >= FEWEST_TO_FIT else 0):
+            if chain.length < max(2 * before, LONG):
+                break
+            self.fit(chain, latest(draws, 2 * len(draws.positions) // 3))
+            chain.tuning[CROSSINGS] = 1
+            draws = self.run(chain, len(draws.positions) * 2 // 3 + FEWEST_TO_FIT)
+            chain.length = late_length(draws)
         super().close_window(chain)
 
     def retune(self, states: list[Chain]) -> bool:

@@ -153,10 +153,10 @@ def _plan_part(problem: Problem, need: int, method: str, options: dict[str, Any]
         return _on_tape(program, method, options)
     from ppl.inference.continuous.forms import better_form
 
-    chosen = better_form(program, lambda: lowered(centred=False))
+    chosen, standardised = better_form(program, lowered)
     sampler = _on_tape(chosen, method, options)
-    if chosen is not program:
-        part = _listed([problem.label(model) for model in program.funnels])
+    if standardised:
+        part = _listed([problem.label(model) for model in standardised])
         sampler.plan += (PlanStep("non-centred form", "compiled", part, "it mixes better"),)
     return sampler
 

@@ -1,6 +1,7 @@
 """Runs ADVI on a problem, and judges the quality of its fit."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def fit(problem: Problem, family: str = "meanfield", seed: Seed = None) -> Poste
     program = lower_for("ADVI", problem)
     optimiser = Optimiser(program, family)
     if program.funnels:
-        program = better_form(program, lambda: lower_for("ADVI", problem, centred=False))
+        program = better_form(program, partial(lower_for, "ADVI", problem)).program
         optimiser = Optimiser(program, family)
     state = optimiser.init(*chain_generators(seed, 1))
     while not state.finished:
