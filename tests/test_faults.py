@@ -106,6 +106,11 @@ def a_random_program():
     return noisy()
 
 
+@fault(BadValue, "rare keeps state or draws random numbers", ("auto", "exact", "smc"))
+def a_function_that_makes_its_own_generator():
+    return Apply(Flip(0.5), lambda _: np.random.default_rng().random() < 0.03, name="rare")
+
+
 @fault(BadValue, "tally keeps state", (*DISCRETE, "forward"))
 def a_function_that_keeps_state():
     calls = itertools.count()
@@ -196,6 +201,20 @@ def a_function_that_gives_a_column():
     slope, x = Normal(0, 1), np.arange(4.0)
     Normal(Apply(slope, lambda b: b * x[:, None]), 1, name="y").condition(x)
     return slope
+
+
+@fault(BadValue, "share was observed as 1.0 at index 1, at the end", CONTINUOUS)
+def a_proportion_of_exactly_one():
+    mean = ppl.Beta(2, 2)
+    ppl.Beta(9 * mean, 9 * (1 - mean), name="share").condition([np.nan, 1.0, 0.5])
+    return mean
+
+
+@fault(BadValue, r"parts was observed as \[0.0, 1.0\], at the end", ("auto", "smc"))
+def a_composition_with_an_empty_part():
+    alpha = ppl.Gamma(2, 1, shape=2)
+    ppl.Dirichlet(alpha, name="parts").condition([0.0, 1.0])
+    return alpha
 
 
 @fault(BadType, "gave '(yes|no)'", FINITE)
@@ -305,13 +324,14 @@ def test_an_operator_is_called_by_its_operation_and_line():
     assert np.exp(Normal(0, 1)).label.startswith("`exp` (test_faults.py:")
 
 
-def test_a_program_that_never_ends_is_named(monkeypatch):
+@pytest.mark.parametrize("unrolled", [20, 50_000])
+def test_a_program_that_never_ends_is_named(monkeypatch, unrolled):
     monkeypatch.setattr("ppl.model.program.MAX_YIELDS", 20)
-    monkeypatch.setattr("ppl.structure.unrolling.MAX_DRAWS", 20)
+    monkeypatch.setattr("ppl.structure.unrolling.MAX_DRAWS", unrolled)
 
     @ppl.program
     def restless():
-        while True:
+        while unrolled == 20 or (yield Flip(1.0)):
             yield Flip(0.5)
 
     for method in ("auto", "importance", "smc", "forward"):

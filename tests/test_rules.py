@@ -34,6 +34,21 @@ def evidence_on_a_shared_result_counts_once():
     return Chain(Flip(0.5), lambda _: coin()) & Chain(Flip(0.5), lambda _: coin())
 
 
+@mean_is(0.9, ("auto", "exact", "importance"))
+def evidence_added_after_a_universe_has_closed_counts():
+    with ppl.Universe():
+        cause = Flip(0.5)
+    If(cause, Flip(0.9), Flip(0.1)).condition(True)
+    return cause
+
+
+@mean_is(4 / 3, ("auto", "importance"))
+def a_wait_of_zero_has_a_density():
+    rate = ppl.Gamma(2, 1)
+    ppl.Gamma(1, rate).condition([0.0, 2.0])
+    return rate
+
+
 @mean_is(1, SMOOTH)
 def one_observation_said_in_two_ways_counts_once():
     level = Normal(0, 1)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.model.data import is_array
 from ppl.model.values import ByIdentity
 from ppl.structure.draws import Batch, Column
 
@@ -125,8 +126,8 @@ def value_key(value: Any) -> Hashable:
     kind: Any = type(value)
     if isinstance(value, (str, *NUMBERS)):
         return value
-    if isinstance(value, np.ndarray):
-        return value_key(value.tolist())
+    if is_array(value):
+        return value_key(np.asarray(value).tolist())
     if isinstance(value, list | tuple):
         return tuple(map(value_key, value))
     if isinstance(value, dict):

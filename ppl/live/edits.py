@@ -12,7 +12,7 @@ from ppl.live.wording import OWNER, as_weight, describe, mark_typed
 from ppl.model.conditions import Between, Equals, NoneOf
 from ppl.model.core import Knob, Model
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, Evidence
-from ppl.model.universe import Scope, entered, scope, universe_of
+from ppl.model.universe import Scope, entered, scope, universe_of, universes_of
 from ppl.model.values import same
 
 MAX_UNDO = 200  # edits
@@ -46,7 +46,7 @@ class Editor:
         self.scope: Scope = scope.get()._replace(owner=OWNER, outer=None)
         self.done: deque[Edit] = deque(maxlen=MAX_UNDO)
         self.undone: list[Edit] = []
-        self.universes = tuple(dict.fromkeys(map(universe_of, catalogue.names.values())))
+        self.universes = universes_of(catalogue.names.values())
         self._catalogue, self._changed, self._lock = catalogue, changed, lock
         self._displaced: dict[tuple[Model[Any], str], Evidence] = {}
         self._before: dict[Target, Any] = {}

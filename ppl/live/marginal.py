@@ -50,7 +50,7 @@ class Marginal:
         values = trace.values(model)
         if values.dtype == bool and values.ndim == 2:
             return cls._counted(values, weights, (False, True))
-        return cls(values.reshape(-1, *values.shape[2:]), weights)
+        return cls(values.reshape(trace.chains * trace.draws, *values.shape[2:]), weights)
 
     @classmethod
     def _counted(cls, codes: NDArray[Any], weights: Any, domain: Sequence[Any]) -> "Marginal":

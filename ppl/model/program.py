@@ -119,10 +119,7 @@ class Continuation:
 
     def __call__(self, value: Any) -> Model[Any]:
         if self._draws > MAX_YIELDS or self.replayed > MAX_REPLAYED:
-            raise LimitExceeded(
-                f"The program {self.function.__name__} has made {self._draws - 1:,} draws and has "
-                "not ended. Give it a case that ends it, or draw many values at once with `shape=`."
-            )
+            raise endless(self.function, self._draws - 1)
         past = None if self.made is None else Past(self.made, value, self.past, self._draws)
         try:
             steps, sent, replayed = self.waiting.pop(), unshared(value), 0
@@ -163,6 +160,14 @@ class Continuation:
             _hand_up(again)
             sent = unshared(stretch.value)
         return steps, sent
+
+
+def endless(function: Callable[..., Steps], draws: int) -> LimitExceeded:
+    """The error for a program that is too long."""
+    return LimitExceeded(
+        f"The program {function.__name__} has made {draws:,} draws and has not ended. "
+        "Give it a case that ends it, or draw many values at once with `shape=`."
+    )
 
 
 def is_sealed(made: Iterable[Model[Any]], evidence: Iterable[Evidence]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -158,6 +158,14 @@ def universe_of(model: Model[Any]) -> Universe:
     """The universe that holds a model's evidence: its own, unless another was opened since."""
     here = scope.get()
     return here.universe if here.opened > model.serial else model.home or here.universe
+
+
+def universes_of(models: Collection[Model[Any]]) -> tuple[Universe, ...]:
+    """The universes of some models, and the current one if it has evidence on what uses them."""
+    found, here = dict.fromkeys(map(universe_of, models)), scope.get().universe
+    if here not in found and not here.groups().keys().isdisjoint(m.group() for m in models):
+        found[here] = None
+    return tuple(found)
 
 
 @contextmanager

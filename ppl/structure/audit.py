@@ -1,18 +1,19 @@
 """Checks of observed data against its models, made before any engine runs."""
 
 import math
+import sys
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence
+from ppl.errors import BadValue, ImpossibleEvidence
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
-from ppl.model.supports import Integers, Interval, Support
+from ppl.model.supports import Integers, Interval, Simplex, Support
 from ppl.model.values import SCALARS, show, value_key
 from ppl.structure.graph import Graph
 
@@ -31,7 +32,7 @@ def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
                 _refuse(fact, show(seen.value), f"its values are {show(list(domain))}")
             passed.add(key)
         elif isinstance(model, Distribution) and model not in graph.opaque:
-            _check_support(fact, model, seen)
+            _check_support(fact, model, seen, graph)
 
 
 def _may_fail(model: Model[Any], graph: Graph) -> bool:
@@ -40,7 +41,7 @@ def _may_fail(model: Model[Any], graph: Graph) -> bool:
     return len(domain) == 1 and domain[0] is None and bool(table.errors if table else True)
 
 
-def _check_support(fact: Fact, model: Distribution[Any], seen: Equals) -> None:
+def _check_support(fact: Fact, model: Distribution[Any], seen: Equals, graph: Graph) -> None:
     if type(model).support is Distribution.support or any(a.shape is None for a in model.args):
         return
     # A bound that depends on other models comes out as NaN, and so excludes nothing.
@@ -60,11 +61,37 @@ def _check_support(fact: Fact, model: Distribution[Any], seen: Equals) -> None:
     if seen.missing is not None:
         wrong = wrong & ~seen.missing.any(axis=tuple(range(-model.event_ndim, 0)))
     if wrong is not False and np.any(wrong):
-        at = tuple(np.argwhere(wrong)[0].tolist())
-        where = f" at index {at[0] if len(at) == 1 else at}" if at else ""
-        _refuse(
-            fact, show(np.asarray(seen.value)[at]) + where, f"its values are {_in_words(support)}"
+        _refuse(fact, _first(seen, wrong), f"its values are {_in_words(support)}")
+    if model.continuous and isinstance(support, Interval | Simplex):
+        _check_ends(fact, model, support or (0.0, 0.0), graph)
+
+
+def _check_ends(fact: Fact, model: Distribution[Any], ends: Any, graph: Graph) -> None:
+    """Refuse data at an end of the range, where the density is zero or infinite, as Beta's is."""
+    seen = fact.payload
+    at_end = (seen.value == ends[0]) | (seen.value == ends[1])
+    if at_end is False or not np.any(at_end := at_end & ~np.asarray(seen.missing, bool)):
+        return
+    free = [arg for arg in model.args if type(arg) is not Constant]
+    if not free or any(a.kind in ("bool", "int") or graph.domains[a] is not None for a in free):
+        return
+    if model.event_ndim:
+        at_end = at_end.any(axis=-1)
+    with np.errstate(all="ignore"):
+        logs = [model.log_density(seen.value, *params) for params in graph.examples.of(model.args)]
+    if logs and np.any(wrong := at_end & np.isinf(logs).all(axis=0)):
+        raise BadValue(
+            f"{model.label} was observed as {_first(seen, wrong)}, at the end of its range, where "
+            "its density is zero or infinite. Move such data a little inside the range, or give "
+            "that value a point mass with `Dist`."
         )
+
+
+def _first(seen: Equals, wrong: Any) -> str:
+    """The first wrong datum, and its place."""
+    at = tuple(np.argwhere(wrong)[0].tolist())
+    where = f" at index {at[0] if len(at) == 1 else at}" if at else ""
+    return show(np.asarray(seen.value)[at]) + where
 
 
 def _in_words(support: Support) -> str:
@@ -72,7 +99,7 @@ def _in_words(support: Support) -> str:
         return (type(support).__doc__ or "").strip(".").lower()
     low, high = np.min(support.low), np.max(support.high)
     ends = [f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if np.isfinite(end)]
-    return " ".join(ends)
+    return " ".join(ends).replace(f"from {sys.float_info.min:g}", "above 0")
 
 
 def _refuse(fact: Fact, value: str, allowed: str) -> None:

@@ -16,6 +16,8 @@ from ppl.model.values import SCALARS, show, value_key
 _LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
     *("ppl", "ppl_widgets", "numpy", "scipy", "pandas", "numba", "matplotlib", "IPython")
 }
+REPEATS, MANY_REPEATS = 4, 1_000
+_GENERATORS = frozenset({"default_rng", "RandomState", "Random", "SystemRandom", "secrets"})
 _FAILED = object()
 
 
@@ -102,6 +104,12 @@ def agree(a: Any, b: Any) -> bool:
     return type(a) is type(b) and (type(a) not in SCALARS or bool(a == b))
 
 
+def _repeats(f: Any) -> int:
+    """How often to call again. Only its results show whether a generator made inside has a seed."""
+    code = getattr(f, "__code__", None)
+    return MANY_REPEATS if code and not _GENERATORS.isdisjoint(names_in(code)) else REPEATS
+
+
 def _random_states(f: Any) -> list[Any]:
     """The states of the global random generators, and of those that `f` names."""
     near: list[Any] = [getattr(f, "__self__", f)]
@@ -168,8 +176,8 @@ def _unsteady(
 ) -> str | None:
     """In words, how more calls show that `first` was not the function's only possible result."""
     before = moved and _random_states(f)
-    others = [_attempt(call, values) for _ in range(4)]
+    others = (_attempt(call, values) for _ in range(_repeats(f)))
+    steady = all(other is _FAILED or agree(first, other) for other in others)
     if moved and before != _random_states(f):
         return "draws its own random numbers"
-    steady = all(other is _FAILED or agree(first, other) for other in others)
     return None if steady else "keeps state or draws random numbers"

@@ -305,6 +305,8 @@ class Graph:
             return None
         if is_program(chain) and (flat := self.functions.unrolled(chain)) is not None:
             return (yield from self._stand_in(chain, flat))
+        if self.faults and chain in self.faults:
+            return self._hide(chain, _RECURSES)
         nested = bool(self._nests) and chain.serial > self._nests[-1].began
         if not nested:
             if code_of(chain.f) in self._endless:

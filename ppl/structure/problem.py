@@ -15,7 +15,7 @@ from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
 from ppl.model.core import Knob, Model
 from ppl.model.evidence import Fact
-from ppl.model.universe import Universe, current_universe, scope, universe_of
+from ppl.model.universe import Universe, current_universe, scope, universes_of
 from ppl.structure.audit import check_observations, repeated_data
 from ppl.structure.equalities import check_equalities
 from ppl.structure.graph import Graph
@@ -71,8 +71,7 @@ class Problem:
         names = name_models(models, named or {})
         if not names:
             raise BadType("Pass at least one model to report, as in `ppl.sample(rain)`.")
-        universes = tuple(dict.fromkeys(map(universe_of, names.values())))
-        return cls._freeze(names, universes, evidence, tracing=True)
+        return cls._freeze(names, universes_of(names.values()), evidence, tracing=True)
 
     @classmethod
     def _freeze(

@@ -20,7 +20,7 @@ from ppl.model.compose import gather
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, as_model
 from ppl.model.evidence import Evidence
-from ppl.model.program import is_program, is_sealed, run_to_draw
+from ppl.model.program import endless, is_program, is_sealed, run_to_draw
 from ppl.model.universe import Scope, current_universe, entered
 from ppl.model.values import unshared
 from ppl.structure import replay
@@ -35,6 +35,10 @@ if TYPE_CHECKING:
 LONG = 10  # a program with more draws than this is unrolled
 MAX_DRAWS = 50_000
 CHECKS = 2  # plain runs that the unrolled models must agree with
+
+
+class _TooLong(Exception):
+    """A run has passed `MAX_DRAWS`."""
 
 
 class Run:
@@ -74,7 +78,7 @@ class Run:
             else:
                 yield drawn
                 sent = drawn.value if isinstance(drawn, Constant) else give(drawn)
-        raise Unsupported("it makes too many draws")
+        raise _TooLong
 
 
 class _Straight(Tracer):
@@ -95,8 +99,11 @@ class _ModelMerger(Merger):
         return super()._merged(test, a, b)
 
 
-def unrolled(program: Model[Any], graph: Graph) -> Model[Any] | None:
-    """A stand-in for a program that is long and always takes the same way. Otherwise None."""
+def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
+    """A stand-in for a program that is long and always takes the same way. Otherwise None.
+
+    One that never ends is filed among the graph's faults.
+    """
     try:
         with closing(Run(program, _Drawer(graph, 0), _same).draws) as draws:
             if len(list(islice(draws, LONG + 1))) <= LONG:
@@ -110,6 +117,8 @@ def unrolled(program: Model[Any], graph: Graph) -> Model[Any] | None:
         worlds = (_Drawer(graph, seed) for seed in range(CHECKS))
         if all(_agrees(program, run, drawn, result, world) for world in worlds):
             return Scoped(result, tuple(handle.fact for handle in run.evidence))
+    except _TooLong:
+        graph.faults[program] = endless(program.f.function, MAX_DRAWS)
     except Exception:  # as nested Chains it runs on plain values, and any error is then its own
         return None
     return None

@@ -88,6 +88,11 @@ def test_large_products_of_whole_numbers_do_not_wrap(method):
     assert [post.mean(model) for model in fourth] == pytest.approx([1e20] * 3, rel=0.01)
 
 
+def test_a_function_may_give_a_pandas_column():
+    column = ppl.Apply(Flip(0.5), lambda heads: pd.Series([heads, True]))
+    assert len(ppl.importance(column, draws=50, seed=1).summary()) == 2
+
+
 def test_questions_with_no_meaning_are_refused():
     post = ppl.exact(die := DiscreteUniform(1, 6))
     with pytest.raises(BadValue, match="never"):
