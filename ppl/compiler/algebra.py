@@ -29,6 +29,7 @@ COMPOSED_CELLS = 1024  # a larger table takes its arguments through derived vari
 LISTED_CELLS = 2**16  # values of a whole array that are listed for an exact answer
 DOUBLING_CELLS = 2**12  # real values of a table of many variables; with more, they are pinned
 MERGED_CELLS = 64  # a larger choice among values stays a choice
+SHARED_CELLS = 4096  # unless its options share their variables, and it has at most so many
 TABLE_CELLS = 4_000_000  # no table is larger
 TABULATED_CELLS = 20_000_000  # nor are all the distinct tables together
 SYMBOLIC_CELLS = 32  # variants of one operation on the tape; with more, its variables are pinned
@@ -219,6 +220,8 @@ class Algebra(Forms, Pinning):
         else:
             if prod(sizes.values()) <= max(merged, MERGED_CELLS, len(choice.form.codes)):
                 return self.apply("pick", Pick(), [choice, *options], cut=False)
+            if (narrowed := self._narrowed(options, len(choice.form.codes))) is not None:
+                return self.apply("pick", Pick(), [choice, *narrowed], cut=False)
         if choice.form.failed:
             failed = [cell for cell in choice.form.cells if type(cell) is Failed]
             extra = {cell: len(options) + k for k, cell in enumerate(failed)}
@@ -226,6 +229,31 @@ class Algebra(Forms, Pinning):
             form = self.form(choice.form.dims, [cells[code] for code in choice.form.codes])
             choice, options = Table(choice.scope, form), [*options, *failed]
         return Branches(choice, [self._shallow(option) for option in options])
+
+    def _narrowed(self, options: list[Any], choices: int) -> list[Any] | None:
+        """Options that mostly share their variables, as a counter's do, over one new variable.
+
+        None for other options, and if they would still make a large table with the `choices`.
+        """
+        tables = [option for option in options if type(option) is Table]
+        sizes = {v: n for t in tables for v, n in zip(t.scope, t.form.dims, strict=True)}
+        size = prod(sizes.values())
+        if sum(4 * len(t.form.codes) >= size for t in tables) < 2 or size > SHARED_CELLS:
+            return None
+        if size == prod(len(table.form.codes) for table in tables):
+            return None
+        columns = [map(t.form.codes.__getitem__, values.places(t, sizes)) for t in tables]
+        joint = self.form(tuple(sizes.values()), zip(*columns, strict=True))
+        if len(joint.cells) * choices > SHARED_CELLS:
+            return None
+        if len(joint.cells) in (1, size):
+            return options
+        scope, dims = self.derive(Table(tuple(sizes), joint)).scope, (len(joint.cells),)
+        cut = {
+            table: Table(scope, self.form(dims, map(table.form.cells.__getitem__, codes)))
+            for table, codes in zip(tables, zip(*joint.cells, strict=True), strict=True)
+        }
+        return [cut[option] if type(option) is Table else option for option in options]
 
     def _shallow(self, value: Any) -> Any:
         deep = type(value) is Branches and value.depth >= BRANCH_DEPTH

@@ -58,6 +58,15 @@ def test_a_latent_multinomial_with_a_random_total():
     assert post.mean(counts) == pytest.approx([2, (mean - 2) * 3 / 8, (mean - 2) * 5 / 8])
 
 
+def test_a_counter_is_a_narrow_chain():
+    count = walk = 0
+    for _ in range(50):
+        count = ppl.If(Flip(0.3), count + 1, count)
+        walk = ppl.If(Flip(0.5), walk + Flip(0.2), walk - 1)
+    assert ppl.exact(count).prob(count, 12) == pytest.approx(stats.binom.pmf(12, 50, 0.3))
+    assert ppl.exact(walk).mean(walk) == pytest.approx(50 * -0.4)
+
+
 def test_the_densities_of_a_large_table_are_those_of_its_cells():
     coins = [Flip(0.5) for _ in range(8)]
     Normal(sum(coin * 2**k for k, coin in enumerate(coins)), 30).condition(100.0)
