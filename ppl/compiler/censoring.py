@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler.sources import DENSITY_CELLS, Sources
-from ppl.model.distribution import Distribution, Univariate
+from ppl.model.distribution import Distribution
+from ppl.model.univariate import Univariate
 from ppl.structure.censored import Censored
 
 

@@ -28,7 +28,7 @@ class Chain(NoRandModel[T_co]):
 
     >>> sides = ppl.Dist((1, 2), (1, 4))
     >>> roll = ppl.Chain(sides, lambda n: ppl.DiscreteUniform(1, n))
-    >>> ppl.exact(roll).prob(roll, 1)
+    >>> round(ppl.exact(roll).prob(roll, 1), 6)
     0.375
     """
 

@@ -58,7 +58,7 @@ _NOT_NUMBERS = (ByIdentity, np.ndarray, str)
 def frozen(data: Any) -> NDArray[Any]:
     """A read-only copy of an array of constants. Missing numbers are NaN."""
     if type(data) is np.ndarray and (kind := kind_of(data)):
-        cells = data.astype(_TYPES[kind])
+        cells: NDArray[Any] = data.astype(_TYPES[kind])
     else:
         cells, missing = split(data)
         if missing.any():

@@ -13,8 +13,9 @@ import numpy as np
 from ppl.errors import BadType, BadValue, SearchExhausted, Unsupported
 from ppl.model.core import Constant, Model, as_model
 from ppl.model.discrete import DiscreteUniform, Select
-from ppl.model.distribution import Distribution, Rng, Shape, ShapeLike, Univariate
+from ppl.model.distribution import Distribution, Rng, Shape, ShapeLike
 from ppl.model.supports import EXTENDED, WEIGHTS, Integers, Interval, OrderedVector, Support
+from ppl.model.univariate import Univariate
 from ppl.model.values import show
 
 ORDER_TRIES = 100_000  # rounds of rejection when drawing unlike entries in order

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ppl.errors import BadType
-from ppl.model.distribution import Rng, Shape, ShapeLike, Univariate
+from ppl.model.distribution import Rng, Shape, ShapeLike
 from ppl.model.special import special, stats
 from ppl.model.supports import (
     CHANCE,
@@ -21,6 +21,7 @@ from ppl.model.supports import (
     Support,
 )
 from ppl.model.tails import log_beta_tail, log_gamma_tail
+from ppl.model.univariate import Univariate
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -87,7 +87,7 @@ def _refuse_text(op: Op) -> None:
     """Refuse arithmetic between numbers and a column of text or dates, or None."""
     for arg in op.args if any(arg.kind for arg in op.args) else ():
         if type(arg) is Constant and not arg.kind and isinstance(arg.value, np.ndarray | None):
-            cells = np.ravel(arg.value)
+            cells = np.asarray(arg.value).ravel()
             for cell in cells if cells.dtype == object else cells[:1]:
                 if isinstance(cell, _NOT_NUMBERS):
                     raise BadType(

@@ -95,7 +95,7 @@ class Family(Law):
         self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
-        if not self.batch and type(model).__module__ == continuous.__name__:
+        if not self.batch and type(model).__module__.startswith(continuous.__name__):
             self.values = tuple(map(float, self.values))  # NumPy is far slower on Python's integers
         self.support: Support = model.support(*self.values)
         if model.event_ndim:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant
-from ppl.model.distribution import Univariate
 from ppl.model.evidence import Fact
 from ppl.model.functions import fill
 from ppl.model.operators import Op
+from ppl.model.univariate import Univariate
 from ppl.structure.graph import Graph
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ppl.errors import Unsupported
 from ppl.model import continuous, discrete
 from ppl.model.core import Wrapper
-from ppl.model.distribution import Univariate
 from ppl.model.special import special, stats
+from ppl.model.univariate import Univariate
 from ppl.structure.replacements import any_traced
 
 MAX_CELLS = 10_000  # of an array in which stand-ins may be stored

@@ -26,7 +26,7 @@ from ppl.model.syntax import index
 from ppl.model.values import kind_of, show, value_key
 from ppl.structure.censored import censored
 from ppl.structure.graph import Graph
-from ppl.structure.replay import Examples
+from ppl.structure.replay import Examples, Values
 from ppl.structure.tracing import is_container
 
 WORLDS = 64  # draws from the prior, which tell a density from a step function
@@ -88,7 +88,7 @@ class _Audit:
 
     @cached_property
     def examples(self) -> Examples:
-        given = {m: value for m, value in self.seen.items() if isinstance(m, Distribution)}
+        given: Values = {m: x for m, x in self.seen.items() if isinstance(m, Distribution)}
         return Examples(self.graph, WORLDS, given)
 
     def is_discrete(self, model: Model[Any]) -> bool:

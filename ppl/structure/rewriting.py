@@ -153,7 +153,8 @@ class _Joiner(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> Any:
         stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
         names = sorted({name.id for name in stored})
-        parts = node.body + node.orelse if isinstance(node.test, ast.Yield) else [node]
+        draws = isinstance(node.test, ast.Yield)  # the test itself runs once in any case
+        parts: list[ast.stmt] = node.body + node.orelse if draws else [node]
         if not names or not _only_assigns(parts) or _has([node], ast.comprehension):
             return self.generic_visit(node)
         node.test = _as_choice(node.test)

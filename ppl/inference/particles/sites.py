@@ -32,8 +32,9 @@ from ppl.kernels.particles.weights import pick
 from ppl.model.conditions import Between, Condition
 from ppl.model.core import Constant
 from ppl.model.data import observation
-from ppl.model.distribution import Distribution, Univariate
+from ppl.model.distribution import Distribution
 from ppl.model.supports import REAL
+from ppl.model.univariate import Univariate
 from ppl.model.values import everywhere, kind_of, show
 
 STRAYING = -20.0  # a detour's log weight, below which an error there counts as overflow
@@ -110,7 +111,7 @@ def _tabled(world: World, model: Distribution[Any], args: Sequence[Values]) -> T
     if len(varying) != 1 or type(coded := varying[0]) is not Coded or not domain:
         return None
     count = len(coded.domain)
-    if len(domain) > MOST_OPTIONS or len(coded.codes) < max(LEAST_TABLED, count * len(domain)):
+    if len(domain) > MOST_OPTIONS or len(coded.codes) < count * len(domain):
         return None
     given = operands([Coded(v.domain, np.arange(count)) if v is coded else v for v in args])
     few = None if given is None else Site(model, given, count)
@@ -136,7 +137,7 @@ def with_sites(
     """Act on the particles whose parameters are valid, together where their shapes allow."""
     site: Site | None
     try:
-        if (site := _tabled(world, model, args)) is None:
+        if (site := _tabled(world, model, args) if len(rows) >= LEAST_TABLED else None) is None:
             given = operands(args)
             site = None if given is None else Site(model, given, len(rows))
     except ModelError as error:

@@ -1,32 +1,18 @@
-"""Distributions of real numbers."""
+"""Distributions over positive numbers, or over an interval."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import Unsupported
-from ppl.model.distribution import Rng, Shape, ShapeLike, Univariate
+from ppl.model.continuous.unbounded import LOG_2, Flat, log_cauchy, log_normal, log_student
+from ppl.model.distribution import Rng, Shape, ShapeLike
 from ppl.model.special import special, stats
 from ppl.model.supports import POSITIVE, REAL, Interval, Support
 from ppl.model.tails import log_beta_tail, log_gamma_tail, log_student_tail
+from ppl.model.univariate import Univariate
 
-LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-LOG_2 = math.log(2)
 TINY = float(np.finfo(float).tiny)  # a positive draw that underflows is held here
-
-
-def _normal(x: Any, mean: Any, sd: Any) -> Any:
-    return -0.5 * np.square((x - mean) / sd) - np.log(sd) - LOG_ROOT_2PI
-
-
-def _student(x: Any, df: Any, loc: Any, scale: Any) -> Any:
-    constant = -special.betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - np.log(scale)
-    return constant - 0.5 * (df + 1) * np.log1p(np.square((x - loc) / scale) / df)
-
-
-def _cauchy(x: Any, loc: Any, scale: Any) -> Any:
-    return -np.log1p(np.square((x - loc) / scale)) - np.log(math.pi * scale)
 
 
 def _folded(log_above: Any, upper: bool) -> Any:
@@ -71,36 +57,6 @@ class Uniform(Univariate[Any]):
         return high - part if upper else low + part
 
 
-class Normal(Univariate[Any]):
-    """The bell curve. `sd` is the standard deviation, not the variance.
-
-    >>> ppl.Normal([0, 5, 9], 2).shape
-    (3,)
-    """
-
-    parameters = (("mean", REAL), ("sd", POSITIVE))
-
-    def __init__(
-        self, mean: Any, sd: Any, *, shape: ShapeLike = None, name: str | None = None
-    ) -> None:
-        super().__init__(mean, sd, shape=shape, name=name)
-
-    def log_density(self, x: Any, mean: Any, sd: Any) -> Any:
-        return _normal(x, mean, sd)
-
-    def draw(self, rng: Rng, size: Shape | None, mean: Any, sd: Any) -> Any:
-        return mean + sd * rng.standard_normal(size)
-
-    def scipy(self, mean: Any, sd: Any) -> tuple[Any, ...]:
-        return stats.norm, mean, sd
-
-    def log_tail(self, x: Any, upper: bool, mean: Any, sd: Any) -> Any:
-        return special.log_ndtr((mean - x if upper else x - mean) / sd)
-
-    def quantile(self, log_p: Any, upper: bool, mean: Any, sd: Any) -> Any:
-        return mean + (-sd if upper else sd) * special.ndtri_exp(log_p)
-
-
 class HalfNormal(Univariate[Any]):
     """The absolute value of `Normal(0, sd)`.
 
@@ -117,7 +73,7 @@ class HalfNormal(Univariate[Any]):
         return Interval(0.0)
 
     def log_density(self, x: Any, sd: Any) -> Any:
-        return _normal(x, 0.0, sd) + LOG_2
+        return log_normal(x, 0.0, sd) + LOG_2
 
     def draw(self, rng: Rng, size: Shape | None, sd: Any) -> Any:
         return sd * abs(rng.standard_normal(size))
@@ -148,7 +104,7 @@ class LogNormal(Univariate[Any]):
 
     def log_density(self, x: Any, mu: Any, sigma: Any) -> Any:
         log_x = np.log(x)
-        return _normal(log_x, mu, sigma) - log_x
+        return log_normal(log_x, mu, sigma) - log_x
 
     def draw(self, rng: Rng, size: Shape | None, mu: Any, sigma: Any) -> Any:
         return np.exp(mu + sigma * rng.standard_normal(size))
@@ -159,39 +115,6 @@ class LogNormal(Univariate[Any]):
     def log_tail(self, x: Any, upper: bool, mu: Any, sigma: Any) -> Any:
         z = (np.log(np.maximum(x, 0.0)) - mu) / sigma
         return special.log_ndtr(-z if upper else z)
-
-
-class StudentT(Univariate[Any]):
-    """A bell with heavy tails, which grow lighter with the degrees of freedom `df`.
-
-    >>> ppl.StudentT(4, 0, 1)
-    StudentT(4, 0, 1)
-    """
-
-    parameters = (("df", POSITIVE), ("loc", REAL), ("scale", POSITIVE))
-
-    def __init__(
-        self,
-        df: Any,
-        loc: Any = 0.0,
-        scale: Any = 1.0,
-        *,
-        shape: ShapeLike = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(df, loc, scale, shape=shape, name=name)
-
-    def log_density(self, x: Any, df: Any, loc: Any, scale: Any) -> Any:
-        return _student(x, df, loc, scale)
-
-    def draw(self, rng: Rng, size: Shape | None, df: Any, loc: Any, scale: Any) -> Any:
-        return loc + scale * rng.standard_t(df, size)
-
-    def log_tail(self, x: Any, upper: bool, df: Any, loc: Any, scale: Any) -> Any:
-        return log_student_tail(df, (loc - x if upper else x - loc) / scale)
-
-    def scipy(self, df: Any, loc: Any, scale: Any) -> tuple[Any, ...]:
-        return stats.t, df, loc, scale
 
 
 class HalfStudentT(Univariate[Any]):
@@ -212,7 +135,7 @@ class HalfStudentT(Univariate[Any]):
         return Interval(0.0)
 
     def log_density(self, x: Any, df: Any, scale: Any) -> Any:
-        return _student(x, df, 0.0, scale) + LOG_2
+        return log_student(x, df, 0.0, scale) + LOG_2
 
     def draw(self, rng: Rng, size: Shape | None, df: Any, scale: Any) -> Any:
         return scale * abs(rng.standard_t(df, size))
@@ -222,33 +145,6 @@ class HalfStudentT(Univariate[Any]):
 
     def near_quantile(self, chance: Any, upper: bool, df: Any, scale: Any) -> Any:
         return stats.t.isf((chance if upper else 1 - chance) / 2, df, 0, scale)
-
-
-class Cauchy(Univariate[Any]):
-    """A bell whose tails are so heavy that it has no mean.
-
-    >>> ppl.Cauchy(0, 2.5)
-    Cauchy(0, 2.5)
-    """
-
-    parameters = (("loc", REAL), ("scale", POSITIVE))
-
-    def __init__(
-        self, loc: Any, scale: Any, *, shape: ShapeLike = None, name: str | None = None
-    ) -> None:
-        super().__init__(loc, scale, shape=shape, name=name)
-
-    def log_density(self, x: Any, loc: Any, scale: Any) -> Any:
-        return _cauchy(x, loc, scale)
-
-    def draw(self, rng: Rng, size: Shape | None, loc: Any, scale: Any) -> Any:
-        return loc + scale * rng.standard_cauchy(size)
-
-    def scipy(self, loc: Any, scale: Any) -> tuple[Any, ...]:
-        return stats.cauchy, loc, scale
-
-    def log_tail(self, x: Any, upper: bool, loc: Any, scale: Any) -> Any:
-        return np.log(np.arctan2(scale, x - loc if upper else loc - x) / math.pi)
 
 
 class HalfCauchy(Univariate[Any]):
@@ -267,7 +163,7 @@ class HalfCauchy(Univariate[Any]):
         return Interval(0.0)
 
     def log_density(self, x: Any, scale: Any) -> Any:
-        return _cauchy(x, 0.0, scale) + LOG_2
+        return log_cauchy(x, 0.0, scale) + LOG_2
 
     def draw(self, rng: Rng, size: Shape | None, scale: Any) -> Any:
         return scale * abs(rng.standard_cauchy(size))
@@ -277,34 +173,6 @@ class HalfCauchy(Univariate[Any]):
 
     def scipy(self, scale: Any) -> tuple[Any, ...]:
         return stats.halfcauchy, 0, scale
-
-
-class Laplace(Univariate[Any]):
-    """An exponential on each side of `loc`.
-
-    >>> ppl.Laplace(0, 1)
-    Laplace(0, 1)
-    """
-
-    parameters = (("loc", REAL), ("scale", POSITIVE))
-
-    def __init__(
-        self, loc: Any, scale: Any, *, shape: ShapeLike = None, name: str | None = None
-    ) -> None:
-        super().__init__(loc, scale, shape=shape, name=name)
-
-    def log_density(self, x: Any, loc: Any, scale: Any) -> Any:
-        return -abs(x - loc) / scale - np.log(2 * scale)
-
-    def draw(self, rng: Rng, size: Shape | None, loc: Any, scale: Any) -> Any:
-        return rng.laplace(loc, scale, size)
-
-    def log_tail(self, x: Any, upper: bool, loc: Any, scale: Any) -> Any:
-        z = (loc - x if upper else x - loc) / scale
-        return np.where(z < 0, z - LOG_2, np.log1p(-0.5 * np.exp(-abs(z))))
-
-    def scipy(self, loc: Any, scale: Any) -> tuple[Any, ...]:
-        return stats.laplace, loc, scale
 
 
 class Exponential(Univariate[Any]):
@@ -428,28 +296,6 @@ class Beta(Univariate[Any]):
 
     def scipy(self, a: Any, b: Any) -> tuple[Any, ...]:
         return stats.beta, a, b
-
-
-class Flat(Univariate[Any]):
-    """An improper prior, level over all real numbers. Evidence must pin it down.
-
-    >>> ppl.Flat(shape=2).shape
-    (2,)
-    """
-
-    proper = False
-
-    def __init__(self, *, shape: ShapeLike = None, name: str | None = None) -> None:
-        super().__init__(shape=shape, name=name)
-
-    def log_density(self, x: Any) -> Any:
-        return 0.0 * x
-
-    def draw(self, rng: Rng, size: Shape | None) -> Any:
-        raise Unsupported(
-            f"{self.label} is improper, so it has no prior to draw from. "
-            "Use `sample`, or give it a proper prior."
-        )
 
 
 class HalfFlat(Flat):
