@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info
 
 import ppl
-from ppl.inference.continuous.threads import one_blas_thread
+from ppl.compiler.tape.threads import one_blas_thread
 from ppl.inference.nuts import NutsSampler
 
 

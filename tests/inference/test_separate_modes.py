@@ -96,12 +96,18 @@ def test_each_mode_gets_its_share(make):
     assert_mean(test(post.draws(x)), share)
 
 
-@pytest.mark.parametrize("make", [beside_a_count, beside_a_hierarchy, beside_a_step, many_factors])
+@pytest.mark.parametrize("make", [beside_a_count, beside_a_hierarchy, beside_a_step])
+def test_modes_that_no_mixture_fits_are_reflected(make):
+    x, test, share = make()
+    post = ppl.sample(x, seed=1)
+    assert post.converged
+    assert_mean(test(post.draws(x)), share)
+
+
 @pytest.mark.parametrize("seed", range(2))
-def test_modes_that_chains_cannot_cross_each_get_a_chain(make, seed):
-    x, test, _ = make()
-    post = ppl.sample(x, draws=100, seed=seed)
-    assert 0.1 < test(post.draws(x)).mean() < 0.9
+def test_modes_that_chains_cannot_cross_each_get_a_chain(seed):
+    x, test, _ = many_factors()
+    assert 0.1 < test(ppl.sample(x, draws=100, seed=seed).draws(x)).mean() < 0.9
 
 
 @pytest.mark.parametrize("make", [*JUMPED, beside_a_hierarchy, many_factors])
@@ -177,10 +183,10 @@ def test_a_costly_density_takes_about_one_evaluation_a_draw():
         assert_mean(found**power, np.average(grid**power, axis=1, weights=weights), 1500)
 
 
-@pytest.mark.parametrize("make", [two_roots, gaussian_process])
+@pytest.mark.parametrize("make", [two_roots, gaussian_process, beside_a_count])
 def test_jumps_do_not_depend_on_batches_or_pickling(make):
     sampler = plan(Problem.of([make()[0]]))
-    assert isinstance(sampler, JumpSampler)
+    assert sampler.plan[-1].method in ("jumps", "reflections")
     state = sampler.init(np.random.default_rng(1), 30)
     whole, parts = sampler.advance(copy.deepcopy(state), 120), []
     for count in (1, 33, 0, 64, 22):

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.compiler.tape.graph import Floats, Graph, Indices, Node
 from ppl.compiler.tape.linear import product
+from ppl.compiler.tape.threads import one_blas_thread
 from ppl.compiler.tape.weights import Agenda, Weight, linear_parts
 
 MIN_ROWS = 16
@@ -91,8 +92,10 @@ def reduced_squares(graph: Graph, residual: Node, scale: Weight) -> tuple[list[N
     inputs = graph.concatenate([part[0] for part in (*affine.blocks, *loose)])
     vectors = _within_groups(graph, grouped, columns, inputs)
     triangle: Any = np.empty((0, width + 1))
-    for first in range(0, n, BLOCK):
-        triangle = np.linalg.qr(np.vstack([triangle, columns[:, first : first + BLOCK].T]), "r")
+    with one_blas_thread():
+        for first in range(0, n, BLOCK):
+            rows = columns[:, first : first + BLOCK].T
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), "r")
     return [*vectors, _apply(graph, triangle[:-1], inputs)], float(triangle[-1, -1]) ** 2
 
 

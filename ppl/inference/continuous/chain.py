@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.compiler.program import Program
 from ppl.inference.continuous.metric import diagonal
@@ -33,6 +34,16 @@ class Draws(NamedTuple):
     gradients: Matrix
 
 
+class Mirror(NamedTuple):
+    """The reflection of some coordinates through a point."""
+
+    axes: NDArray[np.bool_]
+    centre: Vector
+
+    def image(self, positions: Matrix) -> Matrix:
+        return np.where(self.axes, 2 * self.centre - positions, positions)
+
+
 class Guide(NamedTuple):
     """Where the chains of a run start, by turns; and their tuning, if they can share one."""
 
@@ -40,6 +51,7 @@ class Guide(NamedTuple):
     integers: Vector
     metric: Metric | None = None
     step: float = 0.0
+    mirrors: tuple[Mirror, ...] = ()  # between modes
 
 
 @dataclass

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ppl.inference.continuous.threads import one_blas_thread
+from ppl.compiler.tape.threads import one_blas_thread
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
 

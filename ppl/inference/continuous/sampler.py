@@ -8,10 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.program import Blocks, Program
-from ppl.inference.continuous.chain import Chain, Draws, Guide, Record, explain_failure, new_chain
+from ppl.compiler.tape.threads import one_blas_thread
+from ppl.inference.continuous.chain import (
+    Chain,
+    Draws,
+    Guide,
+    Mirror,
+    Record,
+    explain_failure,
+    new_chain,
+)
 from ppl.inference.continuous.metric import log_volume
+from ppl.inference.continuous.mirrors import reflect
 from ppl.inference.continuous.start import find_start, inherit, try_states, turn_of
-from ppl.inference.continuous.threads import one_blas_thread
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.kernels.continuous.target import Matrix
 from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS
@@ -21,6 +30,7 @@ FITS = (0.2, 0.45, 0.75)  # the shares of the warm-up after which the metric is 
 FEWEST_TO_FIT = 15  # draws in a window; a shorter one leaves the metric as it is
 MAX_WINDOW_CELLS = 1_000_000
 MAX_RETUNES = 3
+MIRROR_PERIOD = 3
 MAX_EXPLAINED = 8  # failures in each chain that are examined for an error in the model
 NEGLIGIBLE = 30.0  # the gap in log mass at which a chain's mode counts for nothing
 
@@ -140,7 +150,8 @@ class TapeSampler(Sampler[Chain]):
     def keep(self, chain: Chain, n: int) -> Draws:
         """Draws after the warm-up."""
         self.adapt(chain, False)
-        draws = self.run(chain, n)
+        mirrors = self.guide.mirrors if self.guide and chain.trail is None else ()
+        draws = self.run_between(mirrors, chain, n) if mirrors and n else self.run(chain, n)
         totals = dict(zip(self.stat_names, draws.stats.sum(axis=1).tolist(), strict=False))
         chain.done += n
         chain.record.draws += n
@@ -149,6 +160,17 @@ class TapeSampler(Sampler[Chain]):
         if totals["failed"] and chain.explained < MAX_EXPLAINED:
             explain_failure(self.program, chain)
         return draws
+
+    def run_between(self, mirrors: tuple[Mirror, ...], chain: Chain, n: int) -> Draws:
+        """Make `n` transitions, and try a reflection before every few."""
+        parts, clock, end = [], chain.done, chain.done + n
+        while clock < end:
+            if clock % MIRROR_PERIOD == 0:
+                reflect(self.program, chain, mirrors)
+            count = min(MIRROR_PERIOD - clock % MIRROR_PERIOD, end - clock)
+            parts.append(self.run(chain, count))
+            clock += count
+        return join(parts)
 
     def room(self, chain: Chain, n: int, stats: int, gradients: bool = False) -> Draws:
         """Arrays for a kernel to fill."""

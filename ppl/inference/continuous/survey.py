@@ -8,9 +8,11 @@ import numpy as np
 from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
 from ppl.inference.continuous.metric import colour, quiet_algebra, squares
+from ppl.inference.continuous.mirrors import mirrors_between
 from ppl.inference.continuous.peaks import HEAVY, Landscape, Mode, search, weighed
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.inference.nuts import LONG, NutsSampler
+from ppl.inference.sampler import PlanStep
 from ppl.kernels.continuous.target import Matrix, Vector
 from ppl.kernels.continuous.tuning import STEP
 
@@ -42,7 +44,12 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
         if len(found.peaks) == 1 and not found.modes:
             share_tuning(sampler, scout)
     if len(found.modes) > 1 or (found.modes and found.complete and not len(scout.integers)):
-        sampler.guide = Guide(starts_in(sampler, scout, found.modes, rng), scout.integers.copy())
+        starts = starts_in(sampler, scout, found.modes, rng)
+        mirrors = mirrors_between(program, scout, found.modes, starts) if found.complete else ()
+        sampler.guide = Guide(starts, scout.integers, mirrors=mirrors)
+        if mirrors:
+            why = f"the posterior has {len(found.modes)} modes"
+            sampler.plan += (PlanStep("reflections", "compiled", "between peaks", why),)
     return sampler
 
 
