@@ -130,8 +130,9 @@ def _compare(
 ) -> _Comparison:
     before, after = (np.array([test(value) for value in values], float) for values in (old, new))
     shifts = weights * (after - before)
-    error = math.sqrt(np.sum(shifts**2))
-    z = float(shifts.sum() / error) if error else 0.0
+    # Light draws may all flow one way, and be balanced by a heavy one that was not drawn.
+    error = math.sqrt(np.sum(shifts**2) + np.sum(weights**2) ** 2)
+    z = float(shifts.sum() / error)
     return _Comparison(event, float(weights @ before), float(weights @ after), z)
 
 

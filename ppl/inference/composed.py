@@ -129,7 +129,10 @@ class Mix(Kernel):
 def _kernels(owner: str, kernels: tuple[Any, ...]) -> tuple[Kernel, ...]:
     for kernel in kernels or [None]:
         if not isinstance(kernel, Kernel):
-            raise BadType(f"{owner} takes kernels such as `MH(x)`, not {show(kernel)}.")
+            raise BadType(
+                f"{owner} takes kernels such as `MH(x)`, not {show(kernel)}. "
+                "Named methods and `ParticleMH` run alone, as `method=`."
+            )
     return kernels
 
 

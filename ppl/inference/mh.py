@@ -134,7 +134,8 @@ class MHSampler(Sampler[ChainState]):
             search.start(self._prove)
             for model, proposal in self.setup.proposals.items():
                 if (node := world.node_of(model)).active and not node.pin:
-                    walk_by(model, proposal, world.dice)(node.law, node.rand)
+                    covers = not (callable(proposal) or node.facts or node.guide)
+                    walk_by(model, proposal, world.dice, covers)(node.law, node.rand)
         world.hints = {}
         if search.work:
             catalog.untuned.joint = WARY

@@ -88,10 +88,11 @@ class ParticleSampler(Sampler[State]):
         accepted = state.rng.random() < rate
         state.walk.settle(accepted, rate)
         state.draw = new if new and accepted else old
-        return Batch(
-            state.draw.batch.blocks,
-            {"acceptance_rate": np.array([rate]), "lp": np.array([state.draw.log_evidence])},
-        )
+        found = new.log_evidence if new and new.order == state.draw.order else -math.inf
+        offered = state.walk.log_density
+        stats = {"acceptance_rate": rate, "lp": state.draw.log_evidence}
+        stats["log_weight"] = math.nan if offered is None else found - offered
+        return Batch(state.draw.batch.blocks, {key: np.array([x]) for key, x in stats.items()})
 
     def _filter(self, rng: np.random.Generator, values: Values) -> Draw | None:
         return _filtered(self.setup, self.particles, rng, values)
@@ -139,6 +140,17 @@ class ParticleMH:
         return ParticleSampler(problem, self)
 
 
+def _with_evidence(post: Posterior) -> Posterior:
+    """Each proposal that did not depend on the state is an importance sample."""
+    logs = post.trace.stat("log_weight")
+    logs = logs[~np.isnan(logs)]
+    if len(logs) > 1 and (top := logs.max()) > -math.inf:
+        weights = np.exp(logs - top)
+        post.log_evidence = float(top + math.log(weights.mean()))
+        post.log_evidence_error = float(weights.std(ddof=1) / weights.mean() / len(logs) ** 0.5)
+    return post
+
+
 def pimh(
     *models: Any, particles: int = 200, guide: Any = None, engine: str = "auto", **options: Any
 ) -> Posterior:
@@ -149,7 +161,8 @@ def pimh(
     >>> round(ppl.inference.pimh(x, particles=20, draws=50, seed=1).mean(x))
     1
     """
-    return sample(*models, method=ParticleMH((), particles, guide, engine), **options)
+    method = ParticleMH((), particles, guide, engine)
+    return _with_evidence(sample(*models, method=method, **options))
 
 
 def pmmh(
@@ -162,10 +175,13 @@ def pmmh(
 ) -> Posterior:
     """Particle marginal Metropolis-Hastings: a random walk on `parameters`, a filter on the rest.
 
+    The result has a log evidence if all the parameters are continuous.
+
     >>> drift = ppl.Normal(0, 1)
     >>> _ = ppl.Normal(ppl.Normal(drift, 1), 1).condition(3)
     >>> post = ppl.inference.pmmh(drift, parameters=[drift], draws=200, warmup=50, seed=1)
     >>> round(post.mean(drift))
     1
     """
-    return sample(*models, method=ParticleMH(parameters, particles, guide, engine), **options)
+    method = ParticleMH(parameters, particles, guide, engine)
+    return _with_evidence(sample(*models, method=method, **options))

@@ -101,15 +101,18 @@ class CheckedGuide(OwnGuide):
         return super().draw(law, dice)
 
 
-def walk_by(model: Model[Any], proposal: Any, dice: Dice) -> Walk:
-    """The walk for a distribution, or for a function from the present value to one."""
+def walk_by(model: Model[Any], proposal: Any, dice: Dice, covers: bool = False) -> Walk:
+    """The walk for a distribution, or for a function from the present value to one.
+
+    If it `covers`, each step must be able to reach every value of the model.
+    """
 
     def around(value: Any) -> Family:
         return law_for(model, proposal(value) if callable(proposal) else proposal, "proposal")
 
     def walk(law: Law, old: Any) -> tuple[Any, float]:
         forth = around(old)
-        check_support(law, forth, "proposal", covers=False)
+        check_support(law, forth, "proposal", covers)
         new = conformed(model, old, forth.draw(dice), "proposal")
         if law.log_density(new) == NEVER:
             return old, NEVER

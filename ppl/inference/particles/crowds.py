@@ -12,7 +12,7 @@ from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.moves import Mover
 from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.stages import advance
-from ppl.inference.particles.values import Rows, Values, collect
+from ppl.inference.particles.values import Rows, Values, collect, spread
 from ppl.inference.particles.walk import values_of
 from ppl.inference.particles.world import Floats, World
 from ppl.model.core import Model
@@ -68,6 +68,9 @@ class Crowd(Protocol):
 
     def finish(self) -> Floats | None:
         """Draw the reported models. Returns any log weight that this adds."""
+
+    def drawn(self, model: Model[Any], rows: Rows) -> NDArray[Any] | None:
+        """Some particles' values of a model, if they all have one."""
 
     def check(self, rows: Rows) -> None:
         """Raise any error that these particles have met."""
@@ -147,6 +150,12 @@ class Vectorised:
         reads, gain = self.world.store.oldest_read, advance(self.world)
         self.world.store.oldest_read = reads
         return gain
+
+    def drawn(self, model: Model[Any], rows: Rows) -> NDArray[Any] | None:
+        store = self.world.store
+        reads, some = store.oldest_read, store.get(model, rows)
+        store.oldest_read = reads
+        return spread(some.values, len(rows)) if len(some.rows) == len(rows) else None
 
     def check(self, rows: Rows) -> None:
         self.world.raise_faults(rows)
@@ -247,6 +256,11 @@ class OneByOne:
             if self._values[at] is not None:
                 gain[at] = particle.log_weight - before
         return gain
+
+    def drawn(self, model: Model[Any], rows: Rows) -> NDArray[Any] | None:
+        nodes = [self.particles[at].world.node_of(model) for at in rows]
+        is_whole = all(node.active and not getattr(node, "fault", None) for node in nodes)
+        return collect([node.value for node in nodes]) if is_whole else None
 
     def check(self, rows: Rows) -> None:
         """`finish` has raised them."""

@@ -4,6 +4,7 @@ Each is fitted to a smaller share of the likeliest particles. Evidence that heat
 narrow place, such as the neck of a funnel, which a single fit to them all would never propose.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,6 @@ class Fit:
         return points.T
 
     def log_density(self, points: Floats) -> Floats:
-        """Up to a constant."""
         terms, points = np.empty((len(self.parts), len(points))), np.ascontiguousarray(points.T)
         for term, chance, part in zip(terms, self.chances, self.parts, strict=True):
             standard = part.inverse @ (points - part.mean[:, None])
@@ -59,7 +59,9 @@ class Fit:
             squares = np.einsum("ij,ij->j", standard, standard)
             term[:] = height - (TAILS + len(points)) / 2 * np.log(TAILS + squares)
         top = terms.max(axis=0)
-        return np.asarray(top + np.log(np.exp(terms - top).sum(axis=0)))
+        gammas = math.lgamma((TAILS + len(points)) / 2) - math.lgamma(TAILS / 2)
+        constant = gammas + (TAILS * math.log(TAILS) - len(points) * math.log(math.pi)) / 2
+        return np.asarray(constant + top + np.log(np.exp(terms - top).sum(axis=0)))
 
 
 def _part(points: Floats) -> Part:

@@ -1,16 +1,18 @@
 """Finds the commonest kind of stage: draws of single numbers and arithmetic, with no branch."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.script import Script
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.functions import elementwise
 from ppl.model.operators import Ufunc
+from ppl.structure.classes import has_own_values
 
 COLUMN, NUMBER = "column", "number"
 LEAST_REPEATS = 32  # for which a line is worth a tape
@@ -77,11 +79,14 @@ def _is_plain(script: Script, fact: Fact, models: list[Model[Any]]) -> bool:
     for model in models:
         if model is not last and (model.kind != "real" or model in observed):
             return False
-        if model.shape != () or model in forced:
-            return False
-        if type(model) is not Ufunc and (not isinstance(model, Distribution) or is_custom(model)):
+        if model.shape != () or model in forced or not _is_arithmetic(type(model)):
             return False
     return True
+
+
+@lru_cache
+def _is_arithmetic(cls: type) -> bool:
+    return cls is Ufunc or (issubclass(cls, Distribution) and not has_own_values(cls))
 
 
 def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
@@ -115,15 +120,17 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
         else:
             return None
         for arg in model.args:
-            if arg.fixed or arg in observed:
-                value = observed[arg].payload.value if arg in observed else domains[arg][0]  # type: ignore[index]
+            if arg in places:
+                step.append(places[arg])
+            elif arg.fixed or arg in observed:
+                value = domains[arg][0] if arg.fixed else observed[arg].payload.value  # type: ignore[index]
                 if type(value) not in NUMBERS:
                     return None
-                step.append(float(value) if step[0] is _POWER and arg.fixed else NUMBER)
-                if step[-1] is NUMBER:
+                if step[0] is _POWER and arg.fixed:
+                    step.append(float(value))
+                else:
+                    step.append(NUMBER)
                     line.numbers.append(value)
-            elif arg in places:
-                step.append(places[arg])
             else:
                 step.append(COLUMN)
                 line.columns.append(arg)

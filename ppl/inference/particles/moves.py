@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from ppl.inference.particles.fits import Fit
 from ppl.inference.particles.gaps import softened
 from ppl.inference.particles.proposals import Draws, Proposal
-from ppl.inference.particles.script import is_positive
 from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import spread
 from ppl.inference.particles.world import SCORE, Floats, World
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
 from ppl.model.multivariate import Dirichlet, LKJCholesky
+from ppl.structure.observable import is_positive
 
 MOST_ROUNDS, LEAST_ROUNDS = 20, 2
 ROUND_STAGES = 400  # rounds times the stages that each runs, past which there are fewer rounds

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.inference.particles.calls import Many, aligned, operands, shape_of
 from ppl.inference.particles.functions import call_each
-from ppl.inference.particles.script import gathers, is_positive, no_density
+from ppl.inference.particles.script import gathers, no_density
 from ppl.inference.particles.sites import total
 from ppl.inference.particles.values import (
     NONE,
@@ -29,6 +29,7 @@ from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, LOG_CONSTRAINT, Fact
 from ppl.model.inverses import solve
 from ppl.model.values import SEQUENCES, kind_of, plain
+from ppl.structure.observable import is_positive
 
 ROUNDING = 1e-12  # by which a value that was solved for may miss a point mass
 Plainly = Callable[[Any, Rows, Want], Visit]

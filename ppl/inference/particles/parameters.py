@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ppl.errors import Unsupported
-from ppl.inference.particles.script import is_positive
+from ppl.inference.particles.fits import Fit
 from ppl.model.core import Model
 from ppl.model.multivariate import Dirichlet, LKJCholesky, Multinomial
 from ppl.model.values import plain
+from ppl.structure.observable import is_positive
 
 Values = Mapping[Model[Any], Any]
 
 TARGET_RATE = 0.2  # lower than for exact likelihoods, as noise rejects some good steps
+LEAPS, WIDER = 4, 0.5  # one step in so many comes from a fit to the warm-up, widened by this share
 REFIT = 25  # warm-up steps between estimates of the walk's shape
 _TYPES = {"bool": bool, "int": np.int64, "real": float}
 
@@ -39,11 +42,20 @@ class RandomWalk:
         self.offer, self.walked = self.point, False
         self.factor, self.scale = np.eye(self.real.sum()), 0.3
         self.history: list[Any] = []
-        self.warmup = warmup
+        self.warmup, self.steps = warmup, 0
+        self.fit: Fit | None = None  # to the warm-up, if all the parameters are real
+        self.log_density: float | None = None  # of the latest offer, if it came from that
 
     def propose(self, rng: np.random.Generator) -> tuple[Values, float]:
-        """New values, and the log Jacobian of the step."""
-        self.offer = offer = self.point.copy()
+        """New values, and the log ratio that corrects for how they were proposed."""
+        self.steps += 1
+        if self.fit and self.steps % LEAPS == 0:
+            self.offer, self.walked = self.fit.draw(rng, 1)[0], False
+            both = np.array([self.point, self.offer])
+            old, new = self.fit.log_density(both) - both[:, self.logged].sum(axis=1)
+            self.log_density = float(new)
+            return self._values(), float(old - new)
+        self.offer, self.log_density = (offer := self.point.copy()), None if len(offer) else 0.0
         whole = np.flatnonzero(~self.real)
         self.walked = bool(self.real.any()) and (not len(whole) or rng.random() < 0.5)
         if self.walked:
@@ -52,13 +64,16 @@ class RandomWalk:
             at = rng.choice(whole)
             step = rng.choice([-1, 1]) * rng.geometric(0.5)
             offer[at] = 1 - offer[at] if self.binary[at] else offer[at] + step
+        return self._values(), float((offer - self.point)[self.logged].sum())
+
+    def _values(self) -> Values:
         with np.errstate(over="ignore"):
-            cells = np.where(self.logged, np.exp(offer), offer)
+            cells = np.where(self.logged, np.exp(self.offer), self.offer)
         values, start = {}, 0
         for model, shape in self.shapes.items():
             own = cells[start : (start := start + math.prod(shape))]
             values[model] = plain(own.reshape(shape).astype(_TYPES[model.kind or "real"]))
-        return values, float((offer - self.point)[self.logged].sum())
+        return values
 
     def settle(self, accepted: bool, rate: float) -> None:
         """Take the step or not, and learn from it during warm-up."""
@@ -77,3 +92,9 @@ class RandomWalk:
             share = moves / (moves + 3 * len(self.factor) + 3)
             self.factor = np.linalg.cholesky(share * seen + (1 - share) * earlier)
             self.scale = 1.0
+        if len(self.history) == self.warmup and self.real.any() and self.real.all():
+            recent = np.array(self.history[self.warmup // 3 :])
+            recent += WIDER * (recent - recent.mean(axis=0))
+            if len(np.unique(recent, axis=0)) > 2 * len(self.point) + 2:
+                with suppress(np.linalg.LinAlgError):
+                    self.fit = Fit(recent, np.zeros(len(recent)))

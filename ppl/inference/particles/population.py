@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ppl.errors import BadValue
 from ppl.inference.asking import count
 from ppl.inference.particles.crowds import Chosen, Crowd, OneByOne, Vectorised
 from ppl.inference.particles.gaps import heated
@@ -18,6 +20,7 @@ from ppl.inference.particles.stages import CHEAP_STAGES
 from ppl.inference.particles.stretches import run_stretch
 from ppl.inference.particles.swarms import LEAST_FAMILIES, Swarm, families, pooled
 from ppl.inference.particles.values import Rows
+from ppl.inference.particles.weights import balanced, next_step
 from ppl.inference.particles.world import Floats
 from ppl.inference.posterior import Posterior
 from ppl.inference.recall import with_latents
@@ -113,6 +116,23 @@ class Population:
             return -math.inf
         return self._log_scale + self._top + math.log(self._total / self.size)
 
+    def values(self, model: Model[Any]) -> NDArray[Any]:
+        """Each particle's value of a model that the evidence so far has needed.
+
+        A particle of weight zero has another's.
+        """
+        living = np.flatnonzero(self.weights)
+        if not len(living) or (found := self.crowd.drawn(model, living)) is None:
+            raise BadValue(
+                f"Not every particle has a value of {self.setup.problem.label(model)} yet. "
+                "Advance to evidence that needs it, or use `posterior()`."
+            )
+        return found[np.minimum(living.searchsorted(np.arange(self.size)), len(living) - 1)]
+
+    def __repr__(self) -> str:
+        figures = f"ESS {self.ess:,.0f}, log evidence {self.log_evidence:.4g}"
+        return f"Population({self.size:,} particles after {len(self.stage_ess)} stages: {figures})"
+
     @property
     def lingers(self) -> bool:
         """Whether evidence keeps bearing on early draws, whose variety only moves can restore."""
@@ -162,7 +182,7 @@ class Population:
     def hurry(self) -> None:
         """Advance, and resample when under half are effective, for as long as one kernel can.
 
-        That takes a long filter of like stages. It stops before sharp evidence, and before the last.
+        That takes a long filter of like stages. It stops before a sharp one, and before the last.
         """
         if not (self.setup.is_plain and isinstance(self.crowd, Vectorised)) or self.finished:
             return
@@ -193,7 +213,7 @@ class Population:
         self._bank()
         weights, total, rest = self._weights, self._total, None
         if (classes := self._classes()) is not None:
-            weights, rest = _balanced(self._log_weights - self._top - math.log(total), classes)
+            weights, rest = balanced(self._log_weights - self._top - math.log(total), classes)
             total = 1.0
         parents = np.empty(self.size, np.intp)
         systematic(weights, total, self.rng.random(), parents)
@@ -201,17 +221,18 @@ class Population:
         self.crowd.resample(self._parents[-1])
         self._set(None if rest is None else rest[parents])
 
-    def move(self, rounds: int | None = None, on: Collection[Model[Any]] | None = None) -> float:
+    def move(self, rounds: int | None = None, on: Any = None) -> float:
         """Resample, then move the particles by Metropolis-Hastings. Returns the acceptance rate.
 
         By default the moves go on until the particles have forgotten where they began, up to a
         limit. `on` names the only distributions to move.
         """
+        chosen = None if on is None else self.setup.movable(on)
         if not self.ess or not self.stage_ess:
             return 0.0
         if self._log_weights is not None and (self._can_cool or not self._weights.all()):
             self.resample()
-        return self._move(rounds, None if on is None else set(on), False)
+        return self._move(rounds, chosen, False)
 
     def _move(self, rounds: int | None, on: Chosen, local: bool) -> float:
         self.moved += 1
@@ -235,7 +256,7 @@ class Population:
         for left in reversed(range(MAX_TEMPERATURES)):
             if not self.ess or self.heat == 1:
                 break
-            step = _step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
+            step = next_step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
             step = min(step, 1 - self.heat)
             self.heat = 1.0 if step == 1 - self.heat else self.heat + step
             self._set(self._with(heated(self.crowd.likelihood, step)))
@@ -313,34 +334,3 @@ class Population:
         if densities is None or not np.ptp(densities[self._with(0.0) > -math.inf]):
             return None
         return densities
-
-
-def _balanced(log_weights: Floats, classes: Rows) -> tuple[Floats, Floats]:
-    """Chances that give each class an equal share, and the log weight that a copy then keeps.
-
-    Masses and densities cannot be compared, and the class that counts is known only at the end.
-    """
-    totals = np.full(classes.max() + 1, -math.inf)
-    np.logaddexp.at(totals, classes, log_weights)
-    rest = np.where(totals > -math.inf, totals, 0.0)[classes] + math.log(np.isfinite(totals).sum())
-    return np.exp(log_weights - rest), rest
-
-
-def _step(log_weights: Floats, likelihood: Floats, most: float) -> float:
-    """The greatest rise in heat, up to `most`, that keeps half the effective particles."""
-    alive = (log_weights > -math.inf) & (likelihood > -math.inf)
-    log_weights, likelihood, scratch = log_weights[alive], likelihood[alive], np.empty(alive.sum())
-
-    def ess(step: float) -> float:
-        warmer = log_weights + step * likelihood
-        total, squares = exponentiate(warmer, warmer.max(), scratch)
-        return total**2 / squares
-
-    goal = ess(0.0) / 2
-    if ess(most) >= goal:
-        return most
-    low, high = math.log(most) - 700, math.log(most)
-    for _ in range(16):
-        middle = (low + high) / 2
-        low, high = (middle, high) if ess(math.exp(middle)) >= goal else (low, middle)
-    return math.exp(low)

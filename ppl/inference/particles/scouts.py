@@ -19,7 +19,7 @@ from ppl.inference.particles.world import FAULT, Floats, World
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
 
-SCOUTS = 2048
+SCOUTS, MORE_SCOUTS, SMALL = 2048, 32_768, 256  # the more go where a model has that few values
 MAX_DRAWN, MAX_CELLS = 64, 4096  # distributions, and values, in a model that is searched
 RARE, MATTERS = 2e-3, 0.02  # a place has under this share of the prior, and over this of the weight
 SOUGHT = 1.5  # a detour led there if it made the place likelier by this much, in logs
@@ -47,7 +47,7 @@ class _Party(NamedTuple):
 
     @property
     def tilt(self) -> Floats:
-        return sum(self.tilts.values(), np.zeros(SCOUTS))
+        return sum(self.tilts.values(), np.zeros(len(self.log_weights)))
 
     @property
     def weights(self) -> Floats:
@@ -60,24 +60,25 @@ class _Party(NamedTuple):
         return np.where(self.log_weights > -math.inf, self.log_weights - self.tilt, -math.inf)
 
 
-def search(script: Script) -> Findings:
-    """What scouts find. They are the same in every run."""
+def search(script: Script, thorough: bool = False) -> Findings:
+    """What scouts find. They are the same in every run. More measure the evidence better."""
     if script.cells > MAX_CELLS or len(script.models) > 16 * MAX_DRAWN:
         return Findings({})
     drawn = [m for m in script.models if isinstance(m, Distribution) and m not in script.observed]
     if len(drawn) > MAX_DRAWN or not all(model.proper for model in drawn):
         return Findings({})
     drawn = [m for m in drawn if m.shape is not None and not m.event_ndim]
+    size = MORE_SCOUTS if thorough and script.cells + script.widest <= SMALL else SCOUTS
     with np.errstate(all="ignore"):
         bounds = Bounds(script)
-        if not drawn or (party := _sent(script, _detours(bounds, drawn, {}))) is None:
+        if not drawn or (party := _sent(script, size, _detours(bounds, drawn, {}))) is None:
             return Findings({})
         goal = party.merits.max() + _AT_LEAST
         if 1 / np.square(party.weights).sum() > FLOOR and bounds.log_weight()[1] > goal:
             single = [m for m in party.detours if m.continuous and m.shape == ()][:MOST_HALVED]
             peaks = {m: _peak(bounds, m, party.detours[m], goal) for m in single}
             if any(peaks.values()):
-                party = _sent(script, _detours(bounds, drawn, peaks)) or party
+                party = _sent(script, size, _detours(bounds, drawn, peaks)) or party
         return _findings(party)
 
 
@@ -95,9 +96,9 @@ def _detours(
     return found
 
 
-def _sent(script: Script, detours: Detours) -> _Party | None:
+def _sent(script: Script, size: int, detours: Detours) -> _Party | None:
     """None if no scout comes back, or their weights cannot be compared."""
-    world, log_weights = World(script, SCOUTS, np.random.default_rng(0)), np.zeros(SCOUTS)
+    world, log_weights = World(script, size, np.random.default_rng(0)), np.zeros(size)
     world.detours, world.tilts = detours, {}
     tilts, unmatched = world.tilts, world.unmatched
     try:
@@ -129,8 +130,8 @@ def _peak(bounds: Bounds, model: Model[Any], detour: Detour, goal: float) -> lis
 
 
 def _findings(party: _Party) -> Findings:
-    weights, order = party.weights, np.argsort(-party.merits)
-    rare = order[np.cumsum(np.exp(party.tilt[order])) < RARE * SCOUTS]
+    weights, order, size = party.weights, np.argsort(-party.merits), len(party.log_weights)
+    rare = order[np.cumsum(np.exp(party.tilt[order])) < RARE * size]
     useful = {}
     for model, tilt in party.tilts.items():
         found = weights[rare[tilt[rare] < -SOUGHT]]
@@ -140,6 +141,6 @@ def _findings(party: _Party) -> Findings:
     for detour in useful.values():
         detour.chance = max(detour.chance, 1 / (1 + sum(math.prod(m.shape or ()) for m in useful)))
     # Four standard errors down, or a factor that an unbiased estimate seldom overshoots by.
-    share = max(1 - 4 * math.sqrt(max(np.square(weights).sum() - 1 / SCOUTS, 0)), 1e-3)
-    evidence = float(np.logaddexp.reduce(party.log_weights)) + math.log(share / SCOUTS)
+    share = max(1 - 4 * math.sqrt(max(np.square(weights).sum() - 1 / size, 0)), 1e-3)
+    evidence = float(np.logaddexp.reduce(party.log_weights)) + math.log(share / size)
     return Findings(useful, evidence)

@@ -318,17 +318,6 @@ def is_custom(model: Model[Any]) -> bool:
     return not isinstance(model, _KNOWN) or has_own_values(cls)
 
 
-def is_positive(model: Model[Any]) -> bool:
-    """Whether a model is a distribution that is never negative, whatever its parameters."""
-    if not isinstance(model, Distribution) or model.event_ndim:
-        return False
-    try:
-        params = [getattr(arg, "value", math.nan) for arg in model.args]
-        return bool(np.all(getattr(model.support(*params), "low", -1) >= 0))
-    except (AttributeError, TypeError):
-        return False
-
-
 def no_density(model: Model[Any]) -> Unsupported:
     """The error for an observation of a continuous value whose density cannot be found."""
     return Unsupported(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import BadValue, Unsupported
-from ppl.inference.particles.guides import checked
+from ppl.inference.particles.guides import checked, drawn_model
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.lifetimes import brief_expiries, expiries, is_brief
@@ -17,6 +17,7 @@ from ppl.inference.particles.script import Script, is_custom
 from ppl.inference.particles.stages import advance
 from ppl.inference.particles.world import World
 from ppl.model.core import Model
+from ppl.structure.naming import name_models
 from ppl.structure.problem import Problem
 
 ENGINES = ("auto", "compiled", "objects")
@@ -69,13 +70,20 @@ class Setup:
 
     def scout(self) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
-        detours, self.least_evidence = search(self.script)
-        if detours and self._may_detour and self.engine == "compiled":
+        may_detour = self._may_detour and self.engine == "compiled"
+        detours, self.least_evidence = search(self.script, not (may_detour or self.is_slow))
+        if detours and may_detour:
             self.detours, self.lines = detours, {}
             self.reason += f"; detours seek rare values of {self._labels(detours)}"
 
     def _labels(self, detours: Detours) -> str:
         return ", ".join(map(self.problem.label, list(detours)[:4])) + ", …" * (len(detours) > 4)
+
+    def movable(self, on: Any) -> set[Model[Any]]:
+        """The models that a user names as the ones to move."""
+        found = name_models([on], {}).values()
+        own = {m for m in found if self.engine == "objects" and is_custom(m)}
+        return own | {drawn_model(self.script, m, "`on`") for m in found if m not in own}
 
     def forget_past(self) -> None:
         """Let populations drop the values that no later evidence reads. They then cannot move."""

@@ -37,19 +37,21 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
 
     size, most, state = world.size, len(lines) - 1, world.rng.bit_generator.state
     columns, figures = columns.copy(), np.empty((most, 3))
+    both = np.stack([log_weights, log_weights])
     parents = np.empty((most, size), np.min_scalar_type(size))
     done = run_filter(
         fused.tape.code, fused.tape.constants, work, fused.is_normal,
         np.array([fused.kept.index(place) for place in places], np.intp),
         np.array([line.numbers for line in lines[:most]], float),
-        world.rng.random(2 * most), least, columns, log_weights,
-        np.empty((3 + len(fused.kept), size)), np.empty(size, np.intp), parents, figures,
+        world.rng.random(2 * most), least, columns, both,
+        np.empty((2 + len(fused.kept), size)), np.empty(size, np.intp), parents, figures,
     )  # fmt: skip
     resampled = int(np.count_nonzero(figures[:done, 2] < size / 2))
     world.rng.bit_generator.state = state
     world.rng.random(done + resampled)  # the darts that were used
     if not done:
         return None
+    log_weights[:] = both[done % 2]
     stretch = Stretch(figures[:done].tolist(), list(parents[:resampled]))
     _skip(world, done, stretch.parents)
     for model, values in zip(lines[done].columns, columns, strict=True):

@@ -86,15 +86,17 @@ def run_filter(
     It stops before a stage that is unsound or leaves under `least`, and returns how many it ran.
     Rows `carried` of a stage's values become the next one's `columns`. Each stage and each
     resampling takes a dart. `figures` gets each stage's top log weight, total weight and ESS.
+    The two rows of `log_weights` take turns, from the first.
     """
-    size, resampled = len(log_weights), 0
-    gain, sums, weights, values = scratch[0], scratch[1], scratch[2], scratch[3:]
+    size, resampled = len(chosen), 0
+    gain, weights, values = scratch[0], scratch[1], scratch[2:]
     for stage in range(len(numbers)):
         dart, own = darts[stage + resampled], numbers[stage]
         sound = run_tiles(code, constants, work, dart, is_normal, columns, own, values, gain)
         if sound <= len(values):
             return stage
-        top = add(log_weights, gain, sums)
+        now, sums = log_weights[stage % 2], log_weights[1 - stage % 2]
+        top = add(now, gain, sums)
         total, squares = exponentiate(sums, top, weights)
         ess = total * total / squares
         if ess < least:
@@ -104,13 +106,11 @@ def run_filter(
             resampled += 1
             systematic(weights, total, darts[stage + resampled], chosen)
             for i in range(size):
-                parents[resampled - 1, i], log_weights[i] = chosen[i], 0.0
+                parents[resampled - 1, i], sums[i] = chosen[i], 0.0
             for k in range(len(carried)):
                 for i in range(size):
                     columns[k, i] = values[carried[k], np.uint64(chosen[i])]
         else:
-            for i in range(size):
-                log_weights[i] = sums[i]
             for k in range(len(carried)):
                 for i in range(size):
                     columns[k, i] = values[carried[k], i]

@@ -59,3 +59,16 @@ def test_a_kernel_that_does_not_fit_is_refused(compose, words):
     shifted, x, _ = mixed_model()
     with pytest.raises(ppl.ModelError, match=words):
         ppl.sample(shifted, x, method=compose(shifted, x), draws=10)
+
+
+def test_a_fixed_proposal_must_cover_its_model():
+    x = ppl.Normal(0, 1, name="x")
+    with pytest.raises(ppl.BadValue, match=r"support of x .* draws only from"):
+        ppl.sample(x, method=MH(x, proposal=ppl.Gamma(2, 1)), draws=10, seed=1)
+    x.condition(ppl.Between(low=0))
+    assert ppl.sample(x, method=MH(x, proposal=ppl.Gamma(1, 1)), draws=10, seed=1).mean(x) > 0
+
+
+def test_uneven_weights_do_not_make_a_right_model_look_biased():
+    ppl.Normal(x := ppl.Normal(0, 1), 0.5).condition([1.0, 2.0])
+    assert not ppl.check(x, draws=1000, seed=1).biased

@@ -264,19 +264,43 @@ def test_blocks_compose_into_a_new_algorithm():
 
 @pytest.mark.parametrize("engine", ["compiled", "objects"])
 def test_particle_independent_mh_is_exact_with_few_particles(engine):
-    states, means, *_ = random_walk(3)
+    states, means, evidence, _ = random_walk(3)
     post = ppl.inference.pimh(*states, particles=4, engine=engine, draws=350, chains=2, seed=1)
     check(post, [Expect(state, mean) for state, mean in zip(states, means, strict=True)])
+    assert abs(post.log_evidence - evidence) < 4.5 * post.log_evidence_error < 0.4
 
 
 @pytest.mark.parametrize("engine", ["compiled", "objects"])
 def test_particle_marginal_mh_is_exact_with_few_particles(engine):
     drift = Normal(0, 1)
-    states, means, _, (mean, variance) = random_walk(2, drift)
+    states, means, evidence, (mean, variance) = random_walk(2, drift)
     options = {"particles": 10, "engine": engine, "draws": 500, "warmup": 50, "chains": 2}
     post = ppl.inference.pmmh(drift, states[-1], parameters=[drift], seed=1, **options)
     expectations = [Expect(drift, mean), Expect(drift, variance, square_about(mean))]
     check(post, [*expectations, Expect(states[-1], means[-1])], least_ess=50)
+    assert abs(post.log_evidence - evidence) < 4.5 * post.log_evidence_error < 0.5
+
+
+def test_particle_marginal_mh_gives_the_evidence_of_a_positive_parameter():
+    ppl.Poisson(rate := ppl.Gamma(2, 1)).condition(5)
+    post = ppl.inference.pmmh(rate, parameters=rate, particles=1, draws=500, warmup=100, seed=1)
+    check(post, [Expect(rate, 3.5)])
+    assert abs(post.log_evidence - math.log(6 / 128)) < 4.5 * post.log_evidence_error < 0.2
+
+
+@pytest.mark.parametrize("engine", ["compiled", "objects"])
+def test_a_population_shows_its_values_between_stages(engine):
+    Normal(first := Normal(0, 1), 1).condition(2)
+    Normal(last := Normal(first, 1, name="last"), 1).condition(9)
+    population = Population.of(last, particles=1000, engine=engine, guide={}, seed=1)
+    population.advance()
+    mean = population.values(first) @ population.weights
+    assert mean == pytest.approx(1, abs=4.5 * math.sqrt(0.5 / population.ess))
+    with pytest.raises(ppl.BadValue, match="value of last yet"):
+        population.values(last)
+    with pytest.raises(ppl.BadValue, match="no part of this model"):
+        population.move(on=Normal(0, 1))
+    assert 0 < population.move(1, on=first) < 1
 
 
 def test_parameters_may_be_positive_or_discrete():

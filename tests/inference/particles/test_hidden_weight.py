@@ -90,6 +90,11 @@ def test_a_run_that_takes_no_detours_is_not_trusted(build, options):
     assert post.log_evidence_error > math.log(evidence) / 2
 
 
+def test_a_guide_that_misses_a_mode_is_not_trusted():
+    Normal((x := Normal(0, 3)) ** 2, 0.5).condition(9)
+    assert "did not go" in ppl.importance(x, guide={x: Normal(3, 0.12)}, seed=1).verdict.text
+
+
 def test_ordinary_evidence_takes_no_detours():
     Normal(x := Normal(0, 1), 0.5).condition([1.0, 0.4])
     assert "detours" not in ppl.importance(x, seed=1).plan[0].reason

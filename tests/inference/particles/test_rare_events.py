@@ -73,8 +73,8 @@ def test_both_sides_of_an_or_are_kept():
 
 
 def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
-    steps, step = [], population._step
-    monkeypatch.setattr(population, "_step", lambda *args: steps.append(1) or step(*args))
+    steps, step = [], population.next_step
+    monkeypatch.setattr(population, "next_step", lambda *args: steps.append(1) or step(*args))
     (total := ppl.Uniform(0, 1) + ppl.Uniform(0, 1)).condition(lambda v: v > 3)
     with pytest.raises(ppl.SearchExhausted, match="rare or impossible"):
         ppl.smc(total, seed=1)
