@@ -33,9 +33,9 @@ FIRST_BLOCK, LARGEST_BLOCK = 6_000, 65_536  # draws that are made at a time
 HASTY_BLOCKS = 320, 8_192  # the same two, for a live run
 SHARED_DRAWS = 256  # each chain's first, whose proposals are made for all the chains together
 MAX_BLOCKS = 20  # in which a chain looks for its start
-GLANCE, PILOT, LONG_PILOT = 128, 2048, 32_768
+SHORT_PILOT, PILOT, LONG_PILOT = 512, 2048, 32_768
 PILOT_CELLS = 2_000  # of a model that is worth a pilot
-LEVEL = 20  # the largest weights, this many of them, must be nearly equal
+LEVEL = 20  # the largest weights, this many of them, or one in 64, must be nearly equal
 # The largest weight over the mean is about how many proposals make an independent draw. It may be
 # higher in a small model that a gradient sampler would find hard.
 SMOOTH_PEAK, ROUGH_PEAK, ROUGH_CELLS = 8, 500, 400
@@ -187,9 +187,7 @@ def _suitable_peak(setup: Setup, find_roughness: Callable[[], bool]) -> float | 
         if high - low <= math.log(SMOOTH_PEAK):
             return 2 / (1 + math.exp(low - high))
     is_rough = find_roughness()
-    if not is_rough and _pilot(setup, GLANCE).peak > 2 * SMOOTH_PEAK:
-        return None
-    pilot = _pilot(setup, PILOT)
+    pilot = _pilot(setup, PILOT if is_rough else SHORT_PILOT)
     if is_rough and not pilot.is_level:
         pilot = _pilot(setup, LONG_PILOT)
     if not pilot.is_level or pilot.peak > (ROUGH_PEAK if is_rough else SMOOTH_PEAK):
@@ -228,7 +226,7 @@ def _pilot(setup: Setup, size: int) -> Pilot:
         return Pilot(-math.inf, math.inf, False)
     weights = population.weights
     peak = float(size * weights.max())
-    is_level = np.count_nonzero(size * weights > 0.8 * peak) >= LEVEL
+    is_level = np.count_nonzero(size * weights > 0.8 * peak) >= min(LEVEL, size // 64)
     return Pilot(
         population.log_evidence + math.log(peak), peak, bool(is_level and not population.crowd.lost)
     )

@@ -111,12 +111,12 @@ class Bounds:
         if (test := self.script.test(fact)) is None:
             return ANY
         found = self.of(test)
-        return np.sum(found if fact.kind == LOG_CONSTRAINT else np.log(found))  # type: ignore[no-any-return,call-overload]
+        return span(found if fact.kind == LOG_CONSTRAINT else np.log(found)).total()
 
     def _of_observation(self, fact: Fact) -> Span:
         """The hull over the distributions that the value may be passed down to."""
         script, seen = self.script, fact.payload
-        found, pending, met = [], [(fact.model, seen.value)], set()
+        found, pending, met = [], [(fact.model, seen.value)], set[tuple[Model[Any], int]]()
         while pending:
             model, value = pending.pop()
             parts = script.parts(model)
@@ -126,7 +126,7 @@ class Bounds:
                 return ANY
             elif isinstance(model, Distribution):
                 density = span(model.pointwise(value, *self._arguments(model)))
-                found.append(np.sum(density))
+                found.append(density.total())
             elif isinstance(model, Ufunc) and model.f.ufunc in (np.add, np.subtract):  # type: ignore[attr-defined]
                 pending.append((parts[0], ANY.shaped(self.of(model).shape)))
             elif parts and (isinstance(model, Chain | Scoped) or model in self.graph.stand_ins):

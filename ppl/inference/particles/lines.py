@@ -79,7 +79,8 @@ def _is_plain(script: Script, fact: Fact, models: list[Model[Any]]) -> bool:
     for model in models:
         if model is not last and (model.kind != "real" or model in observed):
             return False
-        if model.shape != () or model in forced or not _is_arithmetic(type(model)):
+        cls: type = type(model)
+        if model.shape != () or model in forced or not _is_arithmetic(cls):
             return False
     return True
 
@@ -110,7 +111,9 @@ def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
 
 def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
     places: dict[Model[Any], int] = {}
-    steps, domains, observed = [], script.graph.domains, script.observed
+    steps: list[tuple[Any, ...]] = []
+    step: list[Any]
+    domains, observed = script.graph.domains, script.observed
     model: Any
     for model in line.models:
         if type(model) is Ufunc and not model.fixed:

@@ -64,7 +64,9 @@ def search(script: Script, thorough: bool = False) -> Findings:
     """What scouts find. They are the same in every run. More measure the evidence better."""
     if script.cells > MAX_CELLS or len(script.models) > 16 * MAX_DRAWN:
         return Findings({})
-    drawn = [m for m in script.models if isinstance(m, Distribution) and m not in script.observed]
+    informed = script.graph.order(fact.model for fact in script.facts)
+    models = script.models if script.nested or script.hidden else informed
+    drawn = [m for m in models if isinstance(m, Distribution) and m not in script.observed]
     if len(drawn) > MAX_DRAWN or not all(model.proper for model in drawn):
         return Findings({})
     drawn = [m for m in drawn if m.shape is not None and not m.event_ndim]

@@ -32,13 +32,17 @@ class Span(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.low)
+        return tuple(np.shape(self.low))
 
     def shaped(self, shape: tuple[int, ...]) -> "Span":
         """The same span, broadcast."""
         if shape == self.shape:
             return self
         return Span(np.broadcast_to(self.low, shape), np.broadcast_to(self.high, shape))
+
+    def total(self) -> "Span":
+        """The span of the sum of all the entries."""
+        return Span(np.sum(self.low), np.sum(self.high))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> "Span":
         if method != "__call__" or ufunc.signature or ufunc.nout > 1:

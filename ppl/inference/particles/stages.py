@@ -15,7 +15,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 
 CHEAP_STAGES = 8  # up to here a move is cheap, as it runs few stages again, so all values are kept
-TAPED_CELLS = 2**19  # entries of data times particles, from which moves weigh them on a tape
+TAPED_CELLS = 2**19  # entries of data times particles, from which they are weighed on a tape
 
 
 def advance(world: World) -> Floats:
@@ -89,7 +89,7 @@ def _on_tape(world: World, rows: Rows, fact: Fact) -> Rows:
     found = [values_of(world, cause, rows) for cause in tape.inputs]
     done, values = Walk(world).in_common(found, rows)
     if len(done):
-        logs = tape(values, len(done))
+        logs = tape(values, len(done), world.pulse)
         done, logs = done[np.isfinite(logs)], logs[np.isfinite(logs)]
     if len(done):
         world.weigh(done, logs)

@@ -4,6 +4,7 @@ The tape's algebra reduces a linear model's data to sufficient statistics, and f
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,8 @@ from ppl.kernels.particles.lines import run_rows
 from ppl.kernels.tape import workspace
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
+
+SLICE = 2**25  # cells of work in one call of the kernel, so that Ctrl-C is heard soon
 
 
 class Likelihood:
@@ -46,13 +49,17 @@ class Likelihood:
         params, x = [made[arg] for arg in observed.args], fact.payload.value + 0
         checks = validity(observed, params) + holds(observed.support(*params).contains(x))
         self.tape = b.finish([observed.log_density(x, *params), checks])
+        self.step = max(1, SLICE // (self.tape.work_size + len(self.tape.constants) + 1))
 
-    def __call__(self, values: list[Values], size: int) -> Floats:
+    def __call__(self, values: list[Values], size: int, pulse: Callable[[], None]) -> Floats:
         """The log density for each particle. Where it is not finite, it means nothing."""
         cells = [spread(each, size).reshape(size, -1) for each in values]
         points = np.ascontiguousarray(np.concatenate(cells, axis=1), float)
-        logs, tape = np.empty(size), self.tape
-        run_rows(tape.code, tape.constants, workspace(tape), points, logs)
+        logs, tape, work = np.empty(size), self.tape, workspace(self.tape)
+        for start in range(0, size, self.step):
+            pulse()
+            part = slice(start, start + self.step)
+            run_rows(tape.code, tape.constants, work, points[part], logs[part])
         return logs
 
 
