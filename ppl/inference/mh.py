@@ -179,7 +179,7 @@ class MHSampler(Sampler[ChainState]):
                 kernel.sweep(steps)
                 if kernel.adapting:
                     state.adapting -= 1
-                    kernel.block.watch(world)
+                    kernel.block.watch(world, rows_shift=bool(kernel.counts))
                 rows.append(list(map(value_of, nodes)))
                 stats.append((world.log_weight, 1 - kernel.rejected / steps, kernel.failed))
         return self._batch(rows, stats)

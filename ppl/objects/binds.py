@@ -15,7 +15,8 @@ KNOWN = 64  # results that the node of a Chain keeps at hand
 
 
 def _is_own_key(value: Any) -> bool:
-    return type(value) in (bool, int, str) or type(value).__eq__ is object.__eq__
+    kind: Any = type(value)
+    return kind in (bool, int, str) or kind.__eq__ is object.__eq__
 
 
 class Bind(Node):

@@ -36,11 +36,12 @@ class Block:
         self.scale = Scale(1.0, 0.25)
         self.share = 0.0
 
-    def watch(self, world: World) -> None:
-        """Learn from one draw of the warm-up."""
+    def watch(self, world: World, rows_shift: bool) -> None:
+        """Learn from one draw of the warm-up. Models in rows that shift have no lasting key."""
         if len(world.sites) > MAX_SITES:
             return
-        members = {node.key: node.rand for node in world.sites if _can_join(node)}
+        steady = (node for node in world.sites if not (rows_shift and node.place))
+        members = {node.key: node.rand for node in steady if _can_join(node)}
         self.history.append(members if sum(map(np.size, members.values())) <= MAX_ENTRIES else {})
         self.seen += 1
         if self.seen % REFIT == 0:

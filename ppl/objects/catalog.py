@@ -26,7 +26,7 @@ from ppl.objects.heirs import INDICES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
 from ppl.objects.laws import Law, law_of
-from ppl.objects.nodes import Choice, Function, Node, Pin, Random, UserFunction
+from ppl.objects.nodes import Choice, Function, Index, Node, Pin, Random, UserFunction
 from ppl.objects.pausing import Gate, Pausing
 from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
 from ppl.objects.tuning import Tuning
@@ -160,7 +160,7 @@ class Catalog:
         return node
 
     def _random(self, model: Model[Any]) -> Node:
-        node = Random(model, self.count)
+        node = (Index if type(model) is Select and not model.size else Random)(model, self.count)
         if type(model).init_rand is Model.init_rand:
             raise BadType(
                 f"{type(model).__name__} has no `init_rand`. Define it and `density_rand`, or "

@@ -168,6 +168,8 @@ class Kernel:
         return log(count / max(1, count + change.sites)) if change.sites else 0.0
 
     def _swap_share(self) -> float:
+        if not (self.adapting or self.swapped.tried):
+            return 0.0
         return min(MOST_SWAPS, max(CALM, 20 * self.swapped.value**2))
 
     def _swap(self, site: Node) -> None:

@@ -82,7 +82,7 @@ class Node:
         "guide",
     )
     __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
-    __slots__ += ("place", "handed")
+    __slots__ += ("place", "handed", "table")
 
     is_random = False
 
@@ -106,6 +106,7 @@ class Node:
         self.address: int | None = None  # shared by models that may inherit each other's value
         self.place: Any = None  # the row that its address is in, its place there, and the length
         self.handed: Any = None  # an observation of a Chain that its result takes as its own
+        self.table: tuple[Any, Law] | None = None  # a value of it, as the weights of an `Index`
         self.key: Any = model  # what it is known by from one expansion to the next
         self.size = 0  # its share of the steps
         self.slots: tuple[int, ...] = ()  # its places in the world's list of sites
@@ -275,6 +276,20 @@ class Random(Node):
     def fail(self, update: Update) -> None:
         before = update.saved[self]
         self.law, self.value = None, before[VALUE] if before[ACTIVE] else self.fault
+
+
+class Index(Random):
+    """A single `Select` with random weights. Those of one model of weights share its table."""
+
+    __slots__ = ()
+
+    def find_law(self) -> Law:
+        weights = self.parents[0]
+        if weights.children is None or len(weights.children) < 2:
+            return super().find_law()
+        if weights.table is None or weights.table[0] is not weights.value:
+            weights.table = weights.value, super().find_law()
+        return weights.table[1]
 
 
 class Choice(Random):

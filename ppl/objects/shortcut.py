@@ -124,7 +124,7 @@ class Shortcut:
         """Make a node active, with all that it needs. Nodes below `ceiling` are settled."""
         waiting, born = [top], self.born
         while waiting:
-            node = waiting[-1]
+            node: Any = waiting[-1]
             parents = node.inputs
             if parents is None:
                 parents = self.world.inputs_of(node)

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ppl.objects.binds import Bind
 from ppl.objects.change import Change
 from ppl.objects.laws import Family
-from ppl.objects.nodes import LAW, PARENTS, Node, is_real
+from ppl.objects.nodes import LAW, Node, is_real
+from ppl.objects.shortcut import Shortcut
 from ppl.objects.world import World
 
 SEARCH = 24  # pairs of nodes that are looked at, above the results
@@ -52,27 +52,24 @@ class Swap(Change):
 
 
 def partners_for(world: World, site: Node, new: Any) -> dict[Node, Node]:
-    """The real models in like places above the results that a site's new value would switch."""
-    trial = Change(world)
-    trial.set(site, new)
-    trial.run()
-    saved, partners = trial.saved, {}
-    pairs = [
-        (was[PARENTS][-1], node.parents[-1])
-        for node, was in saved.items()
-        if isinstance(node, Bind) and was[PARENTS] and node.parents
-    ]
-    pairs = [(old, now) for old, now in pairs if old is not now][:SEARCH]
+    """The real models in like places above the results that a site's new value would switch.
+
+    There are none unless one of them stays in use, as a plain step does the rest.
+    """
+    trial, partners = Shortcut(world), {}
+    if trial.run(site, new) is None:
+        return {}
+    pairs = [(was[-1], node.parents[-1]) for node, was in trial.switched[:SEARCH]]
     for old, now in pairs:
         if old is now or old.children is None or now.children is None:
             continue
         if _can_swap(old) and _can_swap(now) and old not in partners and now not in partners:
             partners[old], partners[now] = now, old
-        above = saved[old][PARENTS] if old in saved else old.parents
-        if len(above) == len(now.parents) and len(pairs) < 2 * SEARCH:
-            pairs += zip(above, now.parents, strict=True)
+        if len(old.parents) == len(now.parents) and len(pairs) < 2 * SEARCH:
+            pairs += zip(old.parents, now.parents, strict=True)
     trial.undo()
-    return partners
+    stays = any(node not in trial.born and node not in trial.dead for node in partners)
+    return partners if stays else {}
 
 
 def _can_swap(node: Node) -> bool:

@@ -124,18 +124,19 @@ class World:
             if node.pin and node.pin.missing is None:
                 if node.slots:
                     self._strike(node)
+            elif node.size == 1 and not node.slots:
+                node.slots = (len(sites),)
+                sites.append(node)
             elif node.size and not node.slots:
-                at = len(sites)
-                node.slots = (at,) if node.size == 1 else tuple(range(at, at + node.size))
+                node.slots = tuple(range(len(sites), len(sites) + node.size))
                 sites += [node] * node.size
             if node.address is not None:
                 self._hold_address(node)
 
     def _strike(self, node: Node) -> None:
-        sites = self.sites
         for slot in node.slots if node.size == 1 else sorted(node.slots, reverse=True):
-            if (last := sites.pop()) is not node:
-                sites[slot] = last
+            if (last := self.sites.pop()) is not node:
+                self.sites[slot] = last
                 last.slots = (slot,) if last.size == 1 else (*sorted(last.slots)[:-1], slot)
         node.slots = ()
 

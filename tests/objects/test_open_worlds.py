@@ -44,31 +44,32 @@ def test_arrays_keep_their_entries_as_they_grow():
 
 
 def test_results_that_swap_their_parameters(monkeypatch):
-    monkeypatch.setattr(kernel.Kernel, "_swap_share", lambda self: 1.0)
+    monkeypatch.setattr(kernel.Kernel, "_swap_share", lambda self: 0.9)
     wide, narrow = Normal(0, 3), Normal(1, 0.5)
     is_wide = Flip(0.5)
     Chain(is_wide, lambda w: Normal(wide if w else narrow, 1)).condition(3.0)
     odds = math.exp(-9 / 20 + 4 / 2.5) * math.sqrt(1.25 / 10)
-    assert_mean(draws(is_wide, n=1_000)[0], odds / (1 + odds))
+    assert_mean(draws(is_wide, narrow, n=1_000)[0], odds / (1 + odds))
     with ppl.Universe():  # both are in use throughout
         pair, first = [Normal(0, 1), Normal(2, 1)], Flip(0.5)
         Chain(first, lambda f: Normal(pair[not f], 1)).condition(0.0)
         assert_mean(draws(first, *pair, n=1_000)[0], 1 / (1 + math.exp(-1)))
 
 
-def two_draws_from_an_urn():
-    count = DiscreteUniform(1, 3)
+def two_draws_from_an_urn(most):
+    count = DiscreteUniform(1, most)
     a, b = (Chain(count, lambda n: DiscreteUniform(0, n - 1)) for _ in range(2))
     (a == b).constrain(lambda same: 3 if same else 1)
-    return distance([count], {(n,): (1 + 2 / n) / (20 / 3) for n in (1, 2, 3)}, most=100)
+    odds = {(n,): 1 + 2 / n for n in range(1, most + 1)}
+    return distance([count], {n: odd / sum(odds.values()) for n, odd in odds.items()}, most=100)
 
 
 def test_births_and_deaths_are_stationary_to_rounding_error(monkeypatch):
-    assert two_draws_from_an_urn() < 1e-10
+    assert two_draws_from_an_urn(3) < 1e-10
     merge = jumps.Jump._merge
     monkeypatch.setattr(jumps.Jump, "_merge", lambda *args: 1.1 * merge(*args))
     with ppl.Universe():
-        assert two_draws_from_an_urn() > 1e-4
+        assert two_draws_from_an_urn(2) > 1e-4
 
 
 @pytest.mark.parametrize("name", ["aircraft", "urn", "grammar", "restaurant"])
