@@ -58,7 +58,7 @@ class Grouping:
         """Layers that cover the factors marked in `ties`."""
         atoms, loose = self._atoms()
         limit = np.full(self.n, self.n)
-        gradual = bool(loose.any()) and np.sum(self.graph.cardinality > 1) <= GRADUAL_VARIABLES
+        gradual = bool(loose.any() and np.sum(self.graph.cardinality > 1) <= GRADUAL_VARIABLES)
         plans: list[Plan] = []
         while len(plans) < SOFT_LAYERS or (loose.any() and self._has_room(plans)):
             if gradual:
