@@ -69,7 +69,7 @@ def _standardised(model: Any) -> Model[Any] | None:
         return values[0]
     choice, value = Select(model.args[0], shape=model.shape or None), values[0]
     for k, other in enumerate(values[1:], 1):
-        value = np.where(choice == k, other, value)  # type: ignore[call-overload]
+        value = np.where(choice == k, other, value)  # type: ignore[assignment]
     return value
 
 

@@ -209,3 +209,13 @@ def test_chains_that_share_their_tuning_start_wide_and_warm_up_cheaply():
 def test_neighbouring_chains_start_at_opposite_points():
     a, b, c, d = (mirrored(rng, 5) for rng in chain_generators(7, 4))
     assert np.array_equal(a, -b) and np.array_equal(c, -d) and not np.allclose(abs(a), abs(c))
+
+
+@pytest.mark.parametrize(("rare", "jumps"), [(8, False), (1000, True)])
+def test_jumps_do_not_lead_where_a_tail_is_long(rare, jumps):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2500, 12)), rng.random(2500) < 0.5
+    x[:, 0], y[:8] = np.arange(2500) < rare, True
+    beta = ppl.Normal(0, 5, shape=12)
+    ppl.Flip(logit=x @ beta).condition(y)
+    assert isinstance(plan(Problem.of([beta])), JumpSampler) == jumps

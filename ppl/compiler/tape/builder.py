@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler.tape import extras, linear  # noqa: F401  (They enter NumPy's functions.)
+from ppl.compiler.tape import cholesky, extras, linear  # noqa: F401  (NumPy's functions)
 from ppl.compiler.tape.code import Section, Tape
 from ppl.compiler.tape.expr import Expr, lift
 from ppl.compiler.tape.graph import ACTIVE, INTEGER, VARIES, Graph, Node

@@ -87,13 +87,14 @@ def solve_rows(graph: Graph, matrix: Node, rows: Node, n: int, flip: bool) -> No
     return graph.node("solve", (matrix, factorise(graph, matrix, n), rows), rows.size, (n, flip))
 
 
-def _side(x: Expr) -> int:
+def side_of(x: Expr) -> int:
+    """The side of square matrices."""
     if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
         raise np.linalg.LinAlgError(f"expected square matrices, but the shape is {x.shape}")
     return x.shape[-1]
 
 
-def _each(function: Callable[..., Any], *arrays: Any) -> Any:
+def for_each_matrix(function: Callable[..., Any], *arrays: Any) -> Any:
     """Apply a function of matrices across their leading axes."""
     batch = np.broadcast_shapes(*[array.shape[:-2] for array in arrays])
     if not batch:
@@ -131,23 +132,8 @@ def matmul(left: Any, right: Any) -> Any:
     elif math.prod(batch) > LONG_BATCH and math.prod(a.shape[-2:]) * b.shape[-1] <= SMALL_PRODUCT:
         result = (a[..., None] * b[..., None, :, :]).sum(-2)
     else:
-        result = _each(_matrix_product, a, b)
+        result = for_each_matrix(_matrix_product, a, b)
     return result.reshape(shape)
-
-
-def _cholesky(x: Expr) -> Expr:
-    if x.value is None:
-        return Expr(x.graph, x.graph.node("cholesky", (x.node,), x.size, len(x)), x.shape)
-    try:
-        return lift(x.graph, np.linalg.cholesky(x.value))
-    except np.linalg.LinAlgError:
-        return lift(x.graph, np.full(x.shape, np.nan))
-
-
-@on_tape(np.linalg.cholesky)
-def cholesky(x: Expr) -> Any:
-    _side(x)
-    return _each(_cholesky, x)
 
 
 def _solve(a: Expr, b: Expr) -> Expr:
@@ -161,18 +147,18 @@ def _solve(a: Expr, b: Expr) -> Expr:
 def solve(left: Any, right: Any) -> Any:
     b: Any
     a, b = lift_all(left, right)
-    n = _side(a)
+    n = side_of(a)
     if not b.ndim or b.shape[-min(2, b.ndim)] != n:
         raise ValueError(f"solve: the shapes {a.shape} and {b.shape} do not fit")
     if b.size == 0:
         return b
     if b.ndim == 1:
-        return _each(_solve, a, b.reshape(n, 1)).reshape(a.shape[:-1])
+        return for_each_matrix(_solve, a, b.reshape(n, 1)).reshape(a.shape[:-1])
     if a.size == n * n and a.ndim <= b.ndim:  # One matrix serves the whole batch.
         columns: Any = np.moveaxis(b, -2, 0)
         solved: Any = _solve(a.reshape(n, n), columns.reshape(n, -1)).reshape(columns.shape)
         return np.moveaxis(solved, 0, -2)
-    return _each(_solve, a, b)
+    return for_each_matrix(_solve, a, b)
 
 
 def _determinant(x: Expr) -> Expr:
@@ -188,6 +174,6 @@ def _determinant(x: Expr) -> Expr:
 
 @on_tape(np.linalg.slogdet)
 def slogdet(x: Expr) -> Determinant:
-    _side(x)
-    both = _each(_determinant, x)
+    side_of(x)
+    both = for_each_matrix(_determinant, x)
     return Determinant(both[..., 0], both[..., 1])

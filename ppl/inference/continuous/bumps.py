@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.compiler.program import Program
-from ppl.inference.continuous.chain import Chain, target_of
+from ppl.inference.continuous.chain import Chain, exploring, heights, target_of
 from ppl.inference.continuous.metric import colour, dense, log_volume
 from ppl.kernels.continuous import jumps
 from ppl.kernels.continuous.jumps import Bumps
@@ -20,6 +20,7 @@ MAX_ROUNDS, REFITS = 4, 6
 CLOSE, HOPELESS = 0.6, 0.03  # effective draws for each draw, past which no more rounds are made
 LEAST_SHARE = 0.15  # of the proposals, which are spread evenly over the bumps
 LIGHT = 0.005  # the share of the posterior below which a bump may fit badly
+TAIL, EXCESS = 4.5, 2.5  # standard deviations out, and the most log weight to be gained there
 PIECES, MOST_SPLIT = 4, 8  # bumps for a skewed or bent mode; the most dimensions times modes
 
 
@@ -50,26 +51,27 @@ class Pool:
         jumps.offers(self.target, bumps, np.empty(size), positions, lps)
         self.positions, self.lps = np.vstack([self.positions, positions]), np.append(self.lps, lps)
         self.proposers.append(bumps)
-        proposed = np.logaddexp.reduce([self.weigh(each)[0] for each in self.proposers])
+        proposed = np.logaddexp.reduce([weigh(each, self.positions)[0] for each in self.proposers])
         total = np.logaddexp.reduce(self.lps - proposed)
         self.weights, self.log_evidence = np.exp(self.lps - proposed - total), total - np.log(count)
 
-    def weigh(self, bumps: Bumps) -> tuple[Vector, Matrix]:
-        """A mixture's log density at each point, and each bump's log share of it."""
-        count, size = self.positions.shape
-        densities, shares = np.empty(count), np.empty((count, len(bumps.centres)))
-        jumps.weigh_all(bumps, self.positions, np.empty(size), densities, shares)
-        return densities, shares
-
     def split(self, bumps: Bumps) -> Matrix:
         """For each bump, its part of each point's weight."""
-        return np.exp(self.weigh(bumps)[1].T) * self.weights
+        return np.exp(weigh(bumps, self.positions)[1].T) * self.weights
 
     def efficiency(self, bumps: Bumps) -> float:
-        ratios = np.exp(self.lps - self.log_evidence - self.weigh(bumps)[0])
+        ratios = np.exp(self.lps - self.log_evidence - weigh(bumps, self.positions)[0])
         parts = self.split(bumps)
         parts = parts[parts.sum(axis=1) > LIGHT]
         return float(np.nan_to_num(np.min(parts.sum(axis=1) / (parts @ ratios), initial=1.0)))
+
+
+def weigh(bumps: Bumps, positions: Matrix) -> tuple[Vector, Matrix]:
+    """A mixture's log density at each point, and each bump's log share of it."""
+    count, size = positions.shape
+    densities, shares = np.empty(count), np.empty((count, len(bumps.centres)))
+    jumps.weigh_all(bumps, positions, np.empty(size), densities, shares)
+    return densities, shares
 
 
 def mixture(parts: list[Bump], masses: Vector | None = None) -> Bumps:
@@ -88,7 +90,7 @@ def fit_bumps(
     program: Program, chain: Chain, parts: list[Bump], rng: np.random.Generator
 ) -> Fitted:
     """A mixture that starts with a bump for each mode."""
-    pool, modes = Pool(program, chain), len(parts)
+    pool, modes, first = Pool(program, chain), len(parts), parts[0]
     each = min(max(int(FIT_CELLS / chain.price), FEWEST_DRAWS), MOST_DRAWS)
     for turn in range(MAX_ROUNDS):
         pool.draw(mixture(parts), each * modes)
@@ -105,7 +107,34 @@ def fit_bumps(
                 for piece in pieces(*each, pool.positions, rng)
             ]
         parts = refitted(pool, parts)
+    if modes == 1 and fitted.efficiency and has_long_tail(program, chain, pool, first, bumps, rng):
+        return Fitted(bumps, 0.0)
     return fitted
+
+
+def has_long_tail(
+    program: Program, chain: Chain, pool: Pool, whole: Bump, bumps: Bumps, rng: np.random.Generator
+) -> bool:
+    """Whether the posterior reaches farther along some coordinate than the mixture does.
+
+    Jumps would seldom get there, and then stick. Typical points are moved out to both ends of each
+    coordinate, with the other coordinates following as they do on average.
+    """
+    size = program.dimension
+    centre, metric = matched(whole, pool.weights, pool.positions)
+    axes = colour(metric, np.eye(size))
+    covariance = axes.T @ axes
+    which = np.tile(np.arange(size), 2)
+    picks = rng.choice(len(pool.weights), 2 * size, p=pool.weights)
+    near, variances = pool.positions[picks], covariance.diagonal()[which]
+    goals = centre[which] + np.repeat([TAIL, -TAIL], size) * np.sqrt(variances)
+    far = (
+        near + covariance[which] * ((goals - near[np.arange(2 * size), which]) / variances)[:, None]
+    )
+    with exploring(chain):
+        falls = pool.lps[picks] - heights(program, chain, far)
+    excess = weigh(bumps, near)[0] - weigh(bumps, far)[0] - falls
+    return bool(((excess > EXCESS) & (falls < TAIL**2 / 2)).any())
 
 
 def pieces(whole: Bump, weights: Vector, positions: Matrix, rng: np.random.Generator) -> list[Bump]:

@@ -93,7 +93,7 @@ def spikes(program: Program, chain: Chain, base: Vector, rng: np.random.Generato
     points[:, np.arange(len(axes)), axes] = values + np.outer(
         [0, -BESIDE, BESIDE], chain.metric.scale[axes]
     )
-    here, left, right = heights(program, chain, np.vstack(points)).reshape(3, -1)
+    here, left, right = heights(program, chain, points.reshape(-1, len(base))).reshape(3, -1)
     sharp = (here > (left + right) / 2 + SPIKE) & (np.abs(values - base[axes]) > 1e-9)
     found: Matrix = points[0][sharp][np.argsort(-here[sharp])[:FIRST_STARTS]]
     return found

@@ -24,7 +24,6 @@ _Function = ctypes.CFUNCTYPE(
 )
 
 
-@_Function
 def _load_and_call(n: int, result: Any, *rest: Any) -> None:
     result[0] = math.nan  # No exception passes through a kernel.
     try:
@@ -35,7 +34,8 @@ def _load_and_call(n: int, result: Any, *rest: Any) -> None:
     _Function(_slot.value or 0)(n, result, *rest)
 
 
-_slot = ctypes.c_void_p(ctypes.cast(_load_and_call, ctypes.c_void_p).value)
+_first = _Function(_load_and_call)
+_slot = ctypes.c_void_p(ctypes.cast(_first, ctypes.c_void_p).value)
 binding.add_symbol(SYMBOL, ctypes.addressof(_slot))
 
 

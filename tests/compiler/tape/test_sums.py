@@ -11,7 +11,7 @@ from scipy import special
 from ppl import Dual
 from ppl.compiler.tape import Builder
 from ppl.compiler.tape.code import Op, Section
-from tests.tapes import instructions, run
+from tests.tapes import differences, instructions, run
 
 N = 600
 rng = np.random.default_rng(0)
@@ -216,3 +216,17 @@ def test_random_expressions(program, kept, optimise):
         scale = 1 + sum(np.abs(term).sum() for term in f(q))
     assert value == pytest.approx(expected.value, abs=1e-10 * scale)
     assert slope @ direction == pytest.approx(expected.derivative, rel=1e-8, abs=1e-8 * scale)
+
+
+def test_only_the_lower_half_of_a_large_covariance_is_computed():
+    gaps = np.subtract.outer(Y[:120], Y[:120]) ** 2
+
+    def density(q):
+        factor = np.linalg.cholesky(np.exp(q[0] - gaps * q[1] ** 2) + np.eye(120))
+        return np.sum(np.square(np.linalg.solve(factor, NOISE[:120])) + np.log(np.diag(factor)))
+
+    tape, q = build(density, 2), np.array([0.3, 0.8])
+    value, slope, _ = run(tape, q)
+    assert value == pytest.approx(density(q))
+    assert slope == pytest.approx(differences(density, q), rel=1e-6)
+    assert abs(instructions(tape)[:, 1]).max() == 120 * 121 // 2
