@@ -1,7 +1,8 @@
 """More filters of 10,000 particles over 100 steps: python benchmarks/filters.py [NAME...]
 
 The method is that of particles.py. Each model gives its data, its form in ppl, and for NumPy a
-start, a step and a log likelihood.
+start, a step and a log likelihood. By default ppl tempers a stage that leaves almost no particle
+effective; with `moves=0` it runs the same algorithm as NumPy.
 """
 
 import math
@@ -152,9 +153,13 @@ def simulate(model):
     return [model.read(rng, (x := model.step(rng, x, t))[0]) for t in range(STEPS)]
 
 
-def by_ppl(model, data):
+def by_ppl(model, data, moves=None):
     with ppl.Universe():
-        return ppl.smc(x=model.build(data), particles=PARTICLES, seed=1).log_evidence
+        return ppl.smc(x=model.build(data), particles=PARTICLES, moves=moves, seed=1).log_evidence
+
+
+def by_plain_ppl(model, data):
+    return by_ppl(model, data, moves=0)
 
 
 def by_numpy(model, data):
@@ -183,10 +188,11 @@ def timed(run, *arguments):
 def main():
     for name in sys.argv[1:] or MODELS:
         data = simulate(model := MODELS[name])
-        rounds = [[timed(run, model, data) for run in (by_ppl, by_numpy)] for _ in range(REPEATS)]
-        ours, theirs = (statistics.median(r[side][0] for r in rounds) for side in (0, 1))
-        times = f"ppl {1000 * ours:6.1f} ms  NumPy {1000 * theirs:6.1f} ms {theirs / ours:5.2f}x"
-        print(f"{name:10}{times}  log evidence {rounds[0][0][1]:.2f}, {rounds[0][1][1]:.2f}")
+        runs = {"ppl": by_ppl, "moves=0": by_plain_ppl, "NumPy": by_numpy}
+        rounds = [[timed(run, model, data) for run in runs.values()] for _ in range(REPEATS)]
+        for label, own in zip(runs, zip(*rounds, strict=True), strict=True):
+            seconds = statistics.median(seconds for seconds, _ in own)
+            print(f"{name:10}{label:9}{1000 * seconds:6.1f} ms  log evidence {own[0][1]:.2f}")
 
 
 if __name__ == "__main__":

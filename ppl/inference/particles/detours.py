@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.inference.particles.world import Floats
 
 if TYPE_CHECKING:
-    from ppl.inference.particles.sites import Site
+    from ppl.inference.particles.site import Site
 
 FAR, NEAR = (
     5.0,

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.errors import BadType, BadValue
 from ppl.inference.particles import sites
 from ppl.inference.particles.script import Script
+from ppl.inference.particles.site import Site
 from ppl.inference.particles.values import Rows, Some, Values, take
 from ppl.inference.particles.world import World
 from ppl.model.core import Constant, Model
@@ -33,8 +34,8 @@ class Guide:
         """`args` are the values of the target's arguments, and then of the guide's."""
         count = len(self.target.args)
 
-        def with_prior(prior: sites.Site, members: Rows) -> Some:
-            def with_guide(guide: sites.Site, fewer: Rows) -> Some:
+        def with_prior(prior: Site, members: Rows) -> Some:
+            def with_guide(guide: Site, fewer: Rows) -> Some:
                 if len(fewer) < len(members):  # start again, with the particles that are valid
                     at = rows.searchsorted(fewer)
                     return self.draw(world, fewer, [take(values, at) for values in args])
@@ -145,7 +146,7 @@ def _span(support: Any) -> str:
     return f"from {0 if abs(low) < 1e-300 else low:g} to {high:g}"
 
 
-def _check_site(target: Distribution[Any], prior: sites.Site, guide: sites.Site) -> None:
+def _check_site(target: Distribution[Any], prior: Site, guide: Site) -> None:
     """The checks that had to wait for the arguments' values."""
     _check_shapes(target, prior.shape, guide.shape)
     _check_support(target, target.support(*prior.params), guide.model.support(*guide.params))

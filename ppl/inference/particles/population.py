@@ -228,10 +228,9 @@ class Population:
         limit. `on` names the only distributions to move.
         """
         chosen = None if on is None else self.setup.movable(on)
-        if not self.ess or not self.stage_ess:
+        if not self.ess or not (self.stage_ess or self.finished):
             return 0.0
-        if self._log_weights is not None and (self._can_cool or not self._weights.all()):
-            self.resample()
+        self.resample()
         return self._move(rounds, chosen, False)
 
     def _move(self, rounds: int | None, on: Chosen, local: bool) -> float:

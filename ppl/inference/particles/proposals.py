@@ -14,7 +14,7 @@ from ppl.model.distribution import Distribution
 
 if TYPE_CHECKING:
     from ppl.inference.particles.detours import Widened
-    from ppl.inference.particles.sites import Site
+    from ppl.inference.particles.site import Site
 
 NUDGE_SCALES = -3, 1  # powers of ten
 Draws = Mapping[Distribution[Any], NDArray[Any]]

@@ -282,6 +282,12 @@ class Script:
         return Counter(used for some in uses for used in some)
 
     @cached_property
+    def asked(self) -> set[Model[Any]]:
+        """The models that are reported or have evidence."""
+        report = self.problem.report if self.problem else ()
+        return {*report, *(fact.model for fact in [*self.facts, *self.nested])}
+
+    @cached_property
     def has_parameters(self) -> bool:
         """Whether some model that is drawn once has a direct bearing on many that are random."""
         nearest: dict[Model[Any], Collection[Model[Any]]] = {}

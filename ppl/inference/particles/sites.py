@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadValue, ModelError, Unsupported
 from ppl.inference.particles import hints
-from ppl.inference.particles.calls import lifted, operands, shape_of
+from ppl.inference.particles.calls import operands
 from ppl.inference.particles.detours import Widened
+from ppl.inference.particles.site import Site, is_valid
+from ppl.inference.particles.tabled import Tabled, tabled
 from ppl.inference.particles.values import (
     NONE,
-    Coded,
     Rows,
     Same,
     Some,
@@ -23,101 +23,21 @@ from ppl.inference.particles.values import (
     groups,
     item,
     join,
-    spread,
     take,
     without,
 )
 from ppl.inference.particles.world import DENSE, STRAYED, Want, World
-from ppl.kernels.particles.weights import pick
 from ppl.model.conditions import Between, Condition
 from ppl.model.core import Constant
 from ppl.model.data import observation
 from ppl.model.distribution import Distribution
-from ppl.model.supports import REAL
 from ppl.model.univariate import Univariate
-from ppl.model.values import everywhere, kind_of, show
+from ppl.model.values import kind_of, show
 
 STRAYING = -20.0  # a detour's log weight, below which an error there counts as overflow
-LEAST_TABLED, MOST_OPTIONS = 1024, 256  # particles, and values of their model
 MAX_ENUMERATED = 2**22  # values times particles, for a draw that is confined to some values
 # Values, the log mass of the set that they were drawn from, and a test for that set.
 Confined = tuple[NDArray[Any], Any, Callable[[NDArray[Any]], NDArray[np.bool_]]]
-
-
-class Site:
-    """A distribution with checked parameters, lined up behind an axis of particles."""
-
-    batch: tuple[int, ...]  # of one particle's independent draws
-    shape: tuple[int, ...]  # of one particle's value
-
-    def __init__(self, model: Distribution[Any], given: Sequence[Any], size: int) -> None:
-        shapes = [shape_of(operand) for operand in given]
-        self.model, self.size = model, size
-        if model.shape is None or any(arg.shape is None for arg in model.args):
-            self.batch = model.batch_shape(*shapes)
-            self.shape = self.batch + model.event(*shapes)
-        else:
-            self.shape, self.batch = model.shape, model.shape[: len(model.shape) - model.event_ndim]
-        ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
-        params = map(lifted, given, ranks)
-        self.params = [p + 0 if kind_of(p) == "bool" else p for p in params]
-
-    def draw(self, rng: np.random.Generator) -> NDArray[Any]:
-        """A value for each particle."""
-        return np.asarray(self.model.draw(rng, (self.size, *self.batch), *self.params))
-
-    def log_density(self, x: Any) -> NDArray[np.float64]:
-        """The log density of each draw of each particle's batch."""
-        x = x + 0 if kind_of(x) == "bool" else x
-        return self.each(self.model.pointwise(x, *self.params))
-
-    def each(self, result: Any) -> NDArray[Any]:
-        """A result for each draw of each particle's batch."""
-        shape = (self.size, *self.batch)
-        return result if getattr(result, "shape", None) == shape else np.broadcast_to(result, shape)
-
-
-class Tabled(Site):
-    """A site whose particles share a few rows of parameters, on which most of the work is done."""
-
-    def __init__(self, few: Site, codes: Rows, domain: tuple[Any, ...]) -> None:
-        self.model, self.size, self.batch, self.shape = few.model, len(codes), (), ()
-        self.few, self.codes, self.domain = few, codes, domain
-
-    @cached_property
-    def params(self) -> list[Any]:  # type: ignore[override]
-        pairs = zip(self.few.params, self.model.parameters, strict=True)
-        return [p.take(self.codes, 0) if np.ndim(p) > rule.ndim else p for p, (_, rule) in pairs]
-
-    def draw(self, rng: np.random.Generator) -> NDArray[Any]:
-        return spread(self.coded(rng), self.size)
-
-    def coded(self, rng: np.random.Generator) -> Coded:
-        """A draw for each particle."""
-        logs = self.model.pointwise(np.array(self.domain)[:, None] + 0, *self.few.params)
-        edges = np.ascontiguousarray(np.exp(logs).cumsum(axis=0).T)
-        picks = np.empty(self.size, np.intp)
-        pick(edges / edges[:, -1:], self.codes, rng.random(self.size), picks)
-        return Coded(self.domain, picks)
-
-    def log_density(self, x: Any) -> NDArray[np.float64]:
-        return super().log_density(x) if np.ndim(x) else self.few.log_density(x).take(self.codes)
-
-
-def _tabled(world: World, model: Distribution[Any], args: Sequence[Values]) -> Tabled | None:
-    """For a finite model that has one varying parameter, with few values that are all valid."""
-    varying = [values for values in args if type(values) is not Same]
-    domain = world.script.graph.domains.get(model)
-    if len(varying) != 1 or type(coded := varying[0]) is not Coded or not domain:
-        return None
-    count = len(coded.domain)
-    if len(domain) > MOST_OPTIONS or len(coded.codes) < count * len(domain):
-        return None
-    given = operands([Coded(v.domain, np.arange(count)) if v is coded else v for v in args])
-    few = None if given is None else Site(model, given, count)
-    if few is None or few.shape or not is_valid(model, few.params):
-        return None
-    return Tabled(few, np.ascontiguousarray(coded.codes, np.intp), domain)
 
 
 def total(cells: NDArray[Any]) -> NDArray[np.float64]:
@@ -137,7 +57,7 @@ def with_sites(
     """Act on the particles whose parameters are valid, together where their shapes allow."""
     site: Site | None
     try:
-        if (site := _tabled(world, model, args) if len(rows) >= LEAST_TABLED else None) is None:
+        if (site := tabled(world.script, model, args, len(rows))) is None:
             given = operands(args)
             site = None if given is None else Site(model, given, len(rows))
     except ModelError as error:
@@ -155,16 +75,6 @@ def with_sites(
     if not len(at := np.flatnonzero(good)):
         return NONE
     return with_sites(world, model, rows[at], [take(values, at) for values in args], act)
-
-
-def is_valid(model: Distribution[Any], params: Sequence[Any]) -> bool:
-    """Whether the parameters are allowed for every particle."""
-    for (_, rule), param in zip(model.parameters, params, strict=True):
-        if rule is REAL and type(param) is np.ndarray and math.isfinite(param.sum()):
-            continue  # one pass, and no array made
-        if not everywhere(rule.test(param)):
-            return False
-    return everywhere(model.consistent(*params)[0])
 
 
 def _by_groups(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.inference.particles.lines import NUMBERS, Form, Line
-from ppl.inference.particles.sites import is_valid
+from ppl.inference.particles.site import is_valid
 from ppl.inference.particles.values import Same
 from ppl.inference.particles.world import DENSE, Floats, World
 from ppl.model.core import Constant, Model

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitExceeded, Restart
-from ppl.inference.particles import functions, hints, observing, sites
+from ppl.inference.particles import functions, hints, observing, sites, tabled
 from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation
 from ppl.inference.particles.values import (
     NONE,
@@ -219,6 +219,8 @@ class Walk:
         rows, args = yield from self._hinted_arguments(chain, rows, want.hint)
         if not len(rows):
             return NONE
+        if (some := self._at_one_site(chain, rows, args, want)) is not None:
+            return some
         hidden = not isinstance(chain, Switch) and chain not in self.graph.results
         self.nesting += hidden
         if self.nesting > MAX_NESTING:
@@ -233,6 +235,22 @@ class Walk:
             parts.append((yield from self._as(chain, result, members, want)))
         self.nesting -= hidden
         return join(parts)
+
+    def _at_one_site(
+        self, chain: Chain[Any], rows: Rows, args: list[Values], want: Want
+    ) -> Some | None:
+        """Like results are drawn or observed together. The first of them stands for all."""
+        world, is_confined = self.world, want.hint and want.value is None
+        if world.size < tabled.LEAST_TABLED or world.script.hidden:
+            return None
+        if is_confined or world.detours or world.guide or world.pinned or not world.weighs:
+            return None
+        if (site := tabled.of_chain(self.script, chain, args, len(rows))) is None:
+            return None
+        if want.value is not None:
+            return sites.observe(world, site, rows, want)
+        self.store.put(site.model, some := sites.draw(world, site, rows, None))
+        return some
 
     def _results(self, chain: Chain[Any], rows: Rows, args: list[Values]) -> dict[Model[Any], Rows]:
         """The particles that take each result."""

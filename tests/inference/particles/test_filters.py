@@ -233,6 +233,20 @@ def test_a_chain_written_by_indexing_matches_its_exact_answer():
     close(post, place, truth.mean(place))
 
 
+def test_like_results_of_a_chain_are_moved_as_one():
+    rng = np.random.default_rng(0)
+    move, sees = rng.dirichlet(np.ones(4), 4) * (1 - np.eye(4)), [0.01, 0.3, 0.6, 0.9]
+    places = [Select([1] * 4)]
+    for seen in [True, False, True]:
+        places.append(Chain(places[-1], lambda cell: Select(move[cell])))
+        Chain(places[-1], lambda cell: Flip(sees[cell])).condition(seen)
+    population, truth = Population.of(*places, seed=1).complete(), ppl.exact(*places)
+    assert population.move(6) > 0.1
+    post = population.posterior()
+    has_evidence(post, truth.log_evidence)
+    check(post, [Expect(m, truth.mean(m)) for m in places], ess=post.effective_draws, least_ess=300)
+
+
 def test_much_data_is_weighed_on_a_tape_as_by_the_walk(monkeypatch):
     rng = np.random.default_rng(0)
     design, beta = rng.normal(size=(300, 2)), Normal(0, 1, shape=2)
