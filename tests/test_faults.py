@@ -1,5 +1,6 @@
 """Kinds of bad input, each through every method that applies, and the stated limits."""
 
+import functools
 import itertools
 import math
 import random
@@ -109,6 +110,20 @@ def a_random_program():
 @fault(BadValue, "rare keeps state or draws random numbers", ("auto", "exact", "smc"))
 def a_function_that_makes_its_own_generator():
     return Apply(Flip(0.5), lambda _: np.random.default_rng().random() < 0.03, name="rare")
+
+
+@fault(BadValue, "cached attached evidence on its first run", FINITE)
+def a_program_whose_evidence_is_cached():
+    @functools.cache
+    def coin():
+        (made := Flip(0.5)).constrain(lambda heads: 3 if heads else 1)
+        return made
+
+    @ppl.program
+    def cached():
+        return (yield coin())
+
+    return cached()
 
 
 @fault(BadValue, "tally keeps state", (*DISCRETE, "forward"))
@@ -331,8 +346,9 @@ def test_a_program_that_never_ends_is_named(monkeypatch, unrolled):
 
     @ppl.program
     def restless():
-        while unrolled == 20 or (yield Flip(1.0)):
-            yield Flip(0.5)
+        steps = 0
+        while steps < 100:
+            steps += yield Flip(1.0)
 
     for method in ("auto", "importance", "smc", "forward"):
         with pytest.raises(LimitExceeded, match="restless has made 20 draws"):

@@ -91,6 +91,8 @@ def agree(a: Any, b: Any) -> bool:
         return True
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(agree, a, b))
+    if type(a) is dict and type(b) is dict:
+        return agree([*a.values()], [*b.values()])
     if isinstance(a, Model) and isinstance(b, Model):
         if a.fixed and not a.args and b.fixed and not b.args:
             return agree(a.compute_value(None), b.compute_value(None))

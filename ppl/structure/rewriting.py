@@ -129,6 +129,19 @@ def _as_choice(test: ast.expr) -> ast.expr:
     return ast.IfExp(first, ast.Constant(True), later)
 
 
+def _as_one_draw(statements: list[ast.stmt]) -> ast.Assign | None:
+    """`x = yield a` on one side of an `if` and `x = yield b` on the other, as a single `yield`."""
+    match statements:
+        case [ast.Assign(targets=[ast.Name()], value=ast.Yield(value=ast.expr())) as draw]:
+            return draw
+        case [ast.If(test, body, orelse)]:
+            a, b = _as_one_draw(body), _as_one_draw(orelse)
+            if a and b and ast.dump(a.targets[0]) == ast.dump(b.targets[0]):
+                choice = ast.IfExp(test, a.value.value, b.value.value)  # type: ignore[attr-defined]
+                return ast.Assign(a.targets, ast.Yield(choice))
+    return None
+
+
 class _Joiner(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if _has(node.body, ast.Global | ast.Nonlocal):
@@ -151,6 +164,8 @@ class _Joiner(ast.NodeTransformer):
         return _call("join", then, ast.IfExp(_call("other"), self.visit(node.orelse), nothing))
 
     def visit_If(self, node: ast.If) -> Any:
+        if (draw := _as_one_draw([node])) is not None:
+            return self.visit(ast.copy_location(draw, node))
         stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
         names = sorted({name.id for name in stored})
         draws = isinstance(node.test, ast.Yield)  # the test itself runs once in any case

@@ -8,26 +8,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from itertools import islice
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ppl.errors import Unsupported
-from ppl.model.chain import Chain, If, Scoped, Switch
-from ppl.model.compose import gather
+from ppl.errors import BadValue, ModelError, Unsupported
+from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.compose import Apply, gather
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, as_model
 from ppl.model.evidence import Evidence
+from ppl.model.operators import as_operand
 from ppl.model.program import endless, is_program, is_sealed, run_to_draw
-from ppl.model.universe import Scope, current_universe, entered
-from ppl.model.values import unshared
+from ppl.model.universe import Scope, current_universe, entered, serials
+from ppl.model.values import SCALARS, unshared
 from ppl.structure import replay
 from ppl.structure.callables import agree
 from ppl.structure.merging import Merger
 from ppl.structure.patching import Patcher
-from ppl.structure.tracing import Traced, Tracer, unwrapped
+from ppl.structure.tracing import Cases, Fork, Traced, Tracer, is_container, unwrapped
 
 if TYPE_CHECKING:
     from ppl.structure.graph import Graph
@@ -60,7 +60,7 @@ class Run:
     def _run(
         self, drawn: Any, give: Callable[[Model[Any]], Any], patch: Callable[[Any], Any]
     ) -> Generator[Model[Any], None, None]:
-        calls, sent = [patch(drawn.f.start)()], None
+        calls, sent, began = [patch(drawn.f.start)()], None, next(serials)
         for _ in range(MAX_DRAWS):
             with entered(self._scope):
                 drawn, sent = run_to_draw(calls[-1], sent)
@@ -71,7 +71,7 @@ class Run:
                     return
                 if not isinstance(drawn := gather(sent), Model):
                     continue
-            if is_program(drawn) and drawn not in self.inlined and not drawn.used:
+            if is_program(drawn) and drawn.serial > began and drawn not in self.inlined:
                 self.inlined.add(drawn)
                 calls.append(patch(drawn.f.start)())
                 sent = None
@@ -95,23 +95,38 @@ class _Straight(Tracer):
 class _ModelMerger(Merger):
     def _merged(self, test: Any, a: Any, b: Any) -> Any:
         if isinstance(a, Model) and isinstance(b, Model) and a is not b:
-            return If(test.model, a, b)
+            return Fork(test.model, a, b)
         return super()._merged(test, a, b)
+
+    def item(self, container: Any, key: Any) -> Any:
+        """A draw may also be a key of a dictionary, or pick from a list of models."""
+        if isinstance(key, Traced) and type(container) in (dict, list, tuple):
+            table = container if type(container) is dict else dict(enumerate(container))
+            models = [entry for entry in table.values() if isinstance(entry, Model)]
+            if len(models) == len(table):
+                return Cases([key.model], [(k,) for k in table], models)
+            if table is container and not models:
+                results = [as_operand(entry) for entry in table.values()]
+                return Traced(Cases([key.model], [(k,) for k in table], results), key._tracer)
+        return super().item(container, key)
 
 
 def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     """A stand-in for a program that is long and always takes the same way. Otherwise None.
 
-    One that never ends is filed among the graph's faults.
+    One that never ends, or attaches some evidence only the first time, is filed in `graph.faults`.
     """
     try:
-        with closing(Run(program, _Drawer(graph, 0), _same).draws) as draws:
-            if len(list(islice(draws, LONG + 1))) <= LONG:
-                return None
+        draws, evidence = _trial(program, graph)
+        if evidence and _trial(program, graph)[1] < evidence:
+            graph.faults[program] = _forgetful(program.f.function)
+            return None
+        if draws <= LONG:
+            return None
         tracer = _Straight(graph)
         run = Run(program, functools.partial(Traced, tracer=tracer), tracer.patch)
         drawn = list(run.draws)
-        result = as_model(gather(unwrapped(run.result, True)))
+        result = _returned(run.result)
         if not _is_plain(run, drawn, result):
             return None
         worlds = (_Drawer(graph, seed) for seed in range(CHECKS))
@@ -122,6 +137,38 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     except Exception:  # as nested Chains it runs on plain values, and any error is then its own
         return None
     return None
+
+
+def _trial(program: Model[Any], graph: Graph) -> tuple[int, int]:
+    """The draws and the pieces of evidence of one plain run, as far as it gets."""
+    run, draws = Run(program, _Drawer(graph, 0), _same), 0
+    with suppress(ModelError, replay.Undetermined):
+        for _ in run.draws:
+            draws += 1
+    return draws, len(run.evidence)
+
+
+def _forgetful(function: Callable[..., Any]) -> BadValue:
+    return BadValue(
+        f"The program {function.__name__} attached evidence on its first run and not on its "
+        "second. It must keep no state: make a cached model outside it, or use `@ppl.lazy`."
+    )
+
+
+def _returned(value: Any) -> Model[Any]:
+    """The model of what a run returned. No stand-in may be left inside some other object."""
+    if type(value) is dict:
+        return Apply(*map(_returned, value.values()), functools.partial(_as_dict, tuple(value)))
+    parts = [as_model(gather(unwrapped(value, True)))]
+    for part in parts:
+        parts += part.args if is_container(part) else ()
+        if isinstance(part, Constant) and not part.kind and type(part.value) not in SCALARS:
+            raise Unsupported("it returns an object")
+    return parts[0]
+
+
+def _as_dict(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
+    return dict(zip(keys, values, strict=True))
 
 
 def _same(thing: Any) -> Any:

@@ -117,3 +117,59 @@ def test_a_program_whose_length_is_random_may_pass_a_thousand_draws():
 
     heights = ppl.forward(top := climb(), draws=2, seed=1).draws(top)
     assert np.all((heights >= 1000) & (heights < 1001))
+
+
+STAYS_DRY = {"dry": 0.9, "wet": 0.5}
+
+
+@ppl.program
+def weather_by_key():
+    day = "dry"
+    for _ in range(30):
+        day = yield ppl.Dist((STAYS_DRY[day], "dry"), (1 - STAYS_DRY[day], "wet"))
+    return day == "dry"
+
+
+@ppl.program
+def weather_by_branch():
+    dry = True
+    for _ in range(30):
+        if dry:
+            dry = yield Flip(0.9)
+        else:
+            dry = yield Flip(0.5)
+    return dry
+
+
+@pytest.mark.parametrize("weather", [weather_by_key, weather_by_branch])
+def test_a_draw_may_choose_the_next_distribution(weather):
+    dry = weather()
+    assert ppl.exact(dry).prob(dry) == pytest.approx(5 / 6 + 0.4**30 / 6)
+
+
+def test_a_program_made_outside_keeps_its_one_value():
+    @ppl.program
+    def toss():
+        return (yield Flip(0.5))
+
+    @ppl.program
+    def late_look():
+        for _ in range(11):
+            yield ppl.DiscreteUniform(0, 0)
+        return (yield coin)
+
+    (coin := toss()).condition(True)
+    seen = late_look()
+    assert ppl.exact(seen).prob(seen) == pytest.approx(1)
+
+
+def test_a_long_program_may_return_a_dictionary():
+    @ppl.program
+    def drift():
+        position = 0.0
+        for _ in range(12):
+            position = yield Normal(position + 1, 1)
+        return {"end": position}
+
+    end = drift()["end"]
+    assert METHODS["auto"](end).mean(end) == pytest.approx(12, abs=0.5)
