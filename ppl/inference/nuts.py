@@ -134,17 +134,21 @@ class NutsSampler(TapeSampler):
         return Interlude(where, chain.moves, walk)
 
     def settle(self, chain: Chain, tuned: bool) -> None:
-        """Alternate climbs with short bursts of draws, until neither finds anything new."""
-        size = len(chain.position)
+        size, guide = len(chain.position), self.guide
         if self.step_size is not None:
             chain.metric, chain.tuning[STEP] = diagonal(np.ones(size)), self.step_size
             return
         trusted = tuned and chain.length > 0
         chain.tuning[GOAL] = max(self.target_accept, chain.tuning[GOAL] if trusted else 0)
-        if self.guide and self.guide.metric and chain.guided:
-            chain.metric, chain.length = self.guide.metric, 4 * size**0.25
-            chain.tuning[STEP], chain.tuning[CROSSINGS] = self.guide.step, SHARED_CROSSINGS
-            return
+        if not (guide and guide.metric and chain.guided):
+            self.arrive(chain, trusted)
+        if guide and guide.metric:
+            chain.metric, chain.length = guide.metric, guide.length
+            chain.tuning[STEP], chain.tuning[CROSSINGS] = guide.step, SHARED_CROSSINGS
+
+    def arrive(self, chain: Chain, trusted: bool) -> None:
+        """Alternate climbs with short bursts of draws, until neither finds anything new."""
+        size = len(chain.position)
         if not trusted:
             guess_metric(self.program, chain)
         burst, spent, before = FIRST_BURST, 0, None

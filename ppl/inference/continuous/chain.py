@@ -51,6 +51,7 @@ class Guide(NamedTuple):
     integers: Vector
     metric: Metric | None = None
     step: float = 0.0
+    length: float = 0.0
     mirrors: tuple[Mirror, ...] = ()  # between modes
 
 

@@ -95,7 +95,7 @@ def with_jumps(
     jumper = JumpSampler(sampler, bumps, len(modes), count)
     step = 1.2 * len(scout.position) ** -0.25
     jumper.guide = Guide(
-        starts_in(sampler, scout, modes, rng), scout.integers, modes[0].metric, step
+        starts_in(sampler, scout, modes, rng), scout.integers, modes[0].metric, step, 5 / step
     )
     jumper.warmup = SHORT_WARMUP
     return jumper
@@ -114,5 +114,7 @@ def share_tuning(sampler: NutsSampler, scout: Chain) -> None:
     if MIXINGS * time < sampler.warmup and not draws.stats[-1].any():
         picks = np.arange(STARTS) * 7 % len(offsets)
         starts = dispersed(sampler, scout, centre, offsets[picks], draws.stats[0].mean())
-        sampler.guide = Guide(starts, scout.integers, scout.metric, scout.tuning[STEP])
+        sampler.guide = Guide(
+            starts, scout.integers, scout.metric, scout.tuning[STEP], scout.length
+        )
         sampler.warmup = max(SHORT_WARMUP, int(MIXINGS * time))
