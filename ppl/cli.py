@@ -93,7 +93,8 @@ def compile_kernels() -> None:
 
 def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     from ppl.inference.diagnostics import measure
-    from ppl.inference.particles.straight import LEAST_PARTICLES, LEAST_REPEATS
+    from ppl.inference.particles.lines import LEAST_REPEATS
+    from ppl.inference.particles.straight import LEAST_PARTICLES
 
     coin = ppl.Flip(0.3)
     ppl.Flip(0.2 + 0.7 * coin).condition(True)
