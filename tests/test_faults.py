@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import ppl
 from ppl import Apply, Chain, Flip, If, Normal
 from ppl.errors import BadType, BadValue, ImpossibleEvidence, LimitExceeded
+from ppl.live.run import Run
 from tests.methods import FINITE, METHODS, SMOOTH
 
 FAULTS = []
@@ -359,3 +361,11 @@ def test_a_program_that_never_ends_is_named(monkeypatch, unrolled):
 def test_a_model_too_large_for_memory_is_refused(method):
     with pytest.raises(LimitExceeded):
         METHODS[method](Normal(0, 1, shape=(10**7, 10**7)))
+
+
+def test_a_prediction_or_a_live_run_too_large_for_memory_is_refused():
+    huge = Normal(level := Normal(0, 1), 1, shape=(10**7, 10**7), name="huge")
+    with pytest.raises(LimitExceeded, match="200 draws of huge"):
+        METHODS["forward"](level).predict(huge)
+    with closing(Run([huge], seed=1)) as run, pytest.raises(LimitExceeded):
+        run.wait(30)

@@ -310,15 +310,20 @@ class _Given(Mapping[Model[Any], NDArray[Any]]):
         return len(self.recall.trace.columns)
 
 
+def _check_room(model: Model[Any], rows: int, each: int) -> None:
+    if (size := each * rows) > MAX_BYTES:
+        raise LimitExceeded(
+            f"{rows:,} draws of {model.label} take {size:,} bytes, past the limit of "
+            f"{MAX_BYTES:,}. Ask for a part of it, or use a run with fewer draws."
+        )
+
+
 def gather(model: Model[Any], chunks: Iterable[NDArray[Any]], rows: int) -> NDArray[Any]:
     """Chunks of a model's values, end to end, unless all `rows` would not fit in memory."""
     parts = []
+    _check_room(model, rows, math.prod(model.shape or ()) * (1 if model.kind == "bool" else 8))
     for chunk in chunks:
-        if (size := chunk[:1].nbytes * rows) > MAX_BYTES:
-            raise LimitExceeded(
-                f"{rows:,} draws of {model.label} take {size:,} bytes, past the limit of "
-                f"{MAX_BYTES:,}. Ask for a part of it, or use a run with fewer draws."
-            )
+        _check_room(model, rows, chunk[:1].nbytes)
         parts.append(chunk)
     if len({part.shape[1:] for part in parts}) > 1 or any(part.dtype == object for part in parts):
         return as_array([v for part in parts for v in (part.tolist() if part.ndim == 1 else part)])

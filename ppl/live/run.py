@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from ppl.errors import BadType, BadValue, Restart
+from ppl.errors import BadType, BadValue, LimitExceeded, Restart
 from ppl.inference.posterior import Posterior
 from ppl.inference.schedule import MAX_DRAWS, MAX_RETUNES
 from ppl.live.catalogue import Catalogue
@@ -263,6 +263,8 @@ class Run:
             elif epoch is self.epoch:
                 self._begin(epoch.text, warm=False)
             rest = 0.0
+        except MemoryError as error:
+            epoch.error, rest = LimitExceeded(f"{error}. Make the model smaller."), 0.0
         except Exception as error:
             epoch.error, rest = error, 0.0
         if epoch.latest is not None and epoch is self.epoch:

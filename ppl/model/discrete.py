@@ -22,12 +22,22 @@ from ppl.model.supports import (
 )
 from ppl.model.tails import log_beta_tail, log_gamma_tail
 from ppl.model.univariate import Univariate
+from ppl.model.values import everywhere
 
 T_co = TypeVar("T_co", covariant=True)
+
+HUGE = 2.0**62  # counts beyond this are floats, as NumPy's integers cannot hold them
 
 
 def _count(x: Any) -> Any:
     return np.clip(np.floor(x), 0, 2.0**53)
+
+
+def _poisson(rng: Rng, size: Shape | None, rate: Any) -> Any:
+    if everywhere(fits := rate < HUGE):
+        return rng.poisson(rate, size)
+    near = np.rint(rate + np.sqrt(rate) * rng.standard_normal(size))
+    return np.where(fits, rng.poisson(np.minimum(rate, HUGE), size), near)
 
 
 def _log_tail(x: Any, upper: bool, tail: Any, low: Any, high: Any) -> Any:
@@ -204,7 +214,7 @@ class Poisson(Discrete[int]):
         return special.xlogy(x, rate) - rate - special.gammaln(x + 1)
 
     def draw(self, rng: Rng, size: Shape | None, rate: Any) -> Any:
-        return rng.poisson(rate, size)
+        return _poisson(rng, size, rate)
 
     def log_tail(self, x: Any, upper: bool, rate: Any) -> Any:
         return _log_tail(x, upper, log_gamma_tail(_count(x) + 1, rate, not upper), 0, math.inf)
@@ -232,7 +242,9 @@ class Geometric(Discrete[int]):
         return np.log(p) + special.xlog1py(x - 1, -p)
 
     def draw(self, rng: Rng, size: Shape | None, p: Any) -> Any:
-        return rng.geometric(p, size)
+        if everywhere(p > 50 / HUGE):
+            return rng.geometric(p, size)
+        return np.floor(rng.standard_exponential(size) / -np.log1p(-p)) + 1
 
     def log_tail(self, x: Any, upper: bool, p: Any) -> Any:
         above = special.xlog1py(_count(x), -p)
@@ -265,7 +277,7 @@ class NegativeBinomial(Discrete[int]):
         return ways + failures - dispersion * np.log1p(mean / dispersion)
 
     def draw(self, rng: Rng, size: Shape | None, mean: Any, dispersion: Any) -> Any:
-        return rng.poisson(rng.gamma(dispersion, mean / dispersion, size))
+        return _poisson(rng, size, rng.gamma(dispersion, mean / dispersion, size))
 
     def log_tail(self, x: Any, upper: bool, mean: Any, dispersion: Any) -> Any:
         k, total = _count(x) + 1, mean + dispersion

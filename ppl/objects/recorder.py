@@ -58,7 +58,9 @@ class Recorder:
         if kind is None:
             flat = (value for row in cells for value in row)
             return np.fromiter(flat, object, math.prod(size)).reshape(size)
-        block: NDArray[Any] = np.array(cells, _TYPES[kind]).reshape(size)
+        block: NDArray[Any] = np.array(cells, None if kind == "int" else _TYPES[kind]).reshape(size)
+        if kind == "int" and block.dtype != np.int64:
+            block = block.astype(np.int64 if np.all(abs(block) < 2**63) else float)
         if kind == "real" and (gaps := np.isnan(block).any(axis=0)).any():
             model = self.report[places[0 if shape else int(gaps.argmax())]]
             if not model.fixed:

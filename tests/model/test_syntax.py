@@ -88,6 +88,13 @@ def test_large_products_of_whole_numbers_do_not_wrap(method):
     assert [post.mean(model) for model in fourth] == pytest.approx([1e20] * 3, rel=0.01)
 
 
+@pytest.mark.parametrize("method", ["auto", "mh", "forward"])
+def test_counts_may_be_too_large_for_numpy(method):
+    counts, wait = ppl.Poisson([1e20, 3.0]), ppl.Geometric(1e-20)
+    post = METHODS[method](counts, wait)
+    assert [*post.mean(counts), post.mean(wait)] == pytest.approx([1e20, 3, 1e20], rel=0.3)
+
+
 def test_a_function_may_give_a_pandas_column():
     column = ppl.Apply(Flip(0.5), lambda heads: pd.Series([heads, True]))
     assert len(ppl.importance(column, draws=50, seed=1).summary()) == 2
