@@ -16,6 +16,7 @@ from ppl.model.collector import paused_collector
 from ppl.model.core import Model, NoRandModel
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION
+from ppl.model.values import same
 from ppl.objects.catalog import MAX_SHARE, Catalog
 from ppl.objects.change import grow
 from ppl.objects.kernel import Kernel
@@ -35,6 +36,7 @@ from ppl.structure.problem import Problem
 LEAST_STEPS = 4  # in one draw
 SMALL = 200  # steps in a draw, up to which a world is small
 RETUNES = 2
+STILL = 500  # steps with no change, after which exact inference is asked if any is possible
 PROOF_CELLS = 1_000_000  # the budget of exact inference, when it is asked if evidence is possible
 
 
@@ -46,6 +48,9 @@ class ChainState:
     warmup: int
     adapting: int
     retunes: int = 0
+    start: dict[Model[Any], Any] | None = None  # its first values, while no draw has differed
+    still: int = 0  # the steps that it has made with those
+    is_only: bool = False  # no other state has any weight
 
 
 class MHSampler(Sampler[ChainState]):
@@ -131,7 +136,7 @@ class MHSampler(Sampler[ChainState]):
             catalog.untuned.joint = CALM
         search = Search(world)
         with running(self.setup), paused_collector():
-            search.start(self._prove)
+            search.start(self._log_evidence)
             for model, proposal in self.setup.proposals.items():
                 if (node := world.node_of(model)).active and not node.pin:
                     covers = not (callable(proposal) or node.facts or node.guide)
@@ -140,7 +145,8 @@ class MHSampler(Sampler[ChainState]):
         if search.work:
             catalog.untuned.joint = WARY
         kernel.everything = min(kernel.everything, 2 / self.updates_per_draw)
-        return ChainState(kernel, warmup, warmup)
+        is_small = self.updates_per_draw <= SMALL
+        return ChainState(kernel, warmup, warmup, start=world.values() if is_small else None)
 
     def _resume(self, kernel: Kernel, earlier: Kernel) -> None:
         uses, tunings = self.setup.uses, earlier.world.catalog.tunings
@@ -150,8 +156,8 @@ class MHSampler(Sampler[ChainState]):
             key: copy.deepcopy(t) for key, t in kept.items() if t.scales
         }
 
-    def _prove(self) -> None:
-        """Raise `ImpossibleEvidence` if exact inference can show that the evidence is."""
+    def _log_evidence(self) -> float | None:
+        """What exact inference says, if it can tell. That may be `ImpossibleEvidence`."""
         graph = self.problem.graph
         if not self.setup.closed or any(
             graph.domains[m] is None
@@ -159,15 +165,24 @@ class MHSampler(Sampler[ChainState]):
             and m not in self.setup.observed
             for m in self.problem.models
         ):
-            return
+            return None
         from ppl.inference.exact import solve
 
         try:
-            solve(self.problem, budget=PROOF_CELLS)
+            return solve(self.problem, budget=PROOF_CELLS).log_evidence
         except ImpossibleEvidence:
             raise
         except ModelError:  # it cannot tell
-            return
+            return None
+
+    def _watch_for_change(self, state: ChainState, start: dict[Model[Any], Any]) -> None:
+        """Spare a chain its steps if the state that it cannot leave holds all the weight."""
+        world, state.still = state.kernel.world, state.still + self.updates_per_draw
+        if not all(same(rand, start.get(model)) for model, rand in world.values().items()):
+            state.start = None
+        elif state.still >= STILL:
+            state.start, total = None, self._log_evidence()
+            state.is_only = total is not None and abs(total - world.log_weight) < 1e-11
 
     def advance(self, state: ChainState, n: int) -> Batch:
         kernel, steps = state.kernel, self.updates_per_draw
@@ -176,7 +191,9 @@ class MHSampler(Sampler[ChainState]):
         with running(self.setup):
             for _ in range(n):
                 kernel.adapting, kernel.rejected, kernel.failed = state.adapting > 0, 0, 0
-                kernel.sweep(steps)
+                kernel.sweep(0 if state.is_only else steps)
+                if state.start:
+                    self._watch_for_change(state, state.start)
                 if kernel.adapting:
                     state.adapting -= 1
                     kernel.block.watch(world, rows_shift=bool(kernel.counts))

@@ -62,7 +62,7 @@ class Kernel:
         random, sites = world.dice.random, world.sites
         shortcut = self._shortcut if self.records is None and self.heat is None else None
         other = 1.0 if self.on else self.block.share + (FROM_THE_TOP if self.tops else 0.0)
-        jumps = self._jump_share(steps) if self.counts and shortcut and not self.on else 0.0
+        jumps = self._jump_share(steps) if self.counts and shortcut else 0.0
         if self.heat:
             self._heat = self.heat()
         for _ in range(steps if sites else 0):
@@ -142,6 +142,8 @@ class Kernel:
             self.counts.setdefault(site.key, 0)
 
     def _jump_share(self, steps: int) -> float:
+        if self.on or not steps:
+            return 0.0
         return min(MOST_JUMPS, JUMPS / steps) * min(1.0, max(0.1, self.jumped.value / FAIR))
 
     def _jump(self) -> None:

@@ -50,7 +50,7 @@ class Search:
         self.work = 0  # nodes evaluated while mending
         self.shapes: Counter[tuple[int, ...]] = Counter()
 
-    def start(self, prove: Callable[[], None]) -> None:
+    def start(self, prove: Callable[[], object]) -> None:
         """Make the world whole. `prove` may raise `ImpossibleEvidence` when that proves hard."""
         world, setup = self.world, self.world.catalog.setup
         for fact in setup.evidence:

@@ -14,7 +14,7 @@ from ppl import Apply, Chain, Flip, If, Normal, Poisson
 from ppl.errors import Restart
 from ppl.objects import forward
 from ppl.structure.problem import Problem
-from tests.objects.running import assert_mean, assert_weighted, draws, weighted
+from tests.objects.running import assert_mean, assert_weighted, draws, start, weighted
 
 
 def fixed_after_it_was_weighed():
@@ -126,6 +126,15 @@ def test_a_run_in_which_nothing_varies_ends_soon(monkeypatch):
         post = ppl.sample(coins[0], method="mh", warmup=0, seed=1, executor=here)
     assert "nothing varied" in post.verdict.text
     assert post.draws(coins[0]).size <= 8_000
+
+
+@pytest.mark.parametrize(("chance", "is_only"), [(0.0, True), (1e-9, False)])
+def test_a_chain_rests_only_in_a_state_that_has_all_the_weight(chance, is_only):
+    a, b = Flip(0.5), Flip(chance)
+    (a | b).condition(True)
+    sampler, state = start(a)
+    sampler.advance(state, 200)
+    assert state.is_only == is_only
 
 
 @pytest.mark.parametrize("method", ["auto", "mh", "metropolis", "nuts"])
