@@ -71,6 +71,13 @@ def beside_a_hierarchy():
     return x, test, share
 
 
+def beside_many():
+    x, test, share = two_roots()
+    effects = 1e-9 * x + ppl.HalfNormal(2) * ppl.Normal(0, 1, shape=300)
+    ppl.Normal(effects, 1).condition(np.linspace(-2.5, 2.5, 300))
+    return x, test, share
+
+
 def beside_a_step():
     x, test, share = two_roots()
     ppl.Normal(np.floor(ppl.Normal(1e-9 * x, 3)), 2).condition(1.0)
@@ -96,7 +103,9 @@ def test_each_mode_gets_its_share(make):
     assert_mean(test(post.draws(x)), share)
 
 
-@pytest.mark.parametrize("make", [beside_a_count, beside_a_hierarchy, beside_a_step])
+@pytest.mark.parametrize(
+    "make", [beside_a_count, beside_a_hierarchy, beside_a_step, beside_many, many_factors]
+)
 def test_modes_that_no_mixture_fits_are_reflected(make):
     x, test, share = make()
     post = ppl.sample(x, seed=1)
@@ -104,10 +113,9 @@ def test_modes_that_no_mixture_fits_are_reflected(make):
     assert_mean(test(post.draws(x)), share)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_modes_that_chains_cannot_cross_each_get_a_chain(seed):
-    x, test, _ = many_factors()
-    assert 0.1 < test(ppl.sample(x, draws=100, seed=seed).draws(x)).mean() < 0.9
+def test_modes_beside_a_funnel_each_get_a_chain():
+    x, test, _ = beside_a_hierarchy()
+    assert 0.1 < test(ppl.sample(x, method="hmc", draws=100, seed=1).draws(x)).mean() < 0.9
 
 
 @pytest.mark.parametrize("make", [*JUMPED, beside_a_hierarchy, many_factors])

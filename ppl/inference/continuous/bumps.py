@@ -20,7 +20,7 @@ MAX_ROUNDS, REFITS = 4, 6
 CLOSE, HOPELESS = 0.6, 0.03  # effective draws for each draw, past which no more rounds are made
 LEAST_SHARE = 0.15  # of the proposals, which are spread evenly over the bumps
 LIGHT = 0.005  # the share of the posterior below which a bump may fit badly
-TAIL, EXCESS = 4.5, 2.5  # standard deviations out, and the most log weight to be gained there
+TAIL, EXCESS = 4.5, 2.0  # standard deviations out, and the most log weight to be gained there
 PIECES, MOST_SPLIT = 4, 8  # bumps for a skewed or bent mode; the most dimensions times modes
 
 
@@ -92,13 +92,15 @@ def fit_bumps(
     """A mixture that starts with a bump for each mode."""
     pool, modes, first = Pool(program, chain), len(parts), parts[0]
     each = min(max(int(FIT_CELLS / chain.price), FEWEST_DRAWS), MOST_DRAWS)
-    for turn in range(MAX_ROUNDS):
+    # A lone mode with too many dimensions to split must be nearly normal as it is.
+    rounds = MAX_ROUNDS if modes > 1 or program.dimension <= MOST_SPLIT else 1
+    for turn in range(rounds):
         pool.draw(mixture(parts), each * modes)
         bumps = mixture(parts, pool.split(mixture(parts)).sum(axis=1))
         fitted = Fitted(bumps, pool.efficiency(bumps))
         may_split = modes * program.dimension <= MOST_SPLIT and len(parts) == modes
         unsure = may_split and each < MOST_DRAWS  # so few draws may have missed a long tail
-        if turn == MAX_ROUNDS - 1 or not HOPELESS < fitted.efficiency < CLOSE + unsure * 0.25:
+        if turn == rounds - 1 or not HOPELESS < fitted.efficiency < CLOSE + unsure * 0.25:
             break
         if may_split and turn:
             parts = [

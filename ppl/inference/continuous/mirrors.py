@@ -10,8 +10,7 @@ import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.inference.continuous.chain import Chain, Mirror, exploring, heights
-from ppl.inference.continuous.peaks import Mode
-from ppl.kernels.continuous.target import Matrix
+from ppl.kernels.continuous.target import Matrix, Vector
 from ppl.kernels.stream import uniform
 
 MAX_MIRRORED = 8  # modes
@@ -19,18 +18,23 @@ DIFFERENT = 0.3  # the gap between two peaks, in scales, at which a coordinate i
 PROMISING = -4.0  # the least log acceptance ratio that a mirror must show somewhere
 
 
-def mirrors_between(
-    program: Program, chain: Chain, modes: list[Mode], points: Matrix
-) -> tuple[Mirror, ...]:
-    """The mirrors from the first mode to the others that work at some of the points.
+def mirrors_to(first: Vector, other: Vector, scale: Vector) -> list[Mirror]:
+    """Ways from one peak to another: through their midpoint, and by a change of signs.
 
-    Each has two forms: through the midpoint of the peaks, and a change of signs.
+    The first takes only the coordinates that differ most, since a peak on a ridge is found roughly.
     """
-    first, found = modes[0].peak.position, []
-    for mode in modes[1:] if len(modes) <= MAX_MIRRORED else ():
-        other = mode.peak.position
-        differs = np.abs(other - first) > DIFFERENT * mode.metric.scale
-        found += [Mirror(differs, (first + other) / 2), Mirror(first * other < 0, 0 * first)]
+    gaps, middle = np.abs(other - first) / scale, (first + other) / 2
+    most, differs = gaps > gaps.max() / 10, gaps > DIFFERENT
+    found = [Mirror(most, middle), Mirror(first * other < 0, 0 * first)]
+    return found if np.array_equal(most, differs) else [*found, Mirror(differs, middle)]
+
+
+def mirrors_between(
+    program: Program, chain: Chain, peaks: list[Vector], points: Matrix
+) -> tuple[Mirror, ...]:
+    """The mirrors from the first peak to the others that work at some of the points."""
+    others = peaks[1:] if len(peaks) <= MAX_MIRRORED else []
+    found = [each for other in others for each in mirrors_to(peaks[0], other, chain.metric.scale)]
     with exploring(chain):
         lps = heights(program, chain, points)
         return tuple(

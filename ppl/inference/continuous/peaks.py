@@ -1,28 +1,32 @@
 """The search for a posterior's modes, by climbs from many scattered starts."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler.program import Program
-from ppl.inference.continuous.approach import ascend, gradients_at
+from ppl.inference.continuous.approach import MAX_MEASURED, ascend, gradients_at
 from ppl.inference.continuous.chain import Chain, exploring, heights
-from ppl.inference.continuous.metric import colour, dense, log_volume
-from ppl.inference.continuous.probes import first_count, leads
+from ppl.inference.continuous.metric import colour, dense, diagonal, log_volume
+from ppl.inference.continuous.mirrors import mirrors_to
+from ppl.inference.continuous.probes import BESIDE, first_count, leads, scan
 from ppl.kernels.continuous.climb import Effort
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
 
 MAX_ROUNDS = 4  # of a search that meets several peaks; each triples the starts
+MAX_SEARCHED = 20_000  # dimensions
 MAX_PEAKS = 64
 MAX_BASES = 4  # modes from which a round scans
 ITERATIONS, PATIENCE, STALLED = 200, 15, 0.01  # a climb ends if its patience gains less
 BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
 ABYSS = 1e10  # a start this far below the known log density is drawn in first
-SLIGHT = 9.0  # the gap in log mass, beyond 1/4 a dimension, at which a mode counts for nothing
-SURE, HEAVY = 3, 4.5  # climbs that must reach each mode within that gap, before the search ends
+SLIGHT = 9.0  # a gap in log density that leaves next to no weight
+SURE, HEAVY = 3, 4.5  # climbs that must reach each mode within this log mass of the heaviest
 PROBE, STEEP = 1e-4, 1e5  # a finite difference in white coordinates, and the most that it measures
+FEW, REMOTE = 30, 12.0  # above so many dimensions, a peak so many scales away is not typical
 BETWEEN = 0.382  # where a valley is looked for between two points
 
 
@@ -54,33 +58,95 @@ class Landscape(NamedTuple):
 def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscape:
     """Climb from where a settled chain is, and from far and wide.
 
-    Nothing is found where the first climb rises without end, as in a funnel.
+    A hierarchy may have no peak, or many that lie far from any typical state. Its modes are then
+    looked for among states like the chain's own.
     """
-    size = program.dimension
+    size, here, scale = program.dimension, chain.position, chain.metric.scale
     with exploring(chain):
-        ends = chain.position[None].copy()
+        ends = here[None].copy()
         results = ascend(program, chain, ends, effort_above(-np.inf))
         typical, lp, level = results[:, 0].tolist()
-        if not level and lp > typical + BOUNDLESS + 2 * size:
-            return Landscape([], [], False)
-        effort = effort_above(lp)
-        count, bases = first_count(chain), [ends[0]]
-        for turn in range(MAX_ROUNDS):
-            starts = leads(program, chain, bases, count, rng)
-            results = np.hstack([results, ascend(program, chain, starts, effort)])
-            ends, count = np.vstack([ends, starts]), 3 * count
-            peaks = distinct(program, chain, ends, results[1], results[2] > 0)
-            if len(peaks) == 1 and peaks[0].lp < lp + 1:
-                return Landscape(peaks, [], True)
-            modes, measured = weighed(program, chain, peaks, rng)
-            heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
-            crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
-            sure = all(peak.hits >= SURE for peak in heavy) and not crowded
-            rugged = sum(peak.level for peak in peaks) > 1 or peaks[0].lp > lp + 1
-            if (sure and turn) or not (rugged and modes) or crowded:
-                break
-            bases = [mode.peak.position for mode in modes[:MAX_BASES]]
-        return Landscape(peaks, modes, sure and measured)
+        if not level and (size > MAX_MEASURED or lp > typical + BOUNDLESS + 2 * size):
+            states = along_axes(program, chain, scan(program, chain, here, rng)[:MAX_BASES])
+            return Landscape([], typical_modes(program, chain, states), False)
+        found = climb_widely(program, chain, ends, results, rng)
+        if size <= FEW or not found.modes or (np.abs(ends[0] - here) < REMOTE * scale).all():
+            return found
+        peaks = [mode.peak.position for mode in found.modes]
+        states = [way.image(here) for peak in peaks for way in mirrors_to(ends[0], peak, scale)]
+        return found._replace(modes=typical_modes(program, chain, states))
+
+
+def climb_widely(
+    program: Program, chain: Chain, ends: Matrix, results: Matrix, rng: np.random.Generator
+) -> Landscape:
+    """Add rounds of climbs to the chain's own, until they keep meeting the same peaks."""
+    lp, count, bases = results[1, 0], first_count(chain), [ends[0]]
+    for turn in range(MAX_ROUNDS if program.dimension <= MAX_MEASURED else 2):
+        starts = leads(program, chain, bases, count, rng)
+        results = np.hstack([results, ascend(program, chain, starts, effort_above(lp))])
+        ends, count = np.vstack([ends, starts]), 3 * count
+        peaks = distinct(program, chain, ends, results[1], results[2] > 0)
+        peaks += shoulder(program, chain, peaks[0])
+        if len(peaks) == 1 and peaks[0].lp < lp + 1:
+            return Landscape(peaks, [], True)
+        modes, measured = weighed(program, chain, peaks, rng)
+        heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
+        crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
+        sure = all(peak.hits >= SURE for peak in heavy) and not crowded
+        rugged = sum(peak.level for peak in peaks) > 1 or peaks[0].lp > lp + 1
+        if (sure and turn) or not (rugged and modes) or crowded:
+            break
+        bases = [mode.peak.position for mode in modes[:MAX_BASES]]
+    return Landscape(peaks, modes, sure and measured)
+
+
+def shoulder(program: Program, chain: Chain, peak: Peak) -> list[Peak]:
+    """The broad hill under a peak, if that is a spike in the midst of the chain's states."""
+    scale = chain.metric.scale
+    if len(scale) > FEW or (np.abs(peak.position - chain.position) > REMOTE / 2 * scale).any():
+        return []
+    offsets = colour(chain.metric, np.outer([1, -1, 2, -2], np.full(len(scale), BESIDE)))
+    falls = peak.lp - heights(program, chain, peak.position + offsets)
+    near, far = falls[:2].min(), falls[2:].max()
+    is_spike = near > 1 and far < 1.5 * near  # a steep peak would go on falling
+    return [Peak(peak.position + offsets[0], peak.lp - near, False, SURE)] if is_spike else []
+
+
+def along_axes(program: Program, chain: Chain, starts: Matrix) -> list[Vector]:
+    """Climb from each start, in just the coordinate in which it differs from the chain."""
+    for start in starts:
+        held = replace(chain, metric=diagonal(chain.metric.scale * (start != chain.position)))
+        ascend(program, held, start[None], effort_above(-np.inf))
+    return list(starts)
+
+
+def typical_modes(program: Program, chain: Chain, states: list[Vector]) -> list[Mode]:
+    """The chain's state and those that are about as high beyond valleys, if there are any."""
+    points, size = np.array([chain.position, *states]), program.dimension
+    lps = heights(program, chain, points)
+    found = [Peak(points[0], lps[0], False, 1)]
+    for k in np.argsort(-lps):
+        if k and lps[k] > lps[0] - margin(size):
+            gaps = np.array([peak.position for peak in found]) - points[k]
+            between = heights(program, chain, points[k] + BETWEEN * gaps)
+            if (between < min(lps[k], lps[0]) - SLIGHT).all():
+                found.append(Peak(points[k], lps[k], False, 1))
+    if len(found) == 1:
+        return []
+    found.sort(key=lambda peak: -peak.lp)
+    return [Mode(peak, stand_in(chain), peak.lp) for peak in found]
+
+
+def stand_in(chain: Chain) -> Metric:
+    """The chain's metric, in the form that a measured one would have."""
+    size = len(chain.position)
+    return dense(colour(chain.metric, np.eye(size))) if size <= MAX_MEASURED else chain.metric
+
+
+def margin(size: int) -> float:
+    """The gap in log mass at which a mode counts for nothing, with room for the error in it."""
+    return SLIGHT + min(size, MAX_MEASURED) / 4
 
 
 def effort_above(lp: float) -> Effort:
@@ -91,10 +157,16 @@ def effort_above(lp: float) -> Effort:
 def distinct(
     program: Program, chain: Chain, ends: Matrix, lps: Vector, level: NDArray[np.bool_]
 ) -> list[Peak]:
-    """The high ends that valleys divide. One that is not level, as at a kink, must be higher."""
+    """The high ends that valleys divide. One that is not level, as at a kink, must be higher.
+
+    Where there are too many dimensions to measure widths, only level and nearly equal ones count.
+    """
     peaks, best, size = list[Peak](), np.max(lps[level], initial=lps[0]), ends.shape[1]
     left = np.lexsort((-lps, ~level))
-    left = left[lps[left] > best - np.where(level[left], 3 * SLIGHT + 7 * size, SLIGHT + size)]
+    gaps = (
+        (3 * SLIGHT + 7 * size, SLIGHT + size) if size <= MAX_MEASURED else (margin(size), -np.inf)
+    )
+    left = left[lps[left] > best - np.where(level[left], *gaps)]
     while len(left) and len(peaks) < MAX_PEAKS:
         top = left[0]
         between = heights(program, chain, ends[top] + BETWEEN * (ends[left] - ends[top]))
@@ -109,21 +181,24 @@ def distinct(
 def weighed(
     program: Program, chain: Chain, peaks: list[Peak], rng: np.random.Generator
 ) -> tuple[list[Mode], bool]:
-    """The modes that count; and whether the curvature gave the mass of all the high peaks.
+    """The modes that count; and whether every high peak could be weighed.
 
-    Where it does not, the chain's metric stands in, unless the peak is far narrower than that.
+    Where the curvature gives no width, the chain's stands in, unless the peak is far narrower.
     """
     size, modes, odd = program.dimension, [], -np.inf
+    measurable = size <= MAX_MEASURED
     for peak in peaks:
-        metric = laplace(program, chain, peak.position) if peak.level else None
+        metric = laplace(program, chain, peak.position) if peak.level and measurable else None
         if metric is None:
-            odd, metric = max(odd, peak.lp), chain.metric
+            metric = stand_in(chain)
             around = peak.position + colour(metric, rng.standard_normal((3, size)))
-            if heights(program, chain, around).max() < peak.lp - SLIGHT - 3 * size:
+            fall = peak.lp - heights(program, chain, around).max()
+            if measurable and fall > SLIGHT + 3 * size:
+                odd = max(odd, peak.lp)
                 continue
         modes.append(Mode(peak, metric, peak.lp + log_volume(metric)))
     modes.sort(key=lambda mode: -mode.log_mass)
-    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - SLIGHT - size / 4]
+    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - margin(size)]
     return modes, odd < peaks[0].lp - SLIGHT - size
 
 

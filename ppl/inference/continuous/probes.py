@@ -12,10 +12,12 @@ from ppl.model.core import Constant, Model
 from ppl.model.derived import Mixture
 
 FEWEST_STARTS, FIRST_STARTS, SEARCH_CELLS = 8, 24, 300_000  # the last is starts times the price
-SCAN_CELLS, MOST_SCANNED, FEWEST_ON_A_LINE = 150_000, 2000, 16
+SCAN_CELLS, MOST_SCANNED = 150_000, 2000  # points scanned: times the price, and outright
+FEWEST_AXES, FEWEST_ON_A_LINE = 4, 16
 FARTHEST, FAR = 500.0, 100.0  # the least end of a scanned line: over its start, and outright
 CREST = 0.01  # the least rise on a line that shows another mode
 SPIKE, BESIDE = 0.5, 0.1  # the rise in log density, within so many scales, that shows a spike
+SPIKE_CELLS = 1_000_000  # places tried for a spike, times the price
 MAX_DEPTH, MAX_LANDMARKS = 4, 32  # of the expression behind a mixture's component; for a latent
 
 
@@ -35,12 +37,15 @@ def leads(
 def scan(program: Program, chain: Chain, base: Vector, rng: np.random.Generator) -> Matrix:
     """The highest points at which the density rises again, on lines from a peak along the axes.
 
-    These find narrow modes, from which few climbs would start.
+    These find narrow modes, from which few climbs would start. If the axes are too many, those of
+    the smallest latents go first.
     """
-    budget = min(SCAN_CELLS // int(chain.price), MOST_SCANNED)
-    axes = rng.permutation(len(base))[: budget // (2 * FEWEST_ON_A_LINE)]
-    if not len(axes):
-        return np.empty((0, len(base)))
+    least = 2 * FEWEST_ON_A_LINE * min(len(base), FEWEST_AXES)
+    budget = min(max(SCAN_CELLS // int(chain.price), least), MOST_SCANNED)
+    ranks = rng.random(len(base))
+    for place in program.slots.values():
+        ranks[place] += place.stop - place.start
+    axes = np.argsort(ranks)[: budget // (2 * FEWEST_ON_A_LINE)]
     count = budget // (2 * len(axes))
     nearest = 2 * chain.metric.scale[axes, None]
     farthest = np.maximum(FARTHEST * nearest, 3 * np.abs(base[axes, None]) + FAR)
@@ -88,7 +93,7 @@ def spikes(program: Program, chain: Chain, base: Vector, rng: np.random.Generato
     ]
     if not moves:
         return np.empty((0, len(base)))
-    axes, values = rng.permutation(np.array(moves))[:MOST_SCANNED].T
+    axes, values = rng.permutation(np.array(moves))[: 1 + SPIKE_CELLS // int(chain.price)].T
     axes, points = axes.astype(int), np.tile(base, (3, len(axes), 1))
     points[:, np.arange(len(axes)), axes] = values + np.outer(
         [0, -BESIDE, BESIDE], chain.metric.scale[axes]

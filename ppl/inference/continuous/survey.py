@@ -9,7 +9,7 @@ from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
 from ppl.inference.continuous.metric import colour, quiet_algebra, squares
 from ppl.inference.continuous.mirrors import mirrors_between
-from ppl.inference.continuous.peaks import HEAVY, Landscape, Mode, search, weighed
+from ppl.inference.continuous.peaks import HEAVY, MAX_SEARCHED, Landscape, Mode, search, weighed
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.inference.nuts import LONG, NutsSampler
 from ppl.inference.sampler import PlanStep
@@ -31,21 +31,25 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
     If `thrifty`, jumps may stand in for costly gradients where there is just one mode.
     """
     program, rng = sampler.program, np.random.default_rng(0)
-    if not 0 < program.dimension <= MAX_MEASURED:
+    if not 0 < program.dimension <= MAX_SEARCHED:
         return sampler
     scout = sampler.init(rng, sampler.warmup)
     found = search(program, scout, rng)
-    if type(sampler) is NutsSampler and not len(scout.integers) and found.complete:
+    small = program.dimension <= MAX_MEASURED and not len(scout.integers)
+    if type(sampler) is NutsSampler and small and found.complete:
         costly = thrifty and scout.price >= COSTLY
         few = all(m.log_mass < found.modes[0].log_mass - HEAVY for m in found.modes[MAX_MODES:])
-        may_jump = few and (costly or len(found.modes) > 1)
+        may_jump = few and (
+            len(found.modes) > 1 or (costly and (found.modes or len(found.peaks) == 1))
+        )
         if may_jump and (jumper := with_jumps(sampler, scout, found, rng)):
             return jumper
         if len(found.peaks) == 1 and not found.modes:
             share_tuning(sampler, scout)
-    if len(found.modes) > 1 or (found.modes and found.complete and not len(scout.integers)):
+    if len(found.modes) > 1 or (found.modes and found.complete and small):
         starts = starts_in(sampler, scout, found.modes, rng)
-        mirrors = mirrors_between(program, scout, found.modes, starts) if found.complete else ()
+        peaks = [mode.peak.position for mode in found.modes]
+        mirrors = mirrors_between(program, scout, peaks, starts) if found.complete else ()
         sampler.guide = Guide(starts, scout.integers, mirrors=mirrors)
         if mirrors:
             why = f"the posterior has {len(found.modes)} modes"

@@ -14,10 +14,9 @@ from scipy.special import softmax
 
 from ppl.compiler.program import Program
 from ppl.errors import BadValue, LimitExceeded, Unsupported
-from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, explain_failure, heights, target_of
 from ppl.inference.continuous.metric import colour, log_volume, quiet_algebra, stretch
-from ppl.inference.continuous.peaks import SLIGHT, Mode, search
+from ppl.inference.continuous.peaks import MAX_SEARCHED, SLIGHT, Mode, search
 from ppl.inference.continuous.sampler import MAX_EXPLAINED
 from ppl.inference.nuts import NutsSampler, require_gradient
 from ppl.inference.sampler import Sampler
@@ -148,7 +147,7 @@ class Optimiser:
         """A narrow fit at the centre of the pilot run that finds the most mass."""
         pilot, modes = self.pilot, list[Mode]()
         pilot.guide = None
-        if self.program.dimension <= MAX_MEASURED:
+        if self.program.dimension <= MAX_SEARCHED:
             modes = search(self.program, pilot.init(rng, 0), rng).modes
         pilot.guide = Guide(modes[0].peak.position[None], np.empty(0)) if modes else None
         runs = sorted(map(self.scout, rng.spawn(PILOTS)), key=lambda run: -run.log_mass)
