@@ -15,6 +15,7 @@ from ppl.kernels.stream import uniform
 
 MAX_MIRRORED = 8  # modes
 DIFFERENT = 0.3  # the gap between two peaks, in scales, at which a coordinate is reflected
+DEEP = 3.0  # the depth of a valley, in log density, that local steps seldom cross
 PROMISING = -4.0  # the least log acceptance ratio that a mirror must show somewhere
 
 
@@ -34,6 +35,7 @@ def mirrors_between(
 ) -> tuple[Mirror, ...]:
     """The mirrors from the first peak to the others that work at some of the points."""
     others = peaks[1:] if len(peaks) <= MAX_MIRRORED else []
+    others = [other for other in others if depth(program, chain, peaks[0], other) > DEEP]
     found = [each for other in others for each in mirrors_to(peaks[0], other, chain.metric.scale)]
     with exploring(chain):
         lps = heights(program, chain, points)
@@ -43,6 +45,13 @@ def mirrors_between(
             if mirror.axes.any()
             and (heights(program, chain, mirror.image(points)) > lps + PROMISING).any()
         )
+
+
+def depth(program: Program, chain: Chain, first: Vector, other: Vector) -> float:
+    """How far the log density sinks below the lower of two peaks, on the line between them."""
+    with exploring(chain):
+        lps = heights(program, chain, np.linspace(first, other, 12))
+    return float(min(lps[0], lps[-1]) - lps.min())
 
 
 def reflect(program: Program, chain: Chain, mirrors: tuple[Mirror, ...]) -> None:

@@ -87,6 +87,8 @@ def climb_widely(
         results = np.hstack([results, ascend(program, chain, starts, effort_above(lp))])
         ends, count = np.vstack([ends, starts]), 3 * count
         peaks = distinct(program, chain, ends, results[1], results[2] > 0)
+        if not peaks:  # the density is too vast or too slight to tell heights apart
+            return Landscape([], [], False)
         peaks += shoulder(program, chain, peaks[0])
         if len(peaks) == 1 and peaks[0].lp < lp + 1:
             return Landscape(peaks, [], True)
