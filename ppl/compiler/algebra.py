@@ -238,7 +238,8 @@ class Algebra(Forms, Pinning):
         tables = [option for option in options if type(option) is Table]
         sizes = {v: n for t in tables for v, n in zip(t.scope, t.form.dims, strict=True)}
         size = prod(sizes.values())
-        if sum(4 * len(t.form.codes) >= size for t in tables) < 2 or size > SHARED_CELLS:
+        alike = len(tables) > 1 and all(4 * len(t.form.codes) >= size for t in tables)
+        if not alike or size > SHARED_CELLS:
             return None
         if size == prod(len(table.form.codes) for table in tables):
             return None

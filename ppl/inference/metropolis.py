@@ -32,10 +32,14 @@ class SliceSampler(TapeSampler):
         self.updates_per_draw = max(1, program.dimension + len(program.integers.low))
 
     def move(self, chain: Chain, n: int, steps: int, leaps: bool = False) -> Draws:
-        """Draws of `steps` random-walk steps each, or if that is 0, of a slice on each axis."""
+        """Draws of `steps` random-walk steps each, or if that is 0, of a slice on each axis.
+
+        A tuned walk slices too if there are walls, since one wall keeps all its steps short.
+        """
         draws, size = self.room(chain, n, len(walk.STATS)), len(chain.position)
         proposal = np.empty(size) if chain.trail is None else chain.trail[1]
-        how = walk.Walk(steps, leaps, 0 if steps else size, chain.widths, np.empty(size), proposal)
+        slices = size if not steps or (leaps and self.program.rough is not None) else 0
+        how = walk.Walk(steps, leaps, slices, chain.widths, np.empty(size), proposal)
         tools = chain.moves, chain.metric, how, chain.tuning
         walk.run(target_of(self.program, chain), *tools, chain.position, *draws[:3])
         return draws
