@@ -8,7 +8,9 @@ from scipy import stats
 from scipy.special import expit, gammaln, log_expit
 
 import ppl
-from tests.inference.tapes import assert_mean
+from ppl.inference.continuous.metric import diagonal
+from ppl.inference.nuts import NutsSampler
+from tests.inference.tapes import assert_mean, normal_program
 
 
 def cells(post, model):
@@ -208,3 +210,22 @@ def test_a_centred_hierarchy_mixes_whether_the_data_are_weak_or_strong(noise):
     weights = stats.norm.pdf(y[:, None], 0, np.hypot(grid, noise)).prod(0) * np.exp(-(grid**2) / 8)
     assert post.converged and post.trace.total("n_steps") < 100_000
     assert_mean(post.draws(tau), np.average(grid, weights=weights))
+
+
+def test_each_level_of_a_hierarchy_takes_its_own_form():
+    rng = np.random.default_rng(0)
+    strong = ppl.Normal(0, ppl.HalfNormal(3), shape=(30, 1), name="strong")
+    weak = ppl.Normal(0, ppl.HalfNormal(1), shape=20, name="weak")
+    ppl.Normal(strong, 0.02).condition(rng.normal(0, 2, (30, 1)))
+    ppl.Normal(strong + weak, 10).condition(rng.normal(0, 10, (30, 20)))
+    post = ppl.sample(strong, weak, seed=1)
+    assert post.converged and post.plan[-1][::2] == ("non-centred form", "weak")
+
+
+def test_a_chain_that_arrives_in_its_last_window_is_tuned_again():
+    sampler = NutsSampler(normal_program(np.zeros(4), np.eye(4)))
+    chain = sampler.init(np.random.default_rng(1), 200)
+    sampler.advance(chain, 150)
+    chain.metric = diagonal(np.array([1, 1, 1, 100.0]))
+    sampler.advance(chain, 50)
+    assert chain.metric.scale == pytest.approx(np.ones(4), rel=0.2)

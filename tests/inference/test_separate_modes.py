@@ -227,3 +227,10 @@ def test_jumps_do_not_lead_where_a_tail_is_long(rare, jumps):
     beta = ppl.Normal(0, 5, shape=12)
     ppl.Flip(logit=x @ beta).condition(y)
     assert isinstance(plan(Problem.of([beta])), JumpSampler) == jumps
+
+
+def test_rounding_far_out_is_no_mode():
+    x = ppl.Truncated(ppl.Laplace(0.3, 0.85), low=-1.6)
+    ppl.Truncated(ppl.Normal(x, 2), high=2).condition(-1.0)
+    sampler = plan(Problem.of([x]), "nuts")
+    assert all(abs(sampler.init(rng, 0).position) < 10 for rng in chain_generators(1, 4))

@@ -27,6 +27,7 @@ SLIGHT = 9.0  # a gap in log density that leaves next to no weight
 SURE, HEAVY = 3, 4.5  # climbs that must reach each mode within this log mass of the heaviest
 PROBE, STEEP = 1e-4, 1e5  # a finite difference in white coordinates, and the most that it measures
 FEW, REMOTE = 30, 12.0  # above so many dimensions, a peak so many scales away is not typical
+NUDGE = 1e-12  # a relative step that changes nothing but the rounding
 BETWEEN = 0.382  # where a valley is looked for between two points
 
 
@@ -84,7 +85,7 @@ def climb_widely(
     lp, count, bases = results[1, 0], first_count(chain), [ends[0]]
     for turn in range(MAX_ROUNDS if program.dimension <= MAX_MEASURED else 2):
         starts = leads(program, chain, bases, count, rng)
-        results = np.hstack([results, ascend(program, chain, starts, effort_above(lp))])
+        results = np.hstack([results, climb_from(program, chain, starts, lp)])
         ends, count = np.vstack([ends, starts]), 3 * count
         peaks = distinct(program, chain, ends, results[1], results[2] > 0)
         if not peaks:  # the density is too vast or too slight to tell heights apart
@@ -115,11 +116,26 @@ def shoulder(program: Program, chain: Chain, peak: Peak) -> list[Peak]:
     return [Peak(peak.position + offsets[0], peak.lp - near, False, SURE)] if is_spike else []
 
 
+def climb_from(program: Program, chain: Chain, starts: Matrix, known: float) -> Matrix:
+    """As `ascend`, given the height of a known peak. Ends that are mere rounding count for nothing.
+
+    Far out, vast terms that should cancel may leave any value, which a tiny step changes wholly.
+    """
+    results = ascend(program, chain, starts, effort_above(known))
+    new = np.flatnonzero(np.abs(results[1] - known) > 0.1)
+    for factor in (1 + NUDGE, 1 - NUDGE, 1 + 3 * NUDGE) if len(new) else ():
+        lps = heights(program, chain, starts[new] * factor)
+        unsound = new[~(np.abs(lps - results[1, new]) < 0.1) | (lps > 1 / NUDGE)]
+        results[1, unsound], results[2, unsound] = -np.inf, 0
+    return results
+
+
 def along_axes(program: Program, chain: Chain, starts: Matrix) -> list[Vector]:
     """Climb from each start, in just the coordinate in which it differs from the chain."""
     for start in starts:
         held = replace(chain, metric=diagonal(chain.metric.scale * (start != chain.position)))
-        ascend(program, held, start[None], effort_above(-np.inf))
+        if climb_from(program, held, start[None], -np.inf)[1, 0] == -np.inf:
+            start[:] = chain.position
     return list(starts)
 
 

@@ -7,10 +7,10 @@ from scipy.optimize import minimize
 
 from ppl.compiler.program import Program
 from ppl.errors import Unsupported
-from ppl.inference.continuous.approach import MAX_MEASURED, ascend
+from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, exploring, heights, target_of
 from ppl.inference.continuous.metric import colour, stretch
-from ppl.inference.continuous.peaks import BOUNDLESS, effort_above
+from ppl.inference.continuous.peaks import BOUNDLESS, climb_from
 from ppl.inference.continuous.probes import first_count, leads
 from ppl.inference.metropolis import SliceSampler
 from ppl.inference.nuts import NutsSampler
@@ -104,9 +104,9 @@ def hop(program: Program, chain: Chain, rng: np.random.Generator) -> bool:
     """
     first = lp = height(program, chain)
 
-    def climb_from(starts: Matrix) -> bool:
+    def rise_from(starts: Matrix) -> bool:
         nonlocal lp
-        _, lps, level = ascend(program, chain, starts, effort_above(lp))
+        _, lps, level = climb_from(program, chain, starts, lp)
         lps[level == 0] = -np.inf
         if better := bool(lps.max() > lp + SAME):
             chain.position[:], lp = starts[lps.argmax()], lps.max()
@@ -116,12 +116,12 @@ def hop(program: Program, chain: Chain, rng: np.random.Generator) -> bool:
     with exploring(chain):
         for _ in range(MAX_HOPS):
             before = lp
-            climb_from(leads(program, chain, [chain.position], first_count(chain), rng))
+            rise_from(leads(program, chain, [chain.position], first_count(chain), rng))
             for i in rng.permutation(len(moves.low))[:MAX_CHANGES]:
                 old = chain.integers[i]
                 for value in {max(old - 1, moves.low[i]), min(old + 1, moves.high[i])} - {old}:
                     chain.integers[i] = value
-                    old = value if climb_from(chain.position[None].copy()) else old
+                    old = value if rise_from(chain.position[None].copy()) else old
                 chain.integers[i] = old
             if lp == before:
                 break
