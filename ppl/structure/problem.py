@@ -108,7 +108,7 @@ class Problem:
             interventions = [h.fact for u in universes for h in u.interventions()]
             graph = Graph({fact.model: fact.payload for fact in interventions}, tracing)
             facts = facts_for(queries, universes, which) if facts is None else facts
-            graph.explore([*queries, *(fact.model for fact in facts)])
+            graph.explore([*(fact.model for fact in facts), *queries])  # so that each is shallow
             problem = cls(names, facts, graph, interventions)
             problem.universes, problem.version = universes, version
             problem.everything, problem._which = which == "all", which
