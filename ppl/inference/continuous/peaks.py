@@ -52,7 +52,7 @@ class Landscape(NamedTuple):
     """What a search found."""
 
     peaks: list[Peak]  # the level ones first, by height
-    modes: list[Mode]  # those that count, the heaviest first; none if the chain is on the only peak
+    modes: list[Mode]  # those that count, the heaviest first; none if the chain is in the only one
     complete: bool  # each mode was found again and again, and no other climb ended as high
 
 
@@ -94,6 +94,8 @@ def climb_widely(
         if len(peaks) == 1 and peaks[0].lp < lp + 1:
             return Landscape(peaks, [], True)
         modes, measured = weighed(program, chain, peaks, rng)
+        if turn and measured and len(modes) == 1 and abs(modes[0].peak.lp - lp) < 0.1:
+            return Landscape([modes[0].peak], [], True)
         heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
         crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
         sure = all(peak.hits >= SURE for peak in heavy) and not crowded
@@ -122,6 +124,11 @@ def climb_from(program: Program, chain: Chain, starts: Matrix, known: float) -> 
     Far out, vast terms that should cancel may leave any value, which a tiny step changes wholly.
     """
     results = ascend(program, chain, starts, effort_above(known))
+    near = results[1] > known - SLIGHT - starts.shape[1]
+    if len(slow := np.flatnonzero(near & (results[2] == 0))):  # they may only have run out of steps
+        further = starts[slow]
+        results[1:, slow] = ascend(program, chain, further, effort_above(known))[1:]
+        starts[slow] = further
     new = np.flatnonzero(np.abs(results[1] - known) > 0.1)
     for factor in (1 + NUDGE, 1 - NUDGE, 1 + 3 * NUDGE) if len(new) else ():
         lps = heights(program, chain, starts[new] * factor)
@@ -182,7 +189,7 @@ def distinct(
     peaks, best, size = list[Peak](), np.max(lps[level], initial=lps[0]), ends.shape[1]
     left = np.lexsort((-lps, ~level))
     gaps = (
-        (3 * SLIGHT + 7 * size, SLIGHT + size) if size <= MAX_MEASURED else (margin(size), -np.inf)
+        (3 * SLIGHT + 3 * size, SLIGHT + size) if size <= MAX_MEASURED else (margin(size), -np.inf)
     )
     left = left[lps[left] > best - np.where(level[left], *gaps)]
     while len(left) and len(peaks) < MAX_PEAKS:
