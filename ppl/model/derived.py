@@ -54,7 +54,7 @@ class Truncated(Univariate[Any]):
 
     @property
     def family(self) -> Any:
-        return type(self), self.inner.family
+        return super().family, self.inner.family
 
     def consistent(self, low: Any, high: Any, *params: Any) -> tuple[Any, str]:
         holds, demand = self.inner.consistent(*params)
@@ -133,7 +133,7 @@ class Mixture(Distribution[Any]):
 
     @property
     def family(self) -> Any:
-        return type(self), *(component.family for component in self.components)
+        return super().family, *(component.family for component in self.components)
 
     def _each(self, params: tuple[Any, ...]) -> Iterator[tuple[Distribution[Any], tuple[Any, ...]]]:
         start = 0

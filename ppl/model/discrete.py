@@ -76,7 +76,7 @@ class Flip(Discrete[bool]):
 
     @property
     def family(self) -> Any:
-        return type(self), self.by_logit
+        return super().family, self.by_logit
 
     def support(self, p: Any) -> Support:
         return Integers(0, 1)

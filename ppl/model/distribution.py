@@ -15,7 +15,7 @@ from ppl.errors import OTHER_MODEL, BadType, BadValue, Unsupported
 from ppl.model.core import Constant, Model, T_co
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
-from ppl.model.values import SCALARS, everywhere, plain, show
+from ppl.model.values import SCALARS, Identity, everywhere, plain, show, value_key
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int] | None
@@ -94,8 +94,19 @@ class Distribution(Model[T_co]):
 
     @property
     def family(self) -> Any:
-        """A key shared by models whose methods agree, so that they can be batched."""
-        return type(self)
+        """A key shared by models whose methods agree, so that they can be batched.
+
+        The methods of a user's class may read any attribute that it has given the model.
+        """
+        cls = type(self)
+        if cls.__module__.startswith("ppl."):
+            return cls
+        own = [
+            (key, value_key(value) if np.isscalar(value) else Identity(value))
+            for key, value in vars(self).items()
+            if not hasattr(Distribution, key) and not any(value is arg for arg in self.args)
+        ]
+        return (cls, *own) if own else cls
 
     # Shapes
 

@@ -140,7 +140,7 @@ class MultivariateNormal(Distribution[Any]):
 
     @property
     def family(self) -> Any:
-        return type(self), self.factored
+        return super().family, self.factored
 
     def event(self, *shapes: Shape) -> Shape:
         mean, cov = shapes
@@ -238,7 +238,7 @@ class LKJCholesky(Distribution[Any]):
 
     @property
     def family(self) -> Any:
-        return type(self), self.n
+        return super().family, self.n
 
     def event(self, *shapes: Shape) -> Shape:
         return self.n, self.n

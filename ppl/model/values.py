@@ -21,7 +21,7 @@ class ByIdentity:
     """A base for values whose `==` builds a model, so that they are compared with `is`."""
 
 
-class _Identity:
+class Identity:
     """Keys an object by its identity, and keeps it alive so that the identity is not reused."""
 
     def __init__(self, value: Any) -> None:
@@ -31,7 +31,7 @@ class _Identity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+        return isinstance(other, Identity) and other.value is self.value
 
 
 def value_key(value: Any) -> Any:
@@ -53,8 +53,8 @@ def value_key(value: Any) -> Any:
     try:
         hash(value)
     except TypeError:
-        return _Identity(value)
-    return _Identity(value) if isinstance(value, ByIdentity) else (kind, value)
+        return Identity(value)
+    return Identity(value) if isinstance(value, ByIdentity) else (kind, value)
 
 
 def same(a: Any, b: Any) -> bool:
