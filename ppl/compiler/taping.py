@@ -19,6 +19,8 @@ from ppl.compiler.tape import Builder
 from ppl.compiler.traces import Traces, as_written
 from ppl.errors import ImpossibleEvidence
 
+SHARED_CELLS = 50_000  # Each read makes a workspace, so past this the outputs get their own tape.
+
 
 class Summed(NamedTuple):
     """How to draw the variables that a tape sums out, given a position.
@@ -89,6 +91,8 @@ def tape_program(
     builder, evaluation = _on_tape(context, roots)
     parts = density.parts(builder, evaluation)
     tape = report.reader.tape = builder.finish(parts, [evaluation.entries(outputs)])
+    if tape.work_size > SHARED_CELLS:
+        report.reader.tape = builder.finish([], [evaluation.entries(outputs)])
     if checker and checked:
         checker.reader.tape = builder.finish([], [evaluation.entries(checked)])
     drawn = None

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import ppl
+from ppl.compiler.lower import lower
 from ppl.inference.continuous.jumping import JumpSampler
 from ppl.inference.continuous.start import mirrored
 from ppl.inference.continuous.survey import surveyed
@@ -234,3 +235,12 @@ def test_rounding_far_out_is_no_mode():
     ppl.Truncated(ppl.Normal(x, 2), high=2).condition(-1.0)
     sampler = plan(Problem.of([x]), "nuts")
     assert all(abs(sampler.init(rng, 0).position) < 10 for rng in chain_generators(1, 4))
+
+
+def test_reading_draws_does_not_allocate_the_workspace_of_a_large_density():
+    x, length = np.linspace(0, 10, 150), ppl.LogNormal(0, 1)
+    covariance = np.exp(-((x[:, None] - x) ** 2) / length) + np.eye(150)
+    ppl.MultivariateNormal(0, covariance).condition(np.sin(x))
+    program = lower(Problem.of([length]))
+    assert program.read.tape.work_size < 100 < program.tape.work_size
+    assert np.hstack(program.read(np.zeros((1, 1)), None)).tolist() == [[1.0]]
