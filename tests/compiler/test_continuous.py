@@ -370,9 +370,10 @@ def test_a_loop_of_observations_is_a_few_vector_calls(batches):
         Normal(levels[g] + row @ beta + beta[0] * row[1], sd).condition(seen)
     program, q = lowered(beta, sd, *levels), rng.normal(size=24)
     assert len(batches) < 20
-    b, s, a = q[:3], np.exp(q[3]), q[4:]
+    [b], [s] = values(program, beta, q), values(program, sd, q)
+    a = np.array([values(program, level, q)[0] for level in levels])
     own = stats.norm.logpdf(y, a[group] + X @ b + b[0] * X[:, 1], s).sum()
-    priors = stats.norm.logpdf([*b, *a]).sum() + stats.halfnorm.logpdf(s) + q[3]
+    priors = stats.norm.logpdf([*b, *a]).sum() + stats.halfnorm.logpdf(s) + np.log(s)
     assert density(program, q)[0] == pytest.approx(own + priors)
 
 

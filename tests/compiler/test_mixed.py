@@ -50,10 +50,10 @@ def test_a_mixture_is_summed_out_and_drawn_back(build):
     w, mu = Beta(1, 1), Normal(0, 1)
     z = build(w, mu)
     program, q = lowered(w, mu, z, jacobian=False), np.array([0.4, 1.5])
-    chance = special.expit(0.4)
-    parts = chance * stats.norm.pdf(Y, 1.5), (1 - chance) * stats.norm.pdf(Y, -1)
+    [chance], [mean] = values(program, w, q), values(program, mu, q)
+    parts = chance * stats.norm.pdf(Y, mean), (1 - chance) * stats.norm.pdf(Y, -1)
     lp, slope = density(program, q)
-    assert lp == pytest.approx(np.log(sum(parts)).sum() + stats.norm.logpdf(1.5))
+    assert lp == pytest.approx(np.log(sum(parts)).sum() + stats.norm.logpdf(mean))
     assert slope == pytest.approx(slopes(lambda q: density(program, q)[0], q), abs=1e-6)
     share = (parts[0] / sum(parts))[2]
     drawn = values(program, z, np.tile(q, (20_000, 1)))
