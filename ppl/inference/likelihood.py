@@ -18,6 +18,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.inverses import solve
 from ppl.model.operators import Ufunc
+from ppl.structure.censored import Censored, censored
 
 Floats = NDArray[np.float64]
 
@@ -34,6 +35,9 @@ class Seen(NamedTuple):
 def pointwise(predictor: Predictor, fact: Fact) -> Floats:
     """A row for each draw, and an entry for each independent datum that is not missing."""
     size, data = predictor.recall.size, fact.payload
+    if clipped := censored(fact, predictor.recall.problem.graph):
+        with np.errstate(all="ignore"):
+            return gather(fact.model, _tails(predictor, clipped), size)
     value = as_row(data.value)
     values = np.broadcast_to(value, (size, *value.shape[1:]))
     pending = [Seen(fact.model, np.arange(size), values, np.broadcast_to(0.0, values.shape))]
@@ -79,6 +83,16 @@ def _densities(predictor: Predictor, seen: Seen, data: Equals) -> Iterator[Float
             terms = model.pointwise(x, *(_align(p, axes + rule.ndim) for p, (_, rule) in rules))
         terms = terms + seen.log_jacobian[span].sum(axis=event)
         yield terms if data.missing is None else terms[:, ~data.missing.all(axis=event)]
+
+
+def _tails(predictor: Predictor, clipped: Censored) -> Iterator[Floats]:
+    """The densities of censored data, with the mass of a tail for each entry at a bound."""
+    model, data, low, high = clipped
+    for arguments in predictor.recall.chunks(model.args):
+        x = np.broadcast_to(data, (len(arguments[0]), *np.shape(data)))
+        params = [_align(np.asarray(argument, float), x.ndim) for argument in arguments]
+        tails = [model.log_tail(x, upper, *params) for upper in (False, True)]
+        yield np.select([x == low, x == high], tails, model.pointwise(x, *params))
 
 
 def _align(values: NDArray[Any], axes: int) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ppl.model.chain import Chain, Switch
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Knob, Model, NoRandModel, knob_settings, pinned_knobs
 from ppl.model.distribution import Distribution
-from ppl.model.evidence import Fact
+from ppl.model.evidence import Evidence, Fact
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.universe import serials, universe_of
 from ppl.structure.censored import censored
@@ -132,16 +133,36 @@ class Recall:
     def __init__(self, problem: Problem, trace: Trace, made: Moment, replay: Replay | None) -> None:
         self.problem, self.trace = problem, trace
         self.size = trace.chains * trace.draws
-        self.settled = _observed(problem) | problem.forced
-        self._made, self._replay = made.serial, replay
-        frozen = problem.graph.domains
-        self.knobs = {knob: (frozen.get(knob) or [at])[0] for knob, at in made.knobs.items()}
+        self._made, self._replay = made, replay
         self._traces = [trace]
-        self._gapped = _completable(problem)
         self._inputs: dict[Model[Any], NDArray[Any]] = {}
-        self._inside = set(problem.graph.domains if problem.graph.hidden else problem.models)
-        self._handles = {fact.handle for fact in (*facts_of(problem), *problem.unobserved)}
         self._cleared: set[Model[Any]] = set()
+
+    # Recorded values need none of these, which take time in a large model.
+
+    @cached_property
+    def settled(self) -> dict[Model[Any], Any]:
+        """The value of each model that was wholly observed, or forced."""
+        return _observed(self.problem) | self.problem.forced
+
+    @cached_property
+    def knobs(self) -> dict[Knob, float]:
+        """The knobs as they were in the run."""
+        frozen = self.problem.graph.domains
+        return {knob: (frozen.get(knob) or [at])[0] for knob, at in self._made.knobs.items()}
+
+    @cached_property
+    def _gapped(self) -> dict[Model[Any], Equals]:
+        return _completable(self.problem)
+
+    @cached_property
+    def _inside(self) -> set[Model[Any]]:
+        graph = self.problem.graph
+        return set(graph.domains if graph.hidden else self.problem.models)
+
+    @cached_property
+    def _handles(self) -> set[Evidence]:
+        return {fact.handle for fact in (*facts_of(self.problem), *self.problem.unobserved)}
 
     def values(self, model: Model[Any]) -> NDArray[Any]:
         """A model that was recorded, or is determined by those that were."""
@@ -240,10 +261,10 @@ class Recall:
 
     def check_outside(self, models: Iterable[Model[Any]]) -> None:
         """Refuse models on which evidence bears that existed, but that the run left out."""
-        old = [m for m in models if m.serial < self._made and m not in self._cleared]
+        old = [m for m in models if m.serial < self._made.serial and m not in self._cleared]
 
         def left_out(facts: Iterable[Fact]) -> list[Fact]:
-            existed = (fact for fact in facts if fact.handle.serial < self._made)
+            existed = (fact for fact in facts if fact.handle.serial < self._made.serial)
             return [fact for fact in existed if fact.handle not in self._handles]
 
         universes = set(map(universe_of, old))

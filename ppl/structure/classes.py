@@ -4,7 +4,8 @@ from functools import cache
 
 PROTOCOL = ("init_rand", "density_rand", "log_density_rand", "compute_value", "active_args")
 PROPOSALS = ("propose_rand", "proposal_scheme", "forward")
-EITHER = PROTOCOL + PROPOSALS
+DENSITY = ("log_density",)
+ANY = PROTOCOL + PROPOSALS + DENSITY
 
 
 @cache

@@ -7,26 +7,28 @@ from collections.abc import Collection, Generator
 from operator import attrgetter, methodcaller
 from typing import Any
 
-from ppl.model.chain import If
+from ppl.model.chain import Chain, If
+from ppl.model.compose import Apply
 from ppl.model.core import Constant, Model
 from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.functions import stack
 from ppl.model.operators import Eq, Op, Ufunc
+from ppl.structure.graph import Graph
 from ppl.structure.stacking import (
     Column,
     Members,
     Unlike,
     are_one_call,
     constant,
-    copied,
+    drawn,
     joined,
-    lined_up,
     made,
     operation,
     rows_of,
     spread,
 )
+from ppl.structure.templates import template
 
 MAX_DEPTH = 500  # operations between an observation and a latent
 MAX_KINDS = 16  # of unlike models in one column
@@ -45,18 +47,20 @@ class Columns:
     are, and are stacked. `shared` holds each random model that a whole column is.
     """
 
-    def __init__(self, reported: Collection[Model[Any]], with_latents: bool) -> None:
+    def __init__(self, reported: Collection[Model[Any]], with_latents: bool, tracing: bool) -> None:
         self.reported, self.with_latents = set(reported), with_latents
         self.places: dict[Model[Any], tuple[Model[Any], int]] = {}
         self.shared: dict[Model[Any], None] = {}
         self.branches = False  # whether an `If` has become `np.where`, with both branches active
         self._done: dict[Members, Column] = {}
+        self._trials = Graph({}, tracing)
 
     def observed(self, members: Members) -> Model[Any]:
         """The array of some like observed models. Raises `Unlike`, and then notes nothing."""
         before = dict(self.places), dict(self.shared), dict(self._done)
         try:
             steps = self._distribution if isinstance(members[0], Distribution) else self._alike
+            steps = self._called if type(members[0]) is Chain else steps
             found = self._run(members, steps(members))
             if found.shared or (found.finite and not self.shared):
                 raise Unlike  # tables serve a loop of finite models better
@@ -112,6 +116,8 @@ class Columns:
         first = members[0]
         if isinstance(first, Distribution):
             return (yield from self._latents(members))
+        if type(first) is Apply:
+            return (yield from self._called(members))
         if type(first) not in (Op, Ufunc, Eq, If) or any(map(attrgetter("fixed"), members)):
             raise Unlike
         if type(first) is If and not self.with_latents:
@@ -159,17 +165,23 @@ class Columns:
         return Column(rows_of(joined(parts), [order[member] for member in members]))
 
     def _distribution(self, members: Members) -> Steps:
-        first: Any = members[0]
-        shape = first.shape or ()
-        batch, args = shape[: len(shape) - first.event_ndim], []
+        args = []
         for column in _arguments(members):
             args.append((yield column))
-        if first.shape is None and (first.event_ndim or first.size or any(a.shape for a in args)):
-            raise Unlike
-        ranks = [len(batch) + rule.ndim for _, rule in first.parameters]
-        array: Any = copied(members, list(map(lined_up, args, ranks)), (len(members), *shape))
-        array.size, array.expanded = (len(members), *batch), False
-        return Column(array, finite=any(arg.finite for arg in args))
+        return drawn(members, args)
+
+    def _called(self, members: Members) -> Steps:
+        """Applies or Chains of one user's function."""
+        args = []
+        for column in _arguments(members):
+            args.append((yield column))
+        if all(arg.model.fixed or arg.finite for arg in args):
+            raise Unlike  # tables serve them better
+        found, uses = template(members, args, self._trials)
+        self.shared |= dict.fromkeys(uses)
+        if not found.shared and not self.reported.isdisjoint(members):
+            self._place(members, found.model)
+        return found
 
     def _place(self, members: Members, array: Model[Any]) -> None:
         self.places.update((member, (array, row)) for row, member in enumerate(members))

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.errors import Unsupported
+from ppl.errors import BadValue, Unsupported
 from ppl.model.chain import Chain, Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, Predicate
 from ppl.model.core import Model
+from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.program import Continuation, is_program
 from ppl.structure import finite, replay, unrolling
-from ppl.structure.callables import code_of, impurity
+from ppl.structure.callables import agree, code_of, impurity
 from ppl.structure.tables import Domain
 from ppl.structure.tracing import Tracer
 
@@ -36,6 +37,21 @@ def spread(domains: list[Domain]) -> Iterator[Sequence[Any]]:
     yield from itertools.islice(itertools.product(*domains), TRIED)
 
 
+def _works_by_entry(model: Distribution[Any], worlds: list[list[Any]]) -> bool:
+    """Whether one call on several draws and their parameters gives what a call on each does."""
+    try:
+        rows = [[a.flat[0].item() for a in np.broadcast_arrays(*world)] for world in worlds]
+        apart = [float(model.log_density(*row)) for row in rows]
+    except Exception:  # it needs arrays, or the engines will raise this
+        return True
+    if len(set(apart)) < 2:
+        return True  # a flat density may be a plain number
+    try:
+        return agree(apart, model.log_density(*map(np.array, zip(*rows, strict=True))))
+    except (TypeError, ValueError):
+        return False
+
+
 class Functions:
     """What is known of a graph's functions. It is shared by those that share their code."""
 
@@ -43,6 +59,7 @@ class Functions:
         self._graph = graph
         self._pure: set[Hashable] = set()
         self._hard: set[Hashable] = set()  # only a thorough trace has worked
+        self._by_entry: dict[type, bool] = {}
         self._failures: dict[Hashable, int] = {}
 
     def check(
@@ -72,12 +89,33 @@ class Functions:
             if model in graph.faults:
                 raise graph.faults[model]
 
+    def check_density(self, model: Distribution[Any]) -> None:
+        """Keep to the object engine a user's density that is right only for one draw at a time."""
+        graph, cls = self._graph, type(model)
+        if model.event_ndim or any(rule.ndim for _, rule in model.parameters):
+            return
+        if cls not in self._by_entry:
+            self._by_entry[cls] = _works_by_entry(model, graph.examples.of([model, *model.args]))
+        if self._by_entry[cls]:
+            return
+        graph.opaque[model] = "has a `log_density` that does not work entry by entry on arrays"
+        if model.shape:
+            graph.faults[model] = BadValue(
+                f"{model.label} {graph.opaque[model]}. Return one number for each entry: do not "
+                "sum them, and write `np.where` for `if`."
+            )
+
     def trace(self, model: Apply[Any] | Chain[Any]) -> Model[Any] | str:
         """A stand-in for a model, or in words why it has none."""
-        examples, code = self._graph.examples.of(model.args), code_of(model.f)
+        examples = self._graph.examples.of(model.args)
         self.check(model, model.f, model.expand if isinstance(model, Chain) else model.f, examples)
+        return self.tried(model, examples)
+
+    def tried(self, model: Apply[Any] | Chain[Any], examples: list[list[Any]]) -> Model[Any] | str:
+        """As `trace`, but checked on these values of the arguments, and not for purity."""
         if not self._graph.tracing:
             return _MISMATCH
+        code = code_of(model.f)
         first = code in self._hard
         found = self._attempt(model, examples, thorough=first)
         if not isinstance(found, str) or self._failures.get(code, 0) >= MAX_FAILURES:

@@ -23,7 +23,7 @@ from ppl.model.universe import serials
 from ppl.model.values import SCALARS, value_key
 from ppl.structure import finite, replay
 from ppl.structure.callables import code_of, failure
-from ppl.structure.classes import EITHER, PROPOSALS, has_own_values, overrides
+from ppl.structure.classes import ANY, DENSITY, PROPOSALS, has_own_values, overrides
 from ppl.structure.functions import Functions, spread
 from ppl.structure.tables import BOOLEANS, Domain, Table, Tables
 from ppl.structure.tracing import Fork, is_container
@@ -183,7 +183,7 @@ class Graph:
         if kind is Flip and model.shape == ():
             domains[model] = BOOLEANS
             return True
-        if overrides(kind, EITHER):
+        if overrides(kind, ANY):
             return False
         if isinstance(model, Apply):
             given = [domains[arg] for arg in model.args]
@@ -224,6 +224,8 @@ class Graph:
         if overrides(cls, PROPOSALS):
             self.opaque[model] = "has its own proposal scheme"
         if isinstance(model, Distribution):
+            if overrides(cls, DENSITY):
+                self.functions.check_density(model)
             return finite.entries(self, model) if finite.is_scalar(self, model) else None
         if isinstance(model, Chain):
             return (yield from self._chain(model))

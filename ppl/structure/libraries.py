@@ -27,6 +27,8 @@ class Cells(np.ndarray[Any, Any]):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         out = options.pop("out", None)
+        if method == "at" or (out is not None and "where" in options):
+            raise Unsupported(f"it calls {ufunc.__name__} to change some entries in place")
         result = getattr(ufunc, method)(*map(stacked, args), **options)
         if out is None:
             return _storable(result)

@@ -11,10 +11,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ppl.errors import ModelError, Unsupported
-from ppl.model.chain import Scoped
+from ppl.model.chain import Chain, Scoped
 from ppl.model.collector import paused_collector
 from ppl.model.conditions import Equals
-from ppl.model.core import Model
+from ppl.model.core import Model, knob_settings, pinned_knobs
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
@@ -69,7 +69,7 @@ class Looped(Problem):
         facts = facts_for(reported, universes, which)
         loops = _loops(facts, reported) if len(facts) >= FEWEST else []
         for with_latents in (True, False) if loops else ():
-            columns = Columns(reported, with_latents)
+            columns = Columns(reported, with_latents, tracing)
             with paused_collector(), suppress(ModelError):  # the written models will say why
                 if not (arrays := _arrays(columns, loops)):
                     break
@@ -97,13 +97,13 @@ class Looped(Problem):
         self.unobserved = (*rolled.unobserved, *(fact for loop in loops for fact in loop.gaps))
         self.universes, self.version = rolled.universes, rolled.version
         self.everything, self._which = rolled.everything, rolled._which
-        self.rolled, self.places = rolled, places
+        self.rolled, self.places, self._settings = rolled, places, knob_settings()
 
     @cached_property
     def graph(self) -> Graph:  # type: ignore[override]
         """The graph of the rolled problem, with the written models added."""
         graph = self.rolled.graph
-        with paused_collector():
+        with paused_collector(), pinned_knobs(self._settings):
             graph.explore([*self.report, *(f.model for f in self.evidence + self.unobserved)])
         return graph
 
@@ -142,7 +142,9 @@ def _loops(facts: Sequence[Fact], reported: Collection[Model[Any]]) -> list[Loop
     for group in like_groups(tuple(seen)) if len(seen) >= FEWEST else ():
         first = group[0]
         is_solved = isinstance(first, Ufunc) and first.kind == "real"
-        if len(group) >= FEWEST and (isinstance(first, Distribution) or is_solved):
+        if len(group) >= FEWEST and (
+            isinstance(first, Distribution) or is_solved or type(first) is Chain
+        ):
             own = list(map(seen.__getitem__, group))
             whole = [fact for fact in own if fact[2].missing is None]
             rest = [f for f in own if f[2].missing is not None] if len(whole) < len(own) else []

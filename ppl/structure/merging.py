@@ -14,6 +14,7 @@ from ppl.model.universe import scope
 from ppl.model.values import SCALARS, SEQUENCES, kind_of
 from ppl.structure.libraries import stacked
 from ppl.structure.replacements import truth
+from ppl.structure.snapshot import Snapshot
 
 _UNSET = object()  # the value of a name that has none
 
@@ -26,6 +27,8 @@ class _Open:
     names: tuple[str, ...]
     values: list[Any]
     evidence: int
+    watched: Snapshot | None = None
+    side: bool = True  # the one that is running
 
 
 class Merger:
@@ -43,6 +46,19 @@ class Merger:
         self._open.append(_Open(test, names, values, _evidence()))
         return test is not False
 
+    def watch(self, begun: bool, state: dict[str, Any], *names: str) -> bool:
+        """Note the objects that the sides of the last `if` could change. Passes `begun` on."""
+        if not isinstance(self._open[-1].test, bool):
+            self._open[-1].watched = Snapshot(_read(state, names))
+        return begun
+
+    def guarded(self, test: Any) -> Any:
+        """A test that is false, and is not made, where Python would not have come to it."""
+        for last in reversed(self._open):
+            if not isinstance(last.test, bool):
+                test = self._fork(last.test, *((test, False) if last.side else (False, test)))
+        return test
+
     def rewind(self, state: dict[str, Any]) -> list[Any]:
         """The values of the names, as the second side is to see them."""
         last = self._open[-1]
@@ -53,6 +69,7 @@ class Merger:
 
     def other(self) -> bool:
         """Whether to run the second side."""
+        self._open[-1].side = False
         return self._open[-1].test is not True
 
     def finish(self, state: dict[str, Any]) -> list[Any]:
@@ -71,6 +88,8 @@ class Merger:
             return then if last.test else otherwise
         if last.evidence != _evidence():
             raise Unsupported("it attaches evidence in one of many branches")
+        if last.watched and last.watched.has_changed():
+            raise Unsupported("it changes an object in one of many branches")
         return self._merged(last.test, then, otherwise)
 
     def item(self, container: Any, key: Any) -> Any:

@@ -3,10 +3,11 @@
 import builtins
 import dis
 import functools
+import itertools
 import math
 import operator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ppl.errors import Unsupported
 from ppl.structure import libraries
@@ -14,6 +15,25 @@ from ppl.structure.callables import captured, is_library, names_in
 from ppl.structure.merging import Merger
 from ppl.structure.replacements import REPLACEMENTS, either
 from ppl.structure.rewriting import MERGER, PATCH, rewritten
+
+
+class Rebound(NamedTuple):
+    """A function that takes, after its own arguments, the values at some `places` of `captured`."""
+
+    f: FunctionType
+    places: tuple[int, ...]
+
+    def __call__(self, *values: Any) -> Any:
+        f, count = self.f, len(values) - len(self.places)
+        given = dict(zip(self.places, values[count:], strict=True))
+        places = itertools.count()
+        defaults = tuple(given.get(next(places), old) for old in f.__defaults__ or ())
+        options = {k: given.get(next(places), old) for k, old in (f.__kwdefaults__ or {}).items()}
+        cells = zip(f.__closure__ or (), places, strict=False)
+        closure = tuple(CellType(given[at]) if at in given else cell for cell, at in cells)
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, defaults, closure)
+        copy.__kwdefaults__ = options
+        return copy(*values[:count])
 
 
 class Patcher:
@@ -38,6 +58,10 @@ class Patcher:
             return self._method(thing.__func__, thing.__self__)
         if type(thing) is functools.partial:
             return functools.partial(self(thing.func), *thing.args, **thing.keywords)
+        if type(thing) is Rebound:
+            return thing._replace(
+                f=_refuse_handler if _catches(thing.f.__code__) else self(thing.f)
+            )
         if type(thing) is not FunctionType or is_library(thing.__module__):
             return thing
         if _catches(thing.__code__):
@@ -95,9 +119,10 @@ class _View:
 
 @functools.lru_cache(256)
 def _catches(code: CodeType) -> bool:
-    """Whether a function has a `try`, whose way depends on errors that no stand-in raises."""
+    """Whether a function catches errors, which no stand-in raises."""
     names = [instruction.opname for instruction in dis.get_instructions(code)]
-    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
+    withs = 0 if "suppress" in code.co_names else names.count("WITH_EXCEPT_START")
+    return names.count("PUSH_EXC_INFO") > withs
 
 
 def _refuse_handler(*args: Any, **options: Any) -> NoReturn:

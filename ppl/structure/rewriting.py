@@ -74,6 +74,19 @@ def _call(method: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(MERGER, ast.Load()), method, ast.Load()), [*args], [])
 
 
+def _begin(test: ast.expr, sides: list[Any], *args: ast.expr) -> ast.Call:
+    """The start of a choice. If a side may change an object, those that it names are watched."""
+    begun = _call("begin", test, *args)
+    if not _has(sides, ast.Call | ast.AugAssign):
+        return begun
+    names = {n.id for side in sides for n in ast.walk(side) if isinstance(n, ast.Name)}
+    return _call("watch", begun, _locals(), *map(ast.Constant, sorted(names)))
+
+
+def _locals() -> ast.Call:
+    return ast.Call(ast.Name("locals", ast.Load()), [], [])
+
+
 def _has(nodes: Iterable[ast.AST], kinds: Any) -> bool:
     return any(isinstance(part, kinds) for node in nodes for part in ast.walk(node))
 
@@ -159,7 +172,8 @@ class _Joiner(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not _is_quiet(node):
             return self.generic_visit(node)
-        test, nothing = _call("begin", self.visit(_as_choice(node.test))), ast.Constant(None)
+        test = _begin(self.visit(_as_choice(node.test)), [node.body, node.orelse])
+        nothing = ast.Constant(None)
         then = ast.IfExp(test, self.visit(node.body), nothing)
         return _call("join", then, ast.IfExp(_call("other"), self.visit(node.orelse), nothing))
 
@@ -172,14 +186,15 @@ class _Joiner(ast.NodeTransformer):
         parts: list[ast.stmt] = node.body + node.orelse if draws else [node]
         if not names or not _only_assigns(parts) or _has([node], ast.comprehension):
             return self.generic_visit(node)
-        node.test = _as_choice(node.test)
+        test, state = self.visit(_as_choice(node.test)), _locals()
+        test = _begin(test, node.body + node.orelse, state, *map(ast.Constant, names))
+        node.test = ast.Constant(None)  # it is not to be visited again
         self.generic_visit(node)
-        state = ast.Call(ast.Name("locals", ast.Load()), [], [])
         targets: list[ast.expr] = [
             ast.Tuple([ast.Name(n, ast.Store()) for n in names], ast.Store())
         ]
         return [
-            ast.If(_call("begin", node.test, state, *map(ast.Constant, names)), node.body, []),
+            ast.If(test, node.body, []),
             ast.Assign(targets, _call("rewind", state)),
             ast.If(_call("other"), node.orelse or [ast.Pass()], []),
             ast.Assign(targets, _call("finish", state)),

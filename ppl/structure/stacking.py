@@ -45,7 +45,7 @@ def operation(members: Any, args: list[Column]) -> Column:
     shape, by_entry = (len(members), *own), [lined_up(arg, len(own)) for arg in args]
     if first.shape is None and (any(arg.shape for arg in args) or not isinstance(first, Ufunc)):
         raise Unlike
-    if type(first) is If and not own and first.kind:
+    if isinstance(first, If) and not own and first.kind:
         return Column(_call(first, np.where, by_entry, shape), finite=finite)
     if isinstance(first, Ufunc) or _is_call(members, (np.where, np.clip), len(args)):
         return Column(copied(members, by_entry, shape), finite=finite)
@@ -53,9 +53,22 @@ def operation(members: Any, args: list[Column]) -> Column:
         if args[1].model.kind != "int" or args[1].shared:
             raise Unlike
         return Column(_call(first, index, [arg.model for arg in args], shape), finite=finite)
-    if finite or type(first) is If:
+    if finite or isinstance(first, If):
         raise Unlike
     return Column(_rearranged(members, args, shape))
+
+
+def drawn(members: Members, args: list[Column]) -> Column:
+    """The column of like distributions with these columns of parameters."""
+    first: Any = members[0]
+    shape = first.shape or ()
+    batch = shape[: len(shape) - first.event_ndim]
+    if first.shape is None and (first.event_ndim or first.size or any(a.shape for a in args)):
+        raise Unlike
+    ranks = [len(batch) + rule.ndim for _, rule in first.parameters]
+    array: Any = copied(members, list(map(lined_up, args, ranks)), (len(members), *shape))
+    array.size, array.expanded = (len(members), *batch), False
+    return Column(array, finite=any(arg.finite for arg in args))
 
 
 def are_one_call(members: Any) -> bool:
@@ -72,6 +85,8 @@ def _rearranged(members: Any, args: list[Column], shape: Shape) -> Model[Any]:
         return _call(first, np.transpose, [parts], shape)
     if getattr(f, "function", None) is index and len(args) == 1:
         return _entries(members, args[0], shape)
+    if getattr(f, "function", None) is index and _has_scalar_keys(members, args):
+        return made(first, f, [arg.model for arg in args], shape)
     if _is_call(members, (np.sum,), 1) and len(args[0].shape) == 1:
         return _call(first, np.sum, [spread(args[0], len(members))], shape, axis=-1)
     if len(args) == 2 and _is_call(members, _PRODUCTS, 2):
@@ -86,6 +101,18 @@ def _is_call(members: Any, functions: tuple[Any, ...], count: int) -> bool:
         return False
     calls = list(map(attrgetter("f.function", "f.template", "f.options"), members))
     return calls.count((f.function, tuple(map(Slot, range(count))), {})) == len(calls)
+
+
+def _has_scalar_keys(members: Any, args: list[Column]) -> bool:
+    """Whether all index one array in one way, by whole numbers of which some are columns."""
+    f, (source, *keys) = members[0].f, args
+    whole, key = f.template
+    if whole != Slot(0) or type(key) is not tuple or not {*map(type, key)} <= {Slot, int}:
+        return False
+    if not source.shared or all(k.shared for k in keys):
+        return False
+    scalar = all(k.model.kind == "int" and not k.shape for k in keys)
+    return scalar and all(member.f.template == f.template for member in members)
 
 
 def _entries(members: Any, source: Column, shape: Shape) -> Model[Any]:

@@ -108,7 +108,7 @@ class Tracer:
     """Traces one model, with the functions inside it that close over its arguments.
 
     `domain` gives a model's values if they are known to be finite. `source` gives the
-    best-described model that has a model's value. `thorough` is as for `Patcher`'s `merger`.
+    best-described model that has a model's value. A `thorough` one gives `Patcher` a merger.
     """
 
     def __init__(
@@ -118,7 +118,8 @@ class Tracer:
         thorough: bool,
     ) -> None:
         self.domain, self.source = domain, source
-        self.patch = Patcher(Merger(self._fork) if thorough else None)
+        self.merger = Merger(self._fork) if thorough else None
+        self.patch = Patcher(self.merger)
         self.made: list[weakref.ref[Traced]] = []
         self.answers: tuple[bool, ...] = ()  # for the `if`s of this run; later ones get True
         self.tests: list[Model[Any]] = []
@@ -146,7 +147,7 @@ class Tracer:
         """Which way this run takes an `if`."""
         if test.shape or len(self.tests) > MAX_PATHS:
             raise Unsupported("it has too many branches, or tests an array")
-        self.tests.append(test)
+        self.tests.append(self.merger.guarded(Traced(test, self)).model if self.merger else test)
         return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
 
     def _fork(self, test: Traced, then: Any, otherwise: Any) -> Traced:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy import stats
 
 import ppl
 from ppl import Flip, HalfNormal, Normal
@@ -49,7 +50,28 @@ def mixture(p, i):
     return ppl.Mixture([0.3, 0.7], [Normal(p.a * X[i, 0], 1), Normal(0, p.s)]), Y[i]
 
 
+def applied(p, i):
+    def mean(beta, own, *, row=X[i]):
+        return own + row @ beta + X[i, 1] * math.tanh(beta[G[i] % 3])
+
+    return Normal(ppl.Apply(p.beta, Normal(p.a, 1), mean), p.s), Y[i]
+
+
+def hinged(p, i):
+    def mean(a, x=X[i, 0]):
+        if G[i] == 4:
+            return 0
+        return math.log(x - a) if x > a else max(a, x / 2)
+
+    return Normal(ppl.Apply(p.a, mean), p.s), Y[i]
+
+
 TURNS = {
+    "applied": applied,
+    "hinged": hinged,
+    "nested": lambda p, i: (Normal(ppl.Apply(ppl.Apply(p.a + i, math.sin), math.exp), 1), Y[i]),
+    "chain": lambda p, i: (ppl.Chain(p.a, lambda a: Normal(a, 1)), Y[i]),
+    "chain of data": lambda p, i: (ppl.Chain(p.s, lambda s: ppl.Poisson(s * (i + 1))), COUNTS[i]),
     "line": lambda p, i: (Normal(p.a + p.beta[1] * X[i, 0], p.s), Y[i]),
     "rows": lambda p, i: (Normal(X[i] @ p.beta, p.s), Y[i]),
     "rows behind": lambda p, i: (Normal(np.dot(p.beta, X[i]), 1 + i), Y[i]),
@@ -115,6 +137,68 @@ def test_a_loop_becomes_a_few_arrays_with_the_same_density(name):
     plain = Problem.of([], problem.names)
     assert (problem.evidence, problem.unobserved) == (plain.evidence, plain.unobserved)
     assert_same_density(problem)
+
+
+def factored(a):
+    ppl.Constant(a).log_constrain(lambda value: -value * value)
+    return Normal(a, 1)
+
+
+UNLIKE = {
+    "latent inside": lambda p, i: ppl.Chain(p.a, lambda a: Normal(Normal(a, 1), 1)),
+    "evidence inside": lambda p, i: ppl.Chain(p.a, factored),
+    "two families": lambda p, i: ppl.Chain(
+        p.a, lambda a: (ppl.Laplace if i == 7 else Normal)(a, 1)
+    ),
+    "own model": lambda p, i: ppl.Chain(p.a, lambda a, m=p.effects[G[i]]: Normal(a + m, 1)),
+    "list": lambda p, i: Normal(ppl.Apply(p.a, lambda a, xs=[i, 1]: a * len(2 * xs)), 1),
+    "whole row": lambda p, i: Normal(ppl.Apply(p.a, lambda a: a + np.all(X[i] > 0.5)), 1),
+    "ignored": lambda p, i: Normal(ppl.Apply(p.a, ppl.Chain(p.s, factored), lambda a, _: a + i), 1),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_functions_with_no_array_form_stay_as_written(name):
+    parts = build(lambda p, i: (UNLIKE[name](p, i), Y[i]))
+    assert not isinstance(Looped.of([parts.a]), Looped)
+
+
+def test_a_function_in_a_loop_is_called_a_few_times():
+    calls = set()
+
+    def mean(a, i):
+        calls.add(type(i) is int and i)
+        return a * X[i, 0]
+
+    parts = build(lambda p, i: (Normal(ppl.Apply(p.a, lambda a: mean(a, i)), 1), Y[i]))
+    post = ppl.sample(parts.a, seed=1)
+    precision = 1 / 4 + X[:, 0] @ X[:, 0]
+    error = 5 / math.sqrt(1000 * precision)
+    assert post.mean(parts.a) == pytest.approx(X[:, 0] @ Y / precision, abs=error)
+    assert len(calls) < 10
+
+
+def test_a_loop_of_chains_keeps_the_knobs_of_its_run():
+    spread = ppl.Knob(1.0, 1, 9)
+    mean = build(lambda p, i: (ppl.Chain(p.a, lambda a: Normal(a, spread.value)), Y[i])).a
+    post = ppl.sample(mean, draws=5, seed=1)
+    spread.value = 9
+    terms = post.to_arviz(log_likelihood=True).log_likelihood.to_array().sum()
+    assert terms == pytest.approx(stats.norm.logpdf(Y, post.draws(mean)[..., None]).sum())
+
+
+def test_a_branch_that_no_turn_takes_with_its_own_data_does_not_raise():
+    def turn(p, i):
+        return Normal(ppl.Apply(p.a, lambda a: a + Y[i + 1] if i < N - 1 else a), 1), Y[i]
+
+    post = ppl.sample(a := build(turn).a, seed=1)
+    assert post.mean(a) == pytest.approx(Y[0] / (N + 1 / 4), abs=5 / math.sqrt(1000 * N))
+
+
+def test_a_function_in_a_loop_may_not_draw_for_itself():
+    parts = build(lambda p, i: (Normal(ppl.Apply(p.a, lambda a: a + (rng.random() > 1)), 1), Y[i]))
+    with pytest.raises(ppl.ModelError, match="draws its own random numbers"):
+        ppl.sample(parts.a)
 
 
 def test_a_latent_that_something_else_uses_stays_one_model():

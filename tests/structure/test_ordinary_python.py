@@ -1,5 +1,6 @@
 """Functions as people write them stay on the compiled engine, and keep their values there."""
 
+import contextlib
 import importlib
 import math
 import statistics
@@ -123,6 +124,73 @@ def test_it_is_compiled_with_the_same_values(name):
             assert value(a, b) == pytest.approx(FUNCTIONS[name](a, b))
 
     agrees()
+
+
+class Account:
+    total = 0.0
+
+    def add(self, amount):
+        self.total += amount
+        return self.total
+
+
+def helper_changes_an_object(a):
+    account = Account()
+    seen = account.add(3) if a > -3 else 0
+    return seen + account.total
+
+
+def name_of_a_buffer(a):
+    cells = np.zeros(2)
+    if a > -3:
+        same = cells
+        same += 1
+    return cells[0]
+
+
+def uses_up_an_iterator(a):
+    items = iter(LEVELS)
+    if a > -3:
+        a += sum(items)
+    return a + sum(items)
+
+
+def adds_at(a):
+    cells = np.zeros(2)
+    if a > 3:
+        np.add.at(cells, [0], 1.0)
+    return cells[0]
+
+
+def suppresses(a):
+    with contextlib.suppress(ValueError):
+        a = math.log(a + 3)
+    return a
+
+
+def guards_an_index(a):
+    def size(at):
+        found = []
+        if LEVELS[int(at)] > 1:
+            found.append(at)
+        return len(found)
+
+    return size(a) if 0 < a < 3 else 0
+
+
+@pytest.mark.parametrize(
+    "f",
+    [helper_changes_an_object, name_of_a_buffer, uses_up_an_iterator, adds_at, suppresses],
+)
+def test_an_effect_in_a_rare_branch_is_kept(f):
+    model = Apply(Normal(0, 1), lambda a: f(a) + robust_loss(a, 0))
+    graph = Problem.of([model]).graph
+    assert model in graph.opaque or all(graph.confirms(model, [a]) for a in (-4.0, 4.0))
+
+
+def test_a_test_inside_a_branch_is_made_only_in_that_branch():
+    _, value = traced(lambda a, b: guards_an_index(a) + robust_loss(0, b) + robust_loss(b, 0))
+    assert value(2.0, 0.0) - value(7.0, 0.0) == pytest.approx(1)
 
 
 LAWS = {
