@@ -73,7 +73,8 @@ class _Gaps:
         ufunc = getattr(test.f, "ufunc", None) if isinstance(test, Op) else None
         if ufunc in _RISES and (wanted or test.shape == ()):
             a, b = map(self._value, test.args)
-            return self._beyond(b, a) if _RISES[ufunc] == wanted else self._beyond(a, b)
+            gap = self._beyond(b, a) if _RISES[ufunc] == wanted else self._beyond(a, b)
+            return gap / self._unit((test, wanted), gap)
         if depth and ufunc in _IS_AND and test.kind == "bool" and test.shape == ():
             a, b = (self._gap(arg, wanted, depth - 1) for arg in test.args)
             return a + b if _IS_AND[ufunc] == wanted else np.minimum(a, b)
@@ -83,6 +84,13 @@ class _Gaps:
             return self._of_branches(test, wanted, max(depth - 3, 0))
         value = self._value(test)
         return abs((value != 0) - 1.0 * wanted).max(axis=0) + 0 * value[0]
+
+    def _unit(self, key: tuple[Model[Any], bool], gap: Any) -> float:
+        """A comparison's usual gap when it first failed, so that no scale outweighs another."""
+        units = self.world.units
+        if key not in units and len(failures := np.extract((gap > 0) & (gap < math.inf), gap)):
+            units[key] = float(np.median(failures))
+        return units.get(key, 1.0)
 
     def _of_branches(self, fork: If[Any], wanted: bool, depth: int) -> Any:
         """Python's `and` and `or`. The test that guards a branch is met before the branch."""

@@ -72,6 +72,14 @@ def test_both_sides_of_an_or_are_kept():
     assert 0.3 < post.prob(above) < 0.7
 
 
+def test_the_sides_of_an_or_may_have_any_scales():
+    a, b = (Normal(0, sd, shape=2).sum() / math.sqrt(2) for sd in (1, 1000))
+    ((is_small := a > 5) | (b > 5000)).condition(True)
+    post = ppl.smc(is_small, particles=2000, seed=1)
+    has_evidence(post, math.log(2 * SF(5)))
+    close(post, is_small, 0.5)
+
+
 def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
     steps, step = [], population.next_step
     monkeypatch.setattr(population, "next_step", lambda *args: steps.append(1) or step(*args))
