@@ -228,12 +228,12 @@ def _entry(whole: Model[Any], at: int) -> Model[Any]:
 
 
 def _product(a: Model[Any], b: Model[Any]) -> Model[Any]:
-    """`a @ b`. That of two vectors, as in a loop over rows, needs no search for its shape."""
+    """`a @ b`. That with a vector, as in a loop over rows, needs no search for its shape."""
     op = Op(_MATMUL, a, b)
-    if not (a.shape == b.shape and len(a.shape or ()) == 1 and a.kind and b.kind):
+    if not (a.shape and a.shape[-1:] == b.shape and a.kind and b.kind):
         _refuse_text(op)
         return _with_shape(op)  # type: ignore[no-any-return]
-    op.shape, op.kind = (), "real" if "real" in (a.kind, b.kind) else "int"
+    op.shape, op.kind = a.shape[:-1], "real" if "real" in (a.kind, b.kind) else "int"
     return op
 
 

@@ -87,7 +87,7 @@ def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> Model
 
 def agree(a: Any, b: Any) -> bool:
     """Whether two results could have come from one computation, allowing for rounding."""
-    if a is b:
+    if a is b or (type(a) is type(b) is float and a == b):
         return True
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(agree, a, b))
@@ -101,7 +101,7 @@ def agree(a: Any, b: Any) -> bool:
     if isinstance(a, numbers) and isinstance(b, numbers):
         a, b = np.asarray(a), np.asarray(b)
         if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf"):
-            return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12, equal_nan=True))
+            return bool((a == b).all() or np.allclose(a, b, 1e-7, 1e-12, equal_nan=True))
         return bool(a.shape == b.shape)
     return type(a) is type(b) and (type(a) not in SCALARS or bool(a == b))
 

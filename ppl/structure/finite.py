@@ -58,7 +58,9 @@ def entries(graph: Graph, model: Distribution[Any]) -> Domain | None:
             return None
         if not isinstance(support, Integers):
             return None
-        low, high = float(np.min(support.low)), float(np.max(support.high))
+        low, high = support.low, support.high
+        if type(low) is not int or type(high) is not int:
+            low, high = float(np.min(low)), float(np.max(high))
         if not high - low < MAX_DOMAIN:
             return None
         bounds = [min(bounds[0], low), max(bounds[1], high)]
