@@ -66,7 +66,9 @@ def _looked_up(world: World, model: Apply[Any], rows: Rows, args: Sequence[Value
         at = [codes_in(v, d, graph.shared.codes(d)) for v, d in zip(args, domains, strict=True)]
     except KeyError:  # a value was given, or proposed, from outside the domain
         return None
-    codes = table.codes[tuple(at)]
+    codes = table.codes[tuple(slice(None) if np.ndim(k) else k for k in at)]
+    varying = [k for k in at if np.ndim(k)]
+    codes = codes.take(varying[0]) if len(varying) == 1 else codes[tuple(varying)]
     return None if table.errors and codes.min() < 0 else Some(rows, Coded(table.domain, codes))
 
 

@@ -1,6 +1,9 @@
 """A stage that recurs, traced once onto a tape from its distributions' own methods."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +11,13 @@ from numpy.typing import NDArray
 
 from ppl.compiler.tape import Builder, Expr, Tape
 from ppl.errors import Unsupported
-from ppl.inference.particles.lines import COLUMN, NUMBER, Form
+from ppl.inference.particles.lines import COLUMN, NUMBER, Entries, Form
 from ppl.inference.particles.world import Floats
 from ppl.kernels.particles.lines import TILE, run_tiles
 from ppl.kernels.tape import workspace
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
+from ppl.model.operators import Ufunc
 from ppl.model.supports import NOT_NEGATIVE, POSITIVE, REAL
 
 # These give NaN only from an infinity, and what comes after them passes it on.
@@ -27,7 +31,8 @@ class Fused(NamedTuple):
 
     tape: Tape
     is_normal: NDArray[np.bool_]
-    kept: list[int]  # the steps whose values come out
+    rows: dict[int, slice]  # of the values that come out, for each step that is kept
+    height: int  # how many rows they make
 
     def workspace(self) -> Floats:
         return workspace(self.tape)
@@ -37,7 +42,7 @@ class Fused(NamedTuple):
     ) -> tuple[Floats, Floats, int]:
         """The kept values, the log weights, and how many of those rows are sound, in that order."""
         size, tape = columns.shape[1], self.tape
-        values, gain = np.empty((len(self.kept), size)), np.empty(size)
+        values, gain = np.empty((self.height, size)), np.empty(size)
         dart, shared = rng.random(), np.array(numbers, float)
         sound = run_tiles(
             tape.code, tape.constants, work, dart, self.is_normal, columns, shared, values, gain
@@ -66,13 +71,15 @@ class _Noise:
 def fuse(form: Form, models: Sequence[Model[Any]]) -> Fused | None:
     """None unless all the steps can be traced, and each draw takes one normal or uniform number.
 
-    `models` are those of any line of this form.
+    `models` are those of any line of this form. A vector is traced entry by entry.
     """
-    b, sources = Builder(), [source for step in form.steps for source in step[1:]]
-    noise = _Noise([b.position(TILE) for m in models[:-1] if isinstance(m, Distribution)])
+    b, sizes = Builder(), [math.prod(model.shape or ()) for model in models]
+    kinds = Counter(kind for step in form.steps for s in step[1:] for kind in _kinds(s))
+    draws = sum(n for n, m in zip(sizes[:-1], models, strict=False) if isinstance(m, Distribution))
+    noise = _Noise([b.position(TILE) for _ in range(draws)])
     inputs = {
-        COLUMN: iter([b.position(TILE) for _ in range(sources.count(COLUMN))]),
-        NUMBER: iter([b.position() for _ in range(sources.count(NUMBER) + 1)]),
+        COLUMN: iter([b.position(TILE) for _ in range(kinds[COLUMN])]),
+        NUMBER: iter([b.position() for _ in range(kinds[NUMBER] + sizes[-1])]),
     }
     try:
         with np.errstate(all="ignore"):
@@ -80,31 +87,59 @@ def fuse(form: Form, models: Sequence[Model[Any]]) -> Fused | None:
     except UNTRACEABLE:  # it wants more than those
         return None
     kept = [at for at, is_kept in enumerate(form.kept[:-1]) if is_kept]
-    return Fused(tape, np.array(noise.is_normal, bool), kept)
+    edges = [0, *accumulate(sizes[at] for at in kept)]
+    rows = dict(zip(kept, starmap(slice, pairwise(edges)), strict=True))
+    return Fused(tape, np.array(noise.is_normal, bool), rows, edges[-1])
+
+
+def _kinds(source: Any) -> list[Any]:
+    """Where each entry of an argument comes from."""
+    if type(source) is not Entries:
+        return [source]
+    zeros = source.zeros or [False] * math.prod(source.shape)
+    return [0.0 if is_zero else source.kind for is_zero in zeros]
 
 
 def _trace(form: Form, models: Sequence[Any], inputs: dict[str, Any], noise: Any) -> list[Any]:
-    """The kept values and the log weight, then for each a check on all that came before it."""
-    made: list[Any] = []
+    """The kept entries and the log weight, then for each a check on all that came before it."""
+    made: list[NDArray[Any]] = []
     kept, checks, check = [], [], 0.0
+
+    def given(source: Any) -> NDArray[Any]:
+        cells = [next(inputs[kind]) if kind in inputs else kind for kind in _kinds(source)]
+        return _array(cells, getattr(source, "shape", ()))
+
     for model, (_, *sources), is_kept in zip(models, form.steps, form.kept, strict=True):
-        args = [
-            made[s] if type(s) is int else next(inputs[s]) if s in inputs else s for s in sources
-        ]
-        if not isinstance(model, Distribution):
-            value = model.f(*args)
-            check = check + (0.0 if model.f.ufunc in _TOTAL else np.sum(value))
-        elif model is models[-1]:
-            value = model.log_density(x := next(inputs[NUMBER]), *args)
-            check = check + validity(model, args) + holds(model.support(*args).contains(x))
+        args = [made[source] if type(source) is int else given(source) for source in sources]
+        if isinstance(model, Ufunc | Distribution):
+            data = inputs[NUMBER] if model is models[-1] else None
+            rows = zip(*(np.broadcast_to(a, model.shape or ()).flat for a in args), strict=True)
+            cells, tests = zip(*[_entry(model, row, noise, data) for row in rows], strict=True)
+            check = sum(tests, check)
         else:
-            value = model.draw(noise, (TILE,), *args)
-            check = check + validity(model, args)
-        made.append(value)
+            whole = model.f(*args)
+            cells = tuple(whole.flat) if type(whole) is np.ndarray else (whole,)
+        made.append(_array(cells, model.shape))
         if is_kept:
-            kept.append(np.broadcast_to(value, (TILE,)))
-            checks.append(check)
+            cells = (sum(cells[1:], cells[0]),) if model is models[-1] else cells
+            kept += [np.broadcast_to(cell, (TILE,)) for cell in cells]
+            checks += [check] * len(cells)
     return kept + checks
+
+
+def _array(cells: Sequence[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.fromiter(cells, object, len(cells)).reshape(shape)
+
+
+def _entry(model: Any, args: Sequence[Any], noise: _Noise, data: Any) -> tuple[Any, Any]:
+    """One entry's value, or its log density at the next of some `data`; and a check on it."""
+    if not isinstance(model, Distribution):
+        value = model.f(*args)
+        return value, 0.0 if model.f.ufunc in _TOTAL else np.sum(value)
+    if data is None:
+        return model.draw(noise, (TILE,), *args), validity(model, args)  # type: ignore[arg-type]
+    value = model.log_density(x := next(data), *args)
+    return value, validity(model, args) + holds(model.support(*args).contains(x))
 
 
 def validity(model: Distribution[Any], params: Sequence[Any]) -> Any:

@@ -1,31 +1,42 @@
-"""Finds the commonest kind of stage: draws of single numbers and arithmetic, with no branch."""
+"""Finds the commonest kind of stage: draws of numbers or short vectors, and arithmetic."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.inference.particles.script import Script
+from ppl.inference.particles.script import Script, is_built_in
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
-from ppl.model.functions import elementwise
-from ppl.model.operators import Ufunc
+from ppl.model.functions import elementwise, stack
+from ppl.model.operators import Op, Ufunc
+from ppl.model.syntax import index
 from ppl.structure.classes import has_own_values
 
 COLUMN, NUMBER = "column", "number"
 LEAST_REPEATS = 32  # for which a line is worth a tape
+MOST_ENTRIES = 8  # of a vector in a line, each of which has its own instructions on the tape
 NUMBERS = (int, float)
+_LINEAR = (index, np.matmul, np.dot, np.sum)
 _POWER = elementwise(np.power)
 
 Steps = tuple[tuple[Any, ...], ...]
 
 
+class Entries(NamedTuple):
+    """An array of COLUMNs or NUMBERs. The `zeros` of a matrix are left out."""
+
+    kind: str
+    shape: tuple[int, ...]
+    zeros: tuple[bool, ...] = ()
+
+
 class Form(NamedTuple):
     """For each step its function or its family, then its arguments; and whether it is kept.
 
-    An argument is the number of an earlier step, COLUMN, NUMBER, or a float that is in a power.
+    An argument is the number of an earlier step, COLUMN, NUMBER, `Entries`, or a float in a power.
     """
 
     steps: Steps
@@ -74,15 +85,38 @@ def lines(script: Script) -> dict[Fact, Line]:
 
 def _is_plain(script: Script, fact: Fact, models: list[Model[Any]]) -> bool:
     last, observed, forced = fact.model, script.observed, script.graph.forced
-    if not isinstance(last, Distribution) or type(fact.payload.value) not in (bool, int, float):
+    if not isinstance(last, Distribution) or not _is_whole(fact):
         return False
     for model in models:
         if model is not last and (model.kind != "real" or model in observed):
             return False
         cls: type = type(model)
-        if model.shape != () or model in forced or not _is_arithmetic(cls):
+        if model in forced or not (_is_arithmetic(cls) or _is_linear(model)):
+            return False
+        if model.shape != () and not _is_short(model):
             return False
     return True
+
+
+def _is_whole(fact: Fact) -> bool:
+    """Whether an observation gives a number for each entry of its model."""
+    if type(value := fact.payload.value) is not np.ndarray:
+        return type(value) in (bool, int, float) and fact.model.shape == ()
+    is_numeric = value.dtype.kind in "biuf"
+    return is_numeric and fact.payload.missing is None and value.shape == fact.model.shape
+
+
+def _is_short(model: Model[Any]) -> bool:
+    is_vector = model.shape and len(model.shape) == 1 and 0 < model.shape[0] <= MOST_ENTRIES
+    return bool(is_vector) and not getattr(model, "event_ndim", 0)
+
+
+def _is_linear(model: Any) -> bool:
+    """Whether a model only picks, gathers, multiplies and adds its arguments' entries."""
+    if type(model) is not Op or model.f is stack:
+        return type(model) is Op
+    function = getattr(model.f, "function", None)
+    return function in _LINEAR and (function is not index or len(model.args) == 1)
 
 
 @lru_cache
@@ -105,7 +139,7 @@ def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
     for steps, some in alike.items():
         forms: dict[tuple[bool, ...], Form] = {}
         for line in some:
-            kept = tuple([type(model) is not Ufunc or model in shared for model in line.models])
+            kept = tuple([not isinstance(m, Op) or m in shared for m in line.models])
             line.form = forms.get(kept) or forms.setdefault(kept, Form(steps or (), kept))
 
 
@@ -116,15 +150,18 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
     domains, observed = script.graph.domains, script.observed
     model: Any
     for model in line.models:
-        if type(model) is Ufunc and not model.fixed:
-            step = [model.f]
-        elif type(model).__module__.startswith("ppl.") and not model.fixed:
-            step = [model.family]  # a user's density may read what can change
-        else:
+        if model.fixed or not is_built_in(model):  # a user's density may read what can change
             return None
+        step = [model.f if isinstance(model, Op) else model.family]
+        if model.shape:
+            step[0] = step[0], model.shape
         for arg in model.args:
             if arg in places:
                 step.append(places[arg])
+            elif arg.shape != ():
+                if (entries := _entries(script, arg, line)) is None:
+                    return None
+                step.append(entries)
             elif arg.fixed or arg in observed:
                 value = domains[arg][0] if arg.fixed else observed[arg].payload.value  # type: ignore[index]
                 if type(value) not in NUMBERS:
@@ -139,5 +176,24 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
                 line.columns.append(arg)
         places[model] = len(steps)
         steps.append(tuple(step))
-    line.numbers.append(fact.payload.value)
+    value = fact.payload.value
+    line.numbers += value.tolist() if fact.model.shape else [value]
     return tuple(steps)
+
+
+def _entries(script: Script, arg: Model[Any], line: Line) -> Entries | None:
+    """An array that comes from outside a line, which takes its columns or its numbers."""
+    if not arg.fixed:
+        if not _is_short(arg) or arg in script.observed:
+            return None
+        line.columns.append(arg)
+        return Entries(COLUMN, arg.shape or ())
+    value = (script.graph.domains[arg] or (None,))[0]
+    if type(value) is not np.ndarray or value.dtype.kind not in "iuf":
+        return None
+    if value.size > MOST_ENTRIES**2:
+        return None
+    cells = value.ravel().tolist()
+    zeros = tuple([not cell for cell in cells]) if value.ndim > 1 else ()
+    line.numbers += filter(None, cells) if zeros else cells
+    return Entries(NUMBER, value.shape, zeros)

@@ -83,19 +83,22 @@ class Mover:
         with np.errstate(all="ignore"):
             steady, others = self._drawn(on)
             start = self._features(steady)
-            smooth = [m for m in steady if not isinstance(m, Dirichlet)]
-            fits = bool(smooth)
+            fits = True
             most = int(np.clip(ROUND_STAGES // self._stages, LEAST_ROUNDS, MOST_ROUNDS))
             for done in range(1, (rounds or (LEAST_ROUNDS if self.local else most)) + 1):
                 before = self.earlier + self.latest
-                if fits:
+                smooth = [m for m in steady if not isinstance(m, Dirichlet)]
+                if fits := fits and bool(smooth):
                     rates.append(self._fitted(smooth, heat))
                     fits = rates[-1] > LEAST_RATE
                 is_enough = fits and rates[-1] > GOOD_RATE and len(smooth) == len(steady)
-                if steady and not (is_enough and done % 3):
-                    rates.append(self._differences(steady if done % 2 else self._few(steady), heat))
+                if not (is_enough and done % 3) and (held := [*filter(self._is_even, steady)]):
+                    rates.append(self._differences(held if done % 2 else self._few(held), heat))
                 if others:
                     rates.append(self._redrawn(others, heat, on))
+                if not all(map(self._is_even, steady)):  # a move has led out of their branch
+                    steady, others = self._drawn(on)
+                    start = self._features(steady)
                 enough = not others or done >= min(others, LEAST_ROUNDS + 2)
                 memory, drift = self._memory(start, steady), self._drift(before)
                 has_left = memory < min(
@@ -113,14 +116,18 @@ class Mover:
             if type(key) is tuple and key[0] == SCORE and (on is None or key[1] in on):
                 model, (rows, scores) = key[1], world.store.all(key)
                 cells += np.size(scores)
-                is_even = len(rows) == world.size and getattr(scores, "dtype", None) != object  # noqa: E721
-                if is_even and model.continuous and not isinstance(model, LKJCholesky):
+                if self._is_even(model) and model.continuous and not isinstance(model, LKJCholesky):
                     steady.append(model)
                 else:
                     has_others = has_others or bool(len(rows))
         if world.size < 4:
             return [], -(-cells // world.size)
         return sorted(steady, key=lambda m: m.serial), has_others * -(-cells // world.size)
+
+    def _is_even(self, model: Model[Any]) -> bool:
+        """Whether every particle has drawn a model, in one shape."""
+        rows, scores = self.world.store.all((SCORE, model))
+        return len(rows) == self.world.size and getattr(scores, "dtype", None) != object  # noqa: E721
 
     def _few(self, models: list[Distribution[Any]]) -> list[Distribution[Any]]:
         """One of the models, more likely one that many others use."""

@@ -1,4 +1,4 @@
-"""A random generator whose large batches of normal draws come from a kernel."""
+"""A random generator whose large batches of normal and uniform draws come from a kernel."""
 
 import math
 from typing import Any
@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.particles.values import SHORT
-from ppl.kernels.particles.noise import fill_normal
+from ppl.kernels.particles.noise import fill_normal, fill_uniform
 
 LEAST_BATCH = 512
 
 
 class FastGenerator(np.random.Generator):
     """Wraps a generator's bits, so both advance together."""
+
+    def random(self, size: Any = None, *args: Any, **options: Any) -> Any:
+        if type(size) is not tuple or args or options or (count := math.prod(size)) < LEAST_BATCH:
+            return super().random(size, *args, **options)
+        fill_uniform(np.uint64(self.bit_generator.random_raw()), cells := np.empty(count))
+        return cells.reshape(size)
 
     def standard_normal(self, size: Any = None, *args: Any, **options: Any) -> Any:
         if type(size) is not tuple or args or options or (count := math.prod(size)) < LEAST_BATCH:

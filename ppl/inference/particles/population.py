@@ -31,6 +31,8 @@ from ppl.structure.problem import Problem
 
 MAX_TEMPERATURES = 500  # for one piece of evidence
 SHARP, VERY_SHARP = 0.1, 0.01  # the share of the particles that such evidence leaves effective
+# A long filter's first sharp stages, if they left some ESS, are tempered by steps that keep little.
+STRAYS, GLIMPSED, HASTY = 2, 5, 0.05
 
 
 class Population:
@@ -143,8 +145,7 @@ class Population:
         """Whether the latest evidence left so few effective particles that tempering pays."""
         if self.ess >= SHARP * self.size or not self._can_cool:
             return False
-        is_cheap = self.lingers or not self._is_long
-        if not is_cheap and self.ess >= self._least:
+        if self._is_filter and self.ess >= self._least:
             return False
         if self.crowd.soften():
             return bool((self._earlier + self.crowd.likelihood).max() > -math.inf)
@@ -156,8 +157,10 @@ class Population:
         return min(VERY_SHARP * self.size, LEAST_FAMILIES)
 
     @property
-    def _is_long(self) -> bool:
-        return max(len(self.stage_ess), len(self.setup.script.facts)) > CHEAP_STAGES
+    def _is_filter(self) -> bool:
+        """Whether there are many stages and no lasting parameter, so that moves seldom pay."""
+        stages = max(len(self.stage_ess), len(self.setup.script.facts))
+        return stages > CHEAP_STAGES and not self.lingers
 
     @property
     def _is_local(self) -> bool:
@@ -246,6 +249,8 @@ class Population:
         """
         if not self._can_cool or not (self.crowd.soften() or self.ess):
             return
+        is_stray = self._is_filter and self.tempered < STRAYS and self.crowd.has_more
+        is_hasty = is_stray and self.ess >= GLIMPSED
         gained, likelihood = self.crowd.gained, self.crowd.likelihood
         with np.errstate(invalid="ignore"):
             rest = np.where(gained > -math.inf, gained - likelihood, 0.0)
@@ -255,12 +260,13 @@ class Population:
         for left in reversed(range(MAX_TEMPERATURES)):
             if not self.ess or self.heat == 1:
                 break
-            step = next_step(self._with(0.0), self.crowd.likelihood, 1 - self.heat) if left else 1
-            step = min(step, 1 - self.heat)
+            step, share = 1 - self.heat, HASTY if is_hasty else 0.5
+            if left:
+                step = next_step(self._with(0.0), self.crowd.likelihood, step, share)
             self.heat = 1.0 if step == 1 - self.heat else self.heat + step
             self._set(self._with(heated(self.crowd.likelihood, step)))
             self.resample()
-            if self.ess:
+            if self.ess and not (is_hasty and self.heat == 1):
                 self._move(rounds, None, local)
         self.heat = 1.0
 

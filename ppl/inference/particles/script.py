@@ -58,13 +58,14 @@ class Script:
         self.widest = max([1, *sizes.values()])
         least = max(1, min(LEAST_CHUNK, MAX_CHUNK_CELLS // self.widest))
         self.chunk = max(least, CHUNK_CELLS // self.widest) if self.widest >= WIDE else sys.maxsize
-        self.cells = len(self.models) + sum(sizes.values()) - sum(map(sizes.__getitem__, self.wide))
         evidence = problem.evidence if problem else ()
         self.observed = {f.model: f for f in evidence if is_observation(f)}
         self._join_entries()
         if self.wide:
             self.wide -= {m for seen in self.observed for m in self._targets(seen)}
-        self.cells -= sum(sizes.get(m, 0) for m in self.observed if isinstance(m, Distribution))
+        unheld = self.wide.union(m for m in self.observed if sizes and isinstance(m, Distribution))
+        self.arrays = {m: size for m, size in sizes.items() if m not in unheld}
+        self.cells = len(self.models) + sum(self.arrays.values())
         self.nested = [f for m in self.models if isinstance(m, Scoped) for f in m.evidence]
         self.hidden = [m for m in self.models if m in graph.hidden] if graph.hidden else []
         self.facts = list(evidence) if self._is_in_order(evidence) else self._in_order(evidence)
@@ -322,6 +323,11 @@ def is_custom(model: Model[Any]) -> bool:
     """Whether a model's values come only from the extension protocol."""
     cls: type = type(model)
     return not isinstance(model, _KNOWN) or has_own_values(cls)
+
+
+def is_built_in(model: Model[Any]) -> bool:
+    """Whether a model's class is ours, so that its methods read nothing but their arguments."""
+    return type(model).__module__.startswith("ppl.")
 
 
 def no_density(model: Model[Any]) -> Unsupported:

@@ -92,8 +92,10 @@ class Setup:
         found = brief_expiries(self.script, self.lines) if self._is_brief and self.lines else None
         self.is_plain = found is not None
         if found := found or expiries(self.script):
-            gone = sum(len(some) for some in found) - 2 * max(map(len, found))
-            self.expiries, self.held = found, self.script.cells - max(gone, 0) + len(found) // 4
+            arrays = self.script.arrays
+            cells = [len(some) + sum(arrays.get(m, 0) for m in some if arrays) for some in found]
+            gone = max(sum(cells) - 2 * max(cells), 0)
+            self.expiries, self.held = found, self.script.cells - gone + len(found) // 4
 
     def keep_past(self) -> None:
         """Undo `forget_past`."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.inference.particles.script import is_observation
+from ppl.inference.particles.script import is_built_in, is_observation
 from ppl.inference.particles.straight import run_line
 from ppl.inference.particles.values import Rows, Same, Some, without
 from ppl.inference.particles.walk import Walk, ask, values_of
@@ -104,7 +104,7 @@ def _suits_tape(world: World, fact: Fact) -> bool:
     model, cells = fact.model, world.size * math.prod(fact.model.shape or ())
     if cells < TAPED_CELLS or not isinstance(model, Distribution) or not is_observation(fact):
         return False
-    is_ours = type(model).__module__.startswith("ppl.") and model not in world.script.graph.forced
+    is_ours = is_built_in(model) and model not in world.script.graph.forced
     return is_ours and fact.payload.missing is None and np.shape(fact.payload.value) == model.shape
 
 

@@ -17,7 +17,7 @@ class Entry:
 
     some: Some
     epoch: int
-    born: int  # the epoch in which they were first put
+    born: int  # the epoch in which they were first put, or last moved
 
 
 def _either(ours: Some, theirs: Some, chosen: np.ndarray) -> Some | None:
@@ -136,8 +136,7 @@ class Store:
             if some is None:
                 some = join([ours.where(~chosen[ours.rows]), theirs.where(chosen[theirs.rows])])
             if len(some.rows):
-                born = self._entries[key].born if key in self._entries else epoch
-                self._entries[key] = Entry(some, epoch, born)
+                self._entries[key] = Entry(some, epoch, epoch)
             else:
                 self.forget(key)
         self.oldest_read = reads

@@ -33,6 +33,8 @@ def run_line(world: World, fact: Fact, line: Line) -> bool:
         return True
     store = world.store
     for model in line.models:
+        if model.shape:
+            return False
         if model in store:
             if model is fact.model:
                 return False
@@ -62,21 +64,29 @@ def _run_fused(world: World, fact: Fact, line: Line) -> bool:
     if fused is None or store.has_any(line.models) or (columns := columns_of(world, line)) is None:
         return False
     values, gain, sound = fused.run(work, world.rng, columns, line.numbers)
-    for row in range(min(sound, len(values))):
-        store.put_all(line.models[fused.kept[row]], values[row])
+    for step, rows in fused.rows.items():
+        if rows.stop <= sound:
+            put_rows(world, line.models[step], values[rows])
     return sound > len(values) and _observe(world, fact, gain)
 
 
 def columns_of(world: World, line: Line) -> Floats | None:
-    """A row for each of a line's columns. It may share the store's memory."""
-    if (given := _numbers(world, line.columns)) is None:
-        return None
-    if len(given) == 1 and type(given[0]) is np.ndarray:
-        return np.ascontiguousarray(given[0][None])
-    columns = np.empty((len(given), world.size))
-    for row, value in zip(columns, given, strict=True):
-        row[:] = value
-    return columns
+    """A row for each entry of a line's columns. It may share the store's memory."""
+    blocks = []
+    for model in line.columns:
+        rows, values = world.store.all(model)
+        if type(values) is Same and type(values.value) in NUMBERS:
+            values = np.full(len(rows), float(values.value))
+        if len(rows) < world.size or type(values) is not np.ndarray or values.dtype != float:
+            return None
+        blocks.append(values.reshape(world.size, -1).T)
+    joined = blocks[0] if len(blocks) == 1 else np.concatenate([np.empty((0, world.size)), *blocks])
+    return np.ascontiguousarray(joined)
+
+
+def put_rows(world: World, model: Model[Any], rows: Floats) -> None:
+    """Store a model's values, which come as a row for each entry."""
+    world.store.put_all(model, rows.T if model.shape else rows[0])
 
 
 def tape_of(world: World, line: Line) -> tuple["Fused | None", Any]:

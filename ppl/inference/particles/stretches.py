@@ -6,11 +6,11 @@ import numpy as np
 
 from ppl.inference.particles.lines import Line
 from ppl.inference.particles.stages import CHEAP_STAGES, forget_expired
-from ppl.inference.particles.straight import LEAST_PARTICLES, columns_of, tape_of
+from ppl.inference.particles.straight import LEAST_PARTICLES, columns_of, put_rows, tape_of
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats, World
 
-MOST_STAGES, MOST_CELLS = 128, 2**23  # in one call; the second counts each particle
+MOST_STAGES, MOST_CELLS = 128, 2**23  # in one call; the second counts each entry of each particle
 
 
 class Stretch(NamedTuple):
@@ -35,16 +35,16 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
         return None
     from ppl.kernels.particles.lines import run_filter
 
+    carried = np.r_[(slice(0), *[fused.rows[place] for place in places])].astype(np.intp)
     size, most, state = world.size, len(lines) - 1, world.rng.bit_generator.state
     columns, figures = columns.copy(), np.empty((most, 3))
     both = np.stack([log_weights, log_weights])
     parents = np.empty((most, size), np.min_scalar_type(size))
     done = run_filter(
         fused.tape.code, fused.tape.constants, work, fused.is_normal,
-        np.array([fused.kept.index(place) for place in places], np.intp),
-        np.array([line.numbers for line in lines[:most]], float),
+        carried, np.array([line.numbers for line in lines[:most]], float),
         world.rng.random(2 * most), least, columns, both,
-        np.empty((2 + len(fused.kept), size)), np.empty(size, np.intp), parents, figures,
+        np.empty((2 + fused.height, size)), np.empty(size, np.intp), parents, figures,
     )  # fmt: skip
     resampled = int(np.count_nonzero(figures[:done, 2] < size / 2))
     world.rng.bit_generator.state = state
@@ -54,14 +54,16 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
     log_weights[:] = both[done % 2]
     stretch = Stretch(figures[:done].tolist(), list(parents[:resampled]))
     _skip(world, done, stretch.parents)
-    for model, values in zip(lines[done].columns, columns, strict=True):
-        world.store.put_all(model, values)
+    for model in lines[done].columns:
+        rows, columns = np.split(columns, model.shape or [1])
+        put_rows(world, model, rows)
     return stretch
 
 
 def _alike(world: World) -> tuple[list[Line], list[int]]:
     """Lines of one form from here on, and the steps of each that are the columns of the next."""
-    most = min(MOST_STAGES, MOST_CELLS // world.size)
+    widest = world.script.widest
+    most = min(MOST_STAGES, max(MOST_CELLS // (world.size * widest), 1))
     facts = world.script.facts[world.first_fact : world.first_fact + most + 1]
     first, *rest = (world.lines[f] for f in facts)
     if not rest or not first.form or rest[0].form is not first.form:

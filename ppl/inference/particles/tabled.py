@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.particles.calls import operands
-from ppl.inference.particles.script import Script, is_custom
+from ppl.inference.particles.script import Script, is_built_in
 from ppl.inference.particles.site import Site, is_valid
 from ppl.inference.particles.values import Coded, Rows, Same, Values, codes_in, collect, spread
 from ppl.kernels.particles.weights import pick
@@ -20,16 +20,30 @@ LEAST_TABLED, MOST_OPTIONS = 1024, 256  # particles, and values of their model
 LEAST_RESULTS = 3  # of a Chain
 
 
-class Tabled(Site):
-    """A site whose particles share a few rows of parameters, on which most of the work is done."""
+class Table:
+    """A few rows of parameters, and what follows from them. Like models share one."""
 
-    def __init__(self, few: Site, codes: Rows, domain: tuple[Any, ...]) -> None:
-        self.model, self.size, self.batch, self.shape = few.model, len(codes), (), ()
-        self.few, self.codes, self.domain = few, np.array(codes, np.intp), domain
+    def __init__(self, few: Site, domain: tuple[Any, ...]) -> None:
+        self.few, self.domain = few, domain
+
+    @cached_property
+    def edges(self) -> NDArray[np.float64]:
+        """For each row, the chance of a value up to each one."""
+        logs = self.few.model.pointwise(np.array(self.domain)[:, None] + 0, *self.few.params)
+        edges = np.ascontiguousarray(np.exp(logs).cumsum(axis=0).T)
+        return np.asarray(edges / edges[:, -1:])
+
+
+class Tabled(Site):
+    """A site at which each particle has one of a table's rows."""
+
+    def __init__(self, model: Distribution[Any], table: Table, codes: Rows) -> None:
+        self.model, self.size, self.batch, self.shape = model, len(codes), (), ()
+        self.table, self.codes = table, np.array(codes, np.intp)
 
     @cached_property
     def params(self) -> list[Any]:  # type: ignore[override]
-        pairs = zip(self.few.params, self.model.parameters, strict=True)
+        pairs = zip(self.table.few.params, self.model.parameters, strict=True)
         return [p.take(self.codes, 0) if np.ndim(p) > rule.ndim else p for p, (_, rule) in pairs]
 
     def draw(self, rng: np.random.Generator) -> NDArray[Any]:
@@ -37,14 +51,14 @@ class Tabled(Site):
 
     def coded(self, rng: np.random.Generator) -> Coded:
         """A draw for each particle."""
-        logs = self.model.pointwise(np.array(self.domain)[:, None] + 0, *self.few.params)
-        edges = np.ascontiguousarray(np.exp(logs).cumsum(axis=0).T)
         picks = np.empty(self.size, np.intp)
-        pick(edges / edges[:, -1:], self.codes, rng.random(self.size), picks)
-        return Coded(self.domain, picks)
+        pick(self.table.edges, self.codes, rng.random((self.size,)), picks)
+        return Coded(self.table.domain, picks)
 
     def log_density(self, x: Any) -> NDArray[np.float64]:
-        return super().log_density(x) if np.ndim(x) else self.few.log_density(x).take(self.codes)
+        if np.ndim(x):
+            return super().log_density(x)
+        return self.table.few.log_density(x).take(self.codes)
 
 
 def tabled(
@@ -56,14 +70,22 @@ def tabled(
     varying = [values for values in args if type(values) is not Same]
     if len(varying) != 1 or type(coded := varying[0]) is not Coded:
         return None
-    count = len(coded.domain)
-    if len(domain) > MOST_OPTIONS or size < count * len(domain):
+    if len(domain) > MOST_OPTIONS or size < len(coded.domain) * len(domain):
         return None
+    is_shared = len(args) == 1 and coded.domain is script.graph.domains[model.args[0]]
+    memo = script.memo if is_shared and is_built_in(model) else {}
+    if (key := (Table, model.family, id(coded.domain), id(domain))) not in memo:
+        memo[key] = _table(model, args, coded, domain)
+    return memo[key] and Tabled(model, memo[key], coded.codes)  # type: ignore[no-any-return]
+
+
+def _table(
+    model: Distribution[Any], args: Sequence[Values], coded: Coded, domain: tuple[Any, ...]
+) -> Table | None:
+    count = len(coded.domain)
     given = operands([Coded(v.domain, np.arange(count)) if v is coded else v for v in args])
     few = None if given is None else Site(model, given, count)
-    if few is None or few.shape or not is_valid(model, few.params):
-        return None
-    return Tabled(few, coded.codes, domain)
+    return Table(few, domain) if few and not few.shape and is_valid(model, few.params) else None
 
 
 def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: int) -> Tabled | None:
@@ -73,20 +95,20 @@ def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: in
         return None
     if (key := (Tabled, chain)) not in script.memo:
         script.memo[key] = _like_results(script, chain)
-    if (few := script.memo[key]) is None:
+    if (table := script.memo[key]) is None:
         return None
     domain = graph.domains[chain.args[0]] or ()
     try:
         codes = codes_in(args[0], domain, graph.shared.codes(domain))
     except KeyError:  # a value from outside the domain
         return None
-    return Tabled(few, np.broadcast_to(codes, size), graph.domains[chain] or ())
+    return Tabled(table.few.model, table, np.broadcast_to(codes, size))
 
 
-def _like_results(script: Script, chain: Chain[Any]) -> Site | None:
+def _like_results(script: Script, chain: Chain[Any]) -> Table | None:
     results: list[Any] = script.graph.results[chain]
     first, domain = results[0], script.graph.domains[chain]
-    if not isinstance(first, Distribution) or is_custom(first) or script.graph.forced:
+    if not isinstance(first, Distribution) or not is_built_in(first) or script.graph.forced:
         return None
     if not domain or len(domain) > MOST_OPTIONS or len(results) < LEAST_RESULTS:
         return None
@@ -95,9 +117,10 @@ def _like_results(script: Script, chain: Chain[Any]) -> Site | None:
             return None
         if result.serial < chain.serial or result.name or script.users[result] != 1:
             return None
-        if result in script.asked or not all(type(arg) is Constant for arg in result.args):
-            return None
-    columns = zip(*([arg.value for arg in result.args] for result in results), strict=True)
-    given = operands([collect(column) for column in columns])
-    is_apart = len(set(results)) == len(results)
-    return Site(first, given, len(results)) if given and is_apart else None
+    columns = list(zip(*[result.args for result in results], strict=True))
+    if len(set(results) - script.asked) < len(results):
+        return None
+    if any(set(map(type, column)) != {Constant} for column in columns):
+        return None
+    given = operands([collect([arg.value for arg in column]) for column in columns])
+    return Table(Site(first, given, len(results)), domain) if given else None

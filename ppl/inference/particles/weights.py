@@ -20,8 +20,8 @@ def balanced(log_weights: Floats, classes: Rows) -> tuple[Floats, Floats]:
     return np.exp(log_weights - rest), rest
 
 
-def next_step(log_weights: Floats, likelihood: Floats, most: float) -> float:
-    """The greatest rise in heat, up to `most`, that keeps half the effective particles."""
+def next_step(log_weights: Floats, likelihood: Floats, most: float, share: float) -> float:
+    """The greatest rise in heat, up to `most`, that keeps a `share` of the effective particles."""
     alive = (log_weights > -math.inf) & (likelihood > -math.inf)
     log_weights, likelihood, scratch = log_weights[alive], likelihood[alive], np.empty(alive.sum())
 
@@ -30,7 +30,7 @@ def next_step(log_weights: Floats, likelihood: Floats, most: float) -> float:
         total, squares = exponentiate(warmer, warmer.max(), scratch)
         return total**2 / squares
 
-    goal = ess(0.0) / 2
+    goal = ess(0.0) * share
     if ess(most) >= goal:
         return most
     low, high = math.log(most) - 700, math.log(most)

@@ -339,3 +339,31 @@ def test_tempering_finds_the_neck_of_a_regressions_funnel(rows):
     post = ppl.smc(sd, seed=1)
     close(post, sd, weights @ grid / weights.sum())
     assert abs(post.log_evidence - np.log(weights.sum())) < 4.5 * post.log_evidence_error
+
+
+def test_a_move_may_lead_out_of_a_branch_that_every_particle_was_in():
+    shifted = Flip(0.5)
+    Normal(If(shifted, Normal(3, 1), 0.0), 1).condition(3.7)
+    odds = stats.norm.pdf(3.7, 0, 1) / stats.norm.pdf(3.7, 3, math.sqrt(2))
+    left = 0
+    for seed in range(40):
+        population = Population.of(shifted, particles=100, seed=seed)
+        population.advance()
+        population.move(20)
+        left += np.count_nonzero(~population.values(shifted))
+    expected = 4000 * odds / (1 + odds)
+    assert abs(left - expected) < 4.5 * math.sqrt(expected)
+
+
+def test_a_stray_reading_in_a_long_filter_costs_few_moves():
+    x, mean, variance, truth = 0.0, 0.0, 0.0, 0.0
+    for t in range(30):
+        x, sd = Normal(0.5 * x, 1), 0.004 if t == 15 else 1
+        Normal(x, sd).condition(0.3)
+        mean, variance = mean / 2, variance / 4 + 1
+        truth += stats.norm.logpdf(0.3, mean, math.sqrt(variance + sd**2))
+        gain = variance / (variance + sd**2)
+        mean, variance = mean + gain * (0.3 - mean), (1 - gain) * variance
+    population = sequential(Population.of(x, particles=4000, seed=1))
+    assert population.tempered == 1 and population.moved <= 2 and not population.lingers
+    has_evidence(population.posterior(), truth)

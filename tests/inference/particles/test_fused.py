@@ -7,9 +7,10 @@ import pytest
 
 import ppl
 from ppl import Normal
-from ppl.inference.particles import lines, population
+from ppl.inference.particles import limits, lines, population
 
 STEPS = 40
+TURN = np.array([[0.5, 0.3, 0], [0, 0.6, -0.2], [0.1, 0, 0.4]])
 # The next state, the reading, its value, and whether most stages run fused.
 FILTERS = {
     "linear": (lambda x: Normal(0.9 * x, 1), lambda x: Normal(x, 1), 0.7, True),
@@ -24,6 +25,24 @@ FILTERS = {
     "coins": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Flip(logit=x), True, True),
     "walls": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Uniform(x - 3, x + 3), 0.7, False),
     "gamma": (lambda x: 0.5 * x + ppl.Gamma(2, 2), lambda x: Normal(x, 1), 2.0, False),
+    "vector": (
+        lambda x: Normal(TURN @ (x + np.ones(3)), [1, 0.5, 0.2]),
+        lambda x: Normal(x[1:], 1),
+        np.array([0.7, -0.2]),
+        True,
+    ),
+    "stacked": (
+        lambda x: Normal(np.tanh(x), 1, shape=2),
+        lambda x: ppl.Poisson(np.exp([x[1], x.sum() / 3, x @ np.array([0.5, -0.2])])),
+        np.array([1, 0, 2]),
+        True,
+    ),
+    "vector walls": (
+        lambda x: Normal(0.5 * x, 1, shape=2),
+        lambda x: ppl.Uniform(x - 3, x + 3),
+        np.array([0.7, 0.1]),
+        False,
+    ),
 }
 
 
@@ -49,7 +68,7 @@ def test_a_fused_filter_agrees_with_the_plain_one(name, monkeypatch):
     error = math.hypot(fast.log_evidence_error, plain.log_evidence_error)
     assert abs(fast.log_evidence - plain.log_evidence) < 4.5 * error
     error = plain.std(x) * math.sqrt(1 / fast.effective_draws + 1 / plain.effective_draws)
-    assert abs(fast.mean(x) - plain.mean(x)) < 4.5 * error
+    assert np.all(abs(fast.mean(x) - plain.mean(x)) < 4.5 * error)
 
 
 def test_a_bad_parameter_in_a_fused_stage_is_raised():
@@ -69,3 +88,9 @@ def test_a_value_inside_a_fused_stage_can_be_asked_for_later():
     post = ppl.smc(x, scaled, seed=1)
     np.testing.assert_allclose(post.draws(scaled), 2 * post.draws(x))
     assert ppl.smc(x, seed=1).log_evidence == post.log_evidence
+
+
+def test_a_filter_of_vectors_is_not_charged_for_those_that_it_lets_go(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 300_000)
+    x = build(lambda x: Normal(0.5 * x, 1, shape=8), lambda x: Normal(x[0], 1), 0.5)
+    assert ppl.smc(x, particles=1000, seed=1).stage_ess.shape == (STEPS,)
