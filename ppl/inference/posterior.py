@@ -86,7 +86,7 @@ class Posterior:
         self.independent, self.partial = independent, partial
         self.details = dict(details or {})
         self._trace, self._verdict, self._remarks = trace, verdict, tuple(remarks)
-        self._replay, self._made = replay, Moment.now()
+        self._replay, self._made = replay, Moment.now(problem)
 
     # Questions
 

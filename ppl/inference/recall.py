@@ -1,7 +1,7 @@
 """The value of any model at a run's stored draws, whether it was reported or not."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,17 +10,21 @@ from numpy.typing import NDArray
 
 from ppl.errors import LimitExceeded, ModelError, Restart, Unsupported
 from ppl.inference.trace import MAX_BYTES, Trace, as_array, same_values
-from ppl.model.chain import Chain, Switch
+from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Knob, Model, NoRandModel, knob_settings, pinned_knobs
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence, Fact
 from ppl.model.multivariate import MultivariateNormal
-from ppl.model.universe import serials, universe_of
+from ppl.model.operators import Ufunc
+from ppl.model.universe import entered, scope, serials, universe_of
+from ppl.structure.callables import code_of
 from ppl.structure.censored import censored
 from ppl.structure.looped import Looped
 from ppl.structure.problem import Problem
 from ppl.structure.relevance import candidates
+from ppl.structure.snapshot import Snapshot
 
 Replay = Callable[[Problem], Trace]  # the same run, recording what this problem reports
 Rows = NDArray[np.intp]
@@ -46,7 +50,7 @@ def facts_of(problem: Problem) -> list[Fact]:
 def with_latents(problem: Problem, later_gaps: bool = False) -> Problem:
     """The problem, also recording the unobserved models that `predict` needs, if they are few.
 
-    With `later_gaps`, reported gaps that nothing reads are then left to be drawn when asked for.
+    With `later_gaps`, gaps that nothing reads and arrays of noise are found only when asked for.
     """
     if isinstance(problem, Looped):
         return problem  # the planner asks again, for the form that it runs
@@ -62,9 +66,11 @@ def with_latents(problem: Problem, later_gaps: bool = False) -> Problem:
                 if not arg.fixed and (counts or (arg.serial < newest and _is_harmless(arg))):
                     active[arg] = None
     gapped, observed = _completable(problem), _observed(problem)
-    known = {*problem.report, *observed, *gapped, *problem.forced}
+    known: set[Any] = {*problem.report, *observed, *gapped, *problem.forced}
     clipped = (censored(f, problem.graph) for f in problem.evidence if f.model.shape)
     known.update(seen.source for seen in clipped if seen)  # their tails count in their place
+    if later_gaps:
+        known.update(_noise(model) for model in observed if type(model) is Ufunc and model.shape)
     numbers: list[Model[Any]] = []
     choices: list[Model[Any]] = []
     for model in filter(lambda m: m not in known and not m.fixed, active):
@@ -79,6 +85,17 @@ def with_latents(problem: Problem, later_gaps: bool = False) -> Problem:
         if any(isinstance(model, Distribution) and model not in observed for model in rest):
             problem = problem._with(rest, problem.evidence)
     return problem
+
+
+def _noise(observed: Model[Any]) -> Model[Any] | None:
+    """The one distribution of its shape in an observed array. Predictions draw that afresh."""
+    found, pending = {observed}, [observed]
+    while pending:
+        args = {arg for arg in pending.pop().args if arg.shape == observed.shape} - found
+        found |= args
+        pending += [arg for arg in args if type(arg) is Ufunc]
+    drawn = list(filter(is_random, found))
+    return drawn[0] if len(drawn) == 1 else None
 
 
 def _is_harmless(model: Model[Any]) -> bool:
@@ -117,14 +134,22 @@ def _completable(problem: Problem) -> dict[Model[Any], Equals]:
 
 
 class Moment(NamedTuple):
-    """When a result was made: the serial that later models and evidence exceed, and the knobs."""
+    """When a result was made: the serial that later models and evidence exceed, and the knobs.
+
+    `read` has what the run's functions could then read, by their code.
+    """
 
     serial: int
     knobs: dict[Knob, float]
+    read: dict[Hashable, Snapshot]
 
     @classmethod
-    def now(cls) -> "Moment":
-        return cls(next(serials), knob_settings())
+    def now(cls, problem: Problem) -> "Moment":
+        read = {code: Snapshot([f]) for code, f in problem.graph.functions.pure.items()}
+        return cls(next(serials), knob_settings(), read)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Moment, (self.serial, self.knobs, {})
 
 
 class Recall:
@@ -222,8 +247,11 @@ class Recall:
         given = _Given(self, fresh, may_draw=rng is not None)
         for start in range(0, len(rows), step):
             given.rows = rows[start : start + step]
-            with pinned_knobs(self.knobs):
+            made: list[Model[Any]] = []
+            with pinned_knobs(self.knobs), entered(scope.get()._replace(made=made)):
                 found = draw_given(models, given, len(given.rows), rng or np.random.default_rng(0))
+            for new in set(models) - self._inside:
+                _check_unweighted(new, made)
             yield [np.asarray(found[model]) for model in models]
 
     def is_known(self, model: Model[Any]) -> bool:
@@ -232,9 +260,11 @@ class Recall:
         return recorded or model in self.settled or model in self._gapped
 
     def is_latent(self, model: Model[Any]) -> bool:
-        """Whether the run drew this model, so that it must not be drawn anew."""
+        """Whether the run gave this model values that cannot be worked out again from others."""
         if model not in self._inside:
             return False
+        if isinstance(model, Apply) and (read := self._made.read.get(code_of(model.f))):
+            return read.has_changed()
         results = model.results if isinstance(model, Switch) else ()
         return is_random(model) or any(is_random(r) and not self.is_known(r) for r in results)
 
@@ -283,14 +313,15 @@ class Recall:
         if not models:
             return
         try:
-            with pinned_knobs(self.knobs):
+            with pinned_knobs(self.knobs), entered(scope.get()._replace(made=None)):
                 again = self._replay(self.problem.reporting(models)) if self._replay else None
         except (ModelError, Restart):  # the model has changed since, or these cannot be recorded
             again = None
         compared = [model for model in self.problem.names.values() if model in self.trace.columns]
         if again is None or not same_values(self.trace, again, compared):
             raise Unsupported(
-                f"This needs the draws of {models[0].label}, which the run did not record. "
+                f"This needs the draws of {models[0].label}, which the run did not record and "
+                "cannot repeat, as when a variable that a function reads has changed. "
                 "Run again, and report that model too."
             )
         self._traces.append(again)
@@ -329,6 +360,16 @@ class _Given(Mapping[Model[Any], NDArray[Any]]):
 
     def __len__(self) -> int:
         return len(self.recall.trace.columns)
+
+
+def _check_unweighted(model: Model[Any], made: list[Model[Any]]) -> None:
+    """Refuse a new model if its functions attached evidence, which forward draws would ignore."""
+    for fact in (fact for m in made if type(m) is Scoped for fact in m.evidence):
+        if not fact.is_missing:
+            raise Unsupported(
+                f"{model.label} attaches evidence ({fact.handle.origin}) that was no part of this "
+                "run, so its draws cannot follow from the run's. Run again, and report that model."
+            )
 
 
 def _check_room(model: Model[Any], rows: int, each: int) -> None:

@@ -35,6 +35,12 @@ class Fact(NamedTuple):
     payload: Any
     handle: Evidence
 
+    @property
+    def is_missing(self) -> bool:
+        """Whether this is an observation with no entry, which says nothing."""
+        seen = self.payload
+        return type(seen) is Equals and seen.missing is not None and bool(seen.missing.all())
+
     def log_weight(self, value: Any) -> float:
         """The log of the factor that this condition or constraint gives a value of its model."""
         if self.kind == CONDITION:

@@ -57,7 +57,7 @@ class Functions:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._pure: set[Hashable] = set()
+        self.pure: dict[Hashable, Any] = {}  # one of the functions that have passed, by key
         self._hard: set[Hashable] = set()  # only a thorough trace has worked
         self._by_entry: dict[type, bool] = {}
         self._failures: dict[Hashable, int] = {}
@@ -67,12 +67,12 @@ class Functions:
     ) -> None:
         """Try a function on some values, and file a fault if it is impure."""
         key, f = (f.place(), f.function) if isinstance(f, Continuation) else (code_of(f), f)
-        if key in self._pure or (getattr(f, "__module__", "") or "").startswith("ppl."):
+        if key in self.pure or (getattr(f, "__module__", "") or "").startswith("ppl."):
             return
         if fault := impurity(owner, f, call, cases := list(cases)):
             self._graph.faults[owner] = fault
         elif cases:
-            self._pure.add(key)
+            self.pure[key] = f
 
     def check_evidence(self, facts: Iterable[Fact]) -> None:
         """Raise an error for a constraint or a predicate that is no function of its argument."""

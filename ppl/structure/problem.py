@@ -127,9 +127,9 @@ class Problem:
         facts = [f for f in self.evidence if self.everything or labels[f.model] in wanted]
         if len(facts) == len(self.evidence) and not self.graph.hidden:
             self.models = list(self.graph.domains)
-        self.unobserved = tuple(filter(_is_missing, facts))
+        self.unobserved = tuple(f for f in facts if f.is_missing)
         self.evidence = (
-            tuple(f for f in facts if not _is_missing(f)) if self.unobserved else tuple(facts)
+            tuple(f for f in facts if not f.is_missing) if self.unobserved else tuple(facts)
         )
         if self.unobserved:
             vars(self).pop("models", None)
@@ -287,8 +287,3 @@ def facts_for(
     if which == "all":
         return in_force(handle for universe in universes for handle in universe.evidence)
     return [] if which == "none" else candidates(queries, universes)
-
-
-def _is_missing(fact: Fact) -> bool:
-    seen = fact.payload
-    return type(seen) is Equals and seen.missing is not None and bool(seen.missing.all())

@@ -110,7 +110,7 @@ def _inside(thing: Any) -> Iterable[Any]:
     if isinstance(thing, Model):
         return [type(thing), *(v for k, v in vars(thing).items() if k not in _BOOKKEEPING)]
     if isinstance(thing, FunctionType):
-        return [*captured(thing), *vars(thing).values(), *_named(thing)]
+        return [*captured(thing), *vars(thing).values(), *named_by(thing)]
     if isinstance(thing, type):
         return [*thing.__bases__, *(v for k, v in vars(thing).items() if k != "__annotations__")]
     if isinstance(thing, np.ndarray):
@@ -118,8 +118,8 @@ def _inside(thing: Any) -> Iterable[Any]:
     return [type(thing), *gc.get_referents(thing)]
 
 
-def _named(f: FunctionType) -> list[Any]:
-    """The globals that a function names, and the attributes that it names of modules."""
+def named_by(f: FunctionType) -> list[Any]:
+    """What a user's function has captured, and the globals and module attributes that it names."""
     if is_library(f.__module__):
         return []
     names = sorted(names_in(f.__code__))

@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from operator import is_, length_hint
-from types import FunctionType, GeneratorType, MethodType
+from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ppl.model.core import Model, Wrapper
 from ppl.model.values import SCALARS
-from ppl.structure.callables import captured, is_library
+from ppl.structure.callables import is_library
+from ppl.structure.reach import named_by
 
 MAX_ITEMS = 2_000  # of one object that are compared, from its end
 MAX_OBJECTS = 100
@@ -38,7 +39,7 @@ class Snapshot:
 
 
 def _is_frozen(cls: type) -> bool:
-    return cls in SCALARS or issubclass(cls, (Wrapper, Model, np.generic, type))
+    return cls in SCALARS or issubclass(cls, (Wrapper, Model, np.generic, type, ModuleType))
 
 
 def _mark(thing: Any) -> Any:
@@ -60,8 +61,8 @@ def _items(thing: Any) -> list[Any]:
     if isinstance(thing, dict | deque):
         return list(thing.values() if isinstance(thing, dict) else thing)[-MAX_ITEMS:]
     if isinstance(thing, FunctionType):
-        return [] if is_library(thing.__module__) else captured(thing)
+        return named_by(thing)
     if isinstance(thing, MethodType):
-        return [thing.__self__]
+        return [thing.__self__, thing.__func__]
     is_own = not is_library(type(thing).__module__) or type(thing).__name__ == "SimpleNamespace"
     return list(getattr(thing, "__dict__", {}).values()) if is_own else []

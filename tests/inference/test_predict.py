@@ -124,3 +124,42 @@ def test_a_prediction_too_large_for_memory_is_refused():
     mean = ppl.Normal(0, 1)
     with pytest.raises(LimitExceeded, match="past the limit"):
         ppl.sample(mean).predict(ppl.Normal(mean, 1, shape=10**6))
+
+
+@pytest.mark.parametrize("steps", [0, 12])
+def test_a_new_program_with_evidence_is_refused(steps):
+    @ppl.program
+    def reading(seen):
+        for _ in range(steps):
+            yield ppl.Normal(0, 1)
+        level = yield ppl.Normal(mean, 1)
+        yield ppl.Normal(level, 1).condition(seen)
+        return level
+
+    mean = ppl.Normal(0, 1)
+    post = ppl.sample(mean, seed=1)
+    assert_normal(post.predict(reading(None)), 0, np.sqrt(2))
+    with pytest.raises(Unsupported, match="attaches evidence"):
+        post.predict(reading(3.0))
+
+
+SETTINGS = {"gain": 2.0}
+
+
+@pytest.mark.parametrize("traced", [True, False])
+@pytest.mark.parametrize("run", [ppl.sample, ppl.importance])
+def test_a_function_whose_variables_changed_is_not_called_again(monkeypatch, run, traced):
+    calls = []
+
+    def scaled(x):
+        calls.append(None)
+        return SETTINGS["gain"] * (x if traced else float(repr(float(x))))
+
+    level = ppl.Normal(0, 1)
+    signal = ppl.Apply(level, scaled)
+    ppl.Normal(signal, 1).condition(3.0)
+    post, later = (run(level, draws=100, seed=1) for _ in range(2))
+    assert post.mean(signal) == pytest.approx(2 * post.mean(level))  # its log has grown
+    monkeypatch.setitem(SETTINGS, "gain", 5.0)
+    with pytest.raises(Unsupported, match="has changed"):
+        later.mean(signal)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.errors import Restart
 from ppl.inference.asking import restarting
 from ppl.inference.executors import run_each
 from ppl.inference.particles.lifetimes import NeedsHistory
@@ -24,6 +25,7 @@ from ppl.inference.progress import Progress
 from ppl.inference.recall import with_latents
 from ppl.inference.seeds import chain_generators
 from ppl.inference.verdict import MIN_ESS
+from ppl.structure.callables import agree
 from ppl.structure.problem import Problem
 
 FEW_MODELS, FEW_FACTS = 64, 8
@@ -134,6 +136,7 @@ class Runs:
 
     def _pooled(self, setup: Setup, swarms: list[Swarm], partial: bool = False) -> Posterior:
         sizes = [swarm.size for swarm in swarms]
+        weights = [swarm.log_weights for swarm in swarms]
 
         def replay(problem: Problem) -> Any:
             again, found = Setup(problem, self.guide, setup.engine), list[Swarm]()
@@ -142,6 +145,8 @@ class Runs:
                 again.forget_past()
             check_size(sum(sizes), sum(again.layout.widths), "draws")
             replace(self, executor=None)._fill(found, again, sizes, Progress(False))
+            if not agree(weights, [swarm.log_weights for swarm in found]):
+                raise Restart  # the draws may be the same, though a function has changed
             return pooled(again, found, self.name).trace
 
         return pooled(setup, swarms, self.name, replay=replay, partial=partial)
