@@ -188,7 +188,8 @@ def is_sealed(made: Iterable[Model[Any]], evidence: Iterable[Evidence]) -> bool:
 
 def _is_steady(thing: Any) -> bool:
     if type(thing) is FunctionType:
-        return not thing.__closure__
+        defaults = [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
+        return not thing.__closure__ and all(map(_is_steady, defaults))
     return type(thing) in SCALARS or thing is bool or isinstance(thing, _STEADY)
 
 

@@ -3,6 +3,7 @@
 import builtins
 import dis
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -20,7 +21,7 @@ from ppl.structure.rewriting import MERGER, PATCH, rewritten
 class Rebound(NamedTuple):
     """A function that takes, after its own arguments, the values at some `places` of `captured`."""
 
-    f: FunctionType
+    f: Any
     places: tuple[int, ...]
 
     def __call__(self, *values: Any) -> Any:
@@ -65,7 +66,8 @@ class Patcher:
         if type(thing) is not FunctionType or is_library(thing.__module__):
             return thing
         if _catches(thing.__code__):
-            return either(thing, _refuse_handler)
+            is_sent_values = inspect.isgeneratorfunction(thing)
+            return _refuse_handler if is_sent_values else either(thing, _refuse_handler)
         if thing.__globals__.get(MERGER, False) is self._merger:  # it was made by a copy
             return thing
         if thing not in self._copies:

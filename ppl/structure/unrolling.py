@@ -7,6 +7,7 @@ run makes the same draws and attaches the same evidence, whatever values it is g
 from __future__ import annotations
 
 import functools
+import random
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,6 +19,7 @@ from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply, gather
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, as_model
+from ppl.model.discrete import Flip, Select
 from ppl.model.evidence import Evidence
 from ppl.model.operators import as_operand
 from ppl.model.program import endless, is_program, is_sealed, run_to_draw
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
 LONG = 10  # a program with more draws than this is unrolled
 MAX_DRAWS = 50_000
-CHECKS = 2  # plain runs that the unrolled models must agree with
+CHECKS, MOST_CHECKS = 2, 16  # plain runs that the unrolled models must agree with
 
 
 class _TooLong(Exception):
@@ -129,7 +131,7 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
         result = _returned(run.result)
         if not _is_plain(run, drawn, result):
             return None
-        worlds = (_Drawer(graph, seed) for seed in range(CHECKS))
+        worlds = (_Drawer(graph, turn) for turn in range(_checks(drawn)))
         if all(_agrees(program, run, drawn, result, world) for world in worlds):
             return Scoped(result, tuple(handle.fact for handle in run.evidence))
     except _TooLong:
@@ -141,7 +143,7 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
 
 def _trial(program: Model[Any], graph: Graph) -> tuple[int, int]:
     """The draws and the pieces of evidence of one plain run, as far as it gets."""
-    run, draws = Run(program, _Drawer(graph, 0), _same), 0
+    run, draws = Run(program, _Drawer(graph, None), _same), 0
     with suppress(ModelError, replay.Undetermined):
         for _ in run.draws:
             draws += 1
@@ -188,15 +190,34 @@ def _is_plain(run: Run, drawn: list[Model[Any]], result: Model[Any]) -> bool:
     )
 
 
-class _Drawer:
-    """Gives models their values in one world, which it draws from the prior."""
+def _checks(drawn: list[Model[Any]]) -> int:
+    """Enough turns to reach each result of a choice among values that are not all numbers."""
+    widths = [len(m.results) for m in drawn if isinstance(m, Switch) and not m.kind]
+    return min(MOST_CHECKS, max([CHECKS, *widths]))
 
-    def __init__(self, graph: Graph, seed: int) -> None:
-        self.known = dict(graph.forced)
-        self.draw = functools.partial(replay.prior_draw, np.random.default_rng(seed))
+
+class _Drawer:
+    """Gives models their values in one world, which it draws from the prior.
+
+    From one `turn` to the next, each coin and choice takes its next outcome instead, however rare.
+    No stand-in can tell that it is tested by `is` or for its type, so only such runs show that.
+    """
+
+    def __init__(self, graph: Graph, turn: int | None) -> None:
+        self.known, self.turn = dict(graph.forced), turn
+        self.rng, self.starts = np.random.default_rng(turn or 0), random.Random(0)
 
     def __call__(self, model: Model[Any]) -> Any:
         return unshared(replay.evaluate(model, self.known, self.draw))
+
+    def draw(self, model: Model[Any], values: list[Any]) -> Any:
+        if self.turn is None or not isinstance(model, Flip | Select) or model.shape != ():
+            return replay.prior_draw(self.rng, model, values)
+        if isinstance(model, Flip):
+            outcomes = [x for x in (False, True) if model.by_logit or x != 1 - values[0]]
+        else:
+            outcomes = np.flatnonzero(values[0]).tolist()
+        return outcomes[(self.starts.getrandbits(16) + self.turn) % len(outcomes)]
 
 
 def _agrees(

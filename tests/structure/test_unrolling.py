@@ -93,6 +93,62 @@ def test_a_program_means_what_it_does_on_plain_values(add):
     assert ppl.exact(total).mean(total) == pytest.approx(3.3)
 
 
+def is_heads(value):
+    match value:
+        case True:
+            return 1
+    return 0
+
+
+RARE = {
+    "match": (lambda: Flip(1e-4), is_heads),
+    "none": (lambda: ppl.Dist((3333, 1), (3333, 2), (1, None), (3333, 3)), lambda x: x is None),
+    "type": (lambda: ppl.Dist((1, "lost"), (9999, 2)), lambda x: isinstance(x, str)),
+}
+
+
+@pytest.mark.parametrize(("draw", "is_rare"), RARE.values(), ids=RARE)
+def test_a_rare_value_is_told_by_its_identity_or_type(draw, is_rare):
+    @ppl.program
+    def rare():
+        for _ in range(11):
+            yield 0
+        return is_rare((yield draw()))
+
+    found = rare()
+    assert ppl.exact(found).mean(found) == pytest.approx(1e-4)
+
+
+def test_a_long_program_may_catch_an_error():
+    @ppl.program
+    def rare():
+        for _ in range(11):
+            yield 0
+        count = yield ppl.Binomial(2, 0.99)
+        try:
+            1 / count
+        except ZeroDivisionError:
+            return True
+        return False
+
+    failed = rare()
+    assert ppl.exact(failed).prob(failed) == pytest.approx(1e-4)
+
+
+def test_a_default_argument_stays_as_it_was_at_the_next_draw():
+    @ppl.program
+    def lenient():
+        allowed, coin = [True, False], Flip(0.5)
+        yield coin.condition(lambda heads, allowed=allowed: heads in allowed)
+        heads = yield coin
+        allowed.pop()
+        yield Flip(0.5)
+        return heads
+
+    heads = lenient()
+    assert ppl.exact(heads).prob(heads) == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize("draws", [2, 12])
 def test_a_function_sees_the_variables_as_they_were_at_the_next_draw(draws):
     @ppl.program
