@@ -275,6 +275,40 @@ def test_an_equality_that_can_hold_is_kept():
     assert mean == pytest.approx(-math.sqrt(2 / math.pi), abs=0.06)
 
 
+def test_an_equality_may_hold_as_terms_cancel_or_are_observed():
+    level, seen, coin = Normal(0, 1), Normal(0, 1), Flip(0.5)
+    level.condition(lambda x: x - abs(x) == 0)
+    seen.condition(1.0)
+    (((2 * seen + 1) * 3 == 9) & coin).condition(True)
+    post = ppl.importance(level, coin, draws=4000, seed=1)
+    assert post.mean(level) == pytest.approx(math.sqrt(2 / math.pi), abs=0.06)
+    assert post.prob(coin) == pytest.approx(1)
+
+
+def test_a_rare_factor_of_zero_is_a_point_mass():
+    off = Flip(0.002)
+    (abs(Normal(0, 1)) * ~off).condition(0.0)
+    assert ppl.importance(off, draws=10_000, seed=1).prob(off) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "test", [lambda word: word, lambda word: word and word[0] == "a", lambda word: [*word]]
+)
+def test_a_predicate_may_rely_on_what_python_counts_as_false(test):
+    word = ppl.Dist((1, ""), (1, "a"))
+    word.condition(test)
+    assert ppl.exact(word).prob(word, "a") == pytest.approx(1)
+
+
+def test_a_rate_that_the_data_keeps_positive_is_sampled():
+    rate = Normal(5, 5)
+    ppl.Poisson(rate).condition([20] * 30)
+    grid = np.linspace(10, 30, 2001)
+    logs = 600 * np.log(grid) - 30 * grid - (grid - 5) ** 2 / 50
+    mean = np.average(grid, weights=np.exp(logs - logs.max()))
+    assert ppl.sample(rate, seed=1).mean(rate) == pytest.approx(mean, abs=0.12)
+
+
 def doubled_with_no_trace(x):
     try:
         return 2 * x

@@ -144,12 +144,15 @@ class Predicate(Condition):
 
     def holds(self, verdict: Any, value: Any) -> bool:
         """Whether what the function gave for `value` counts as true."""
-        if verdict is None or isinstance(verdict, str | ByIdentity):
+        is_word = isinstance(verdict, str) and verdict and verdict is not value
+        if verdict is None or is_word or isinstance(verdict, ByIdentity):
             raise BadType(
                 f"{self} gave {show(verdict)} for {show(value)}. Return True or False."
                 + OTHER_MODEL * isinstance(verdict, ByIdentity)
             )
-        return all(verdict) if isinstance(verdict, list | tuple) else everywhere(verdict)
+        if isinstance(verdict, list | tuple) and set(map(kind_of, verdict)) == {"bool"}:
+            return all(map(everywhere, verdict))
+        return everywhere(verdict)
 
     def __repr__(self) -> str:
         return f"Predicate({getattr(self.f, '__name__', None) or show(self.f)})"

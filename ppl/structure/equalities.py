@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from ppl.model.evidence import Fact
 from ppl.model.operators import Eq, Op
 from ppl.model.program import identity
 from ppl.structure.graph import Graph
+from ppl.structure.observable import WORLDS
+from ppl.structure.replay import Examples, Values
 
 DEPTH = 12  # how far below a test an `==` is sought
 _BOTH = (identity, np.bitwise_and, np.logical_and, np.all)
@@ -32,7 +34,7 @@ def check_equalities(facts: Sequence[Fact], graph: Graph) -> None:
                 lines[code] = [(fact, graph.applied(seen.f, model))]
         elif (isinstance(model, Op) or model in graph.stand_ins) and _wants_true(seen):
             lines.setdefault(model.origin, []).append((fact, model))
-    pinned = {f.model for f in facts if isinstance(f.payload, Equals)} if lines else set()
+    pinned = {f.model: f.payload.value for f in facts if lines and isinstance(f.payload, Equals)}
     search = _Search(graph, pinned)
     for tests in lines.values():
         if all(search.never(test, DEPTH) for _, test in tests):
@@ -53,8 +55,13 @@ def _wants_true(seen: Any) -> bool:
 class _Search:
     """Looks below a test. The models in `pinned` are observed, so they may equal a number."""
 
-    def __init__(self, graph: Graph, pinned: set[Model[Any]]) -> None:
+    def __init__(self, graph: Graph, pinned: Values) -> None:
         self.graph, self.pinned = graph, pinned
+
+    @cached_property
+    def examples(self) -> Examples:
+        given = {m: x for m, x in self.pinned.items() if m.continuous}
+        return Examples(self.graph, WORLDS, given)
 
     def never(self, test: Model[Any], depth: int) -> bool:
         """Whether a test is almost surely false, on account of an `==`."""
@@ -62,7 +69,9 @@ class _Search:
         if not depth or test in self.graph.forced:
             return False
         if isinstance(test, Eq):
-            return self._apart(*test.args) or self._apart(*reversed(test.args))
+            is_apart = self._apart(*test.args) or self._apart(*reversed(test.args))
+            with np.errstate(all="ignore"):  # terms may cancel, as in `x - abs(x)`
+                return is_apart and not any(np.any(held) for held in self.examples.of([test]))
         if isinstance(test, If):
             then, otherwise = test.results
             fails = below(otherwise) or _is_false(otherwise, test.args[0])
@@ -79,7 +88,7 @@ class _Search:
     def _apart(self, a: Model[Any], b: Model[Any]) -> bool:
         if not a.continuous or a in self.pinned or a in self.graph.forced:
             return False
-        if not isinstance(a, Distribution) and not self.pinned.isdisjoint(a.links()):
+        if not isinstance(a, Distribution) and not self.pinned.keys().isdisjoint(a.links()):
             return False
         return b.fixed or (a is not b and all(isinstance(m, Distribution) for m in (a, b)))
 

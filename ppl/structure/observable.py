@@ -148,9 +148,12 @@ class _Audit:
         draws = self._draws(model)
         if end.moved:
             return len(set(map(value_key, draws))) < len(draws)
-        is_clipped = isinstance(model, Op) and model.f.__name__ in ("maximum", "minimum", "clip")
-        bounds = [x for arg in model.args if is_clipped for x in domains.get(arg) or ()]
-        return _among(data, draws + bounds)
+        name = model.f.__name__ if isinstance(model, Op) else None
+        if name in ("maximum", "minimum", "clip"):
+            draws += [x for arg in model.args for x in domains.get(arg) or ()]
+        elif name == "multiply" and any(self.is_discrete(a) and not a.fixed for a in model.args):
+            draws.append(0)
+        return _among(data, draws)
 
 
 def _among(data: Any, values: Sequence[Any]) -> bool:
