@@ -42,7 +42,7 @@ class Cells(np.ndarray[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(value, Wrapper):
-            value = _entries(np.multiply(value, 1.0))  # type: ignore[call-overload]
+            value = _entries(operator.mul(value, 1.0))
             key = key if type(key) is tuple else (key,)
             if not any(part is ... for part in key):
                 key += (...,)  # or an array of no dimensions would itself be stored
@@ -86,7 +86,7 @@ def stacked(value: Any) -> Any:
 def _buffer(make: Callable[..., Any]) -> Callable[..., Any]:
     def replacement(first: Any, *args: Any, **options: Any) -> Any:
         if isinstance(first := stacked(first), Wrapper):
-            first = np.empty(first.model.shape, _TYPES[first.model.kind])  # type: ignore[arg-type, index]
+            first = np.empty(first.model.shape, _TYPES[first.model.kind])  # type: ignore[index]
         return _storable(make(first, *args, **options))
 
     return replacement
@@ -96,7 +96,7 @@ def _array(value: Any, dtype: Any = None, **options: Any) -> Any:
     whole = stacked(value)
     if not isinstance(whole, Wrapper) or not (dtype is None or np.dtype(dtype) == float):
         return _storable(np.array(whole, dtype, **options))
-    result: Any = whole if dtype is None else np.multiply(whole, 1.0)
+    result: Any = whole if dtype is None else operator.mul(whole, 1.0)
     is_listed = not isinstance(value, Wrapper) and result.model.kind == "real"
     return _entries(result).view(Cells) if is_listed else result
 
@@ -108,7 +108,7 @@ def _asarray(value: Any, dtype: Any = None) -> Any:
 
 
 def _logsumexp(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
-    if not isinstance(a := stacked(a), Wrapper):
+    if not any_traced([a := stacked(a)]):
         return special.logsumexp(a, axis, keepdims=keepdims)
     if axis is None:
         return np.logaddexp.reduce(np.ravel(a))
@@ -196,7 +196,8 @@ class _Law(NamedTuple):
 
 def _log_tail(family: Univariate[Any], z: Any, upper: bool, params: tuple[Any, ...]) -> Any:
     """A family's `log_tail`, also below its support, which starts at 0 if it is bounded."""
-    if family.support(*params)[0] == -math.inf:
+    support: Any = family.support(*params)
+    if support.low == -math.inf:
         return family.log_tail(z, upper, *params)
     below = z <= 0 if family.continuous else z < 0
     inside = np.where(below, 1.0, z if family.continuous else np.floor(z))

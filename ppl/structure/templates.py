@@ -104,7 +104,7 @@ def _holder(column: Column) -> Model[Any]:
     return holder
 
 
-def _checked(members: Any, data: list[Column]) -> list[Model[Any]]:
+def _checked(members: Any, data: list[Column]) -> list[Any]:
     turns = set(range(0, len(members), -(-len(members) // CHECKED)))
     for column in data:
         cells = column.model.compute_value(None).reshape(len(members), -1)

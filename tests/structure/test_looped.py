@@ -187,6 +187,15 @@ def test_a_loop_of_chains_keeps_the_knobs_of_its_run():
     assert terms == pytest.approx(stats.norm.logpdf(Y, post.draws(mean)[..., None]).sum())
 
 
+def test_the_noise_of_a_loop_is_found_when_it_is_asked_for():
+    mean, noise = Normal(0, 1), [Normal(0, 1) for _ in Y]
+    for own, y in zip(noise, Y, strict=True):
+        (mean + 2 * own).condition(y)
+    post = ppl.sample(mean, draws=20, seed=1)
+    assert noise[3] not in post.trace.columns
+    assert np.allclose(post.draws(mean) + 2 * post.draws(noise[3]), Y[3])
+
+
 def test_a_branch_that_no_turn_takes_with_its_own_data_does_not_raise():
     def turn(p, i):
         return Normal(ppl.Apply(p.a, lambda a: a + Y[i + 1] if i < N - 1 else a), 1), Y[i]
@@ -319,6 +328,9 @@ def random_loops(seed):
             lambda i: ppl.If(a(i) < p.a, a(i), b(i)),
             lambda i: np.maximum(a(i), b(i) > 0),
             lambda i: (p.beta * a(i) + b(i))[i % 2],
+            lambda i: ppl.Apply(a(i), b(i), lambda u, v: u * X[i, 1] + math.sin(v)),
+            lambda i: ppl.Apply(a(i), b(i), lambda u, v: u if v > Y[i] else min(u, i) + v),
+            lambda i: ppl.Apply(p.beta, a(i), lambda w, u, row=X[i]: (w * row + u).sum()),
         )
 
     def pick(*options):
