@@ -24,11 +24,16 @@ def is_brief(script: Script, lines: Mapping[Fact, Line]) -> bool:
 
 
 def brief_expiries(script: Script, lines: Mapping[Fact, Line]) -> list[list[Model[Any]]] | None:
-    """The `expiries` of brief lines, if only the last is reported."""
-    last = set(lines[script.facts[-1]].models)
-    if not script.problem or not last.issuperset(script.problem.report):
+    """The `expiries` of brief lines, if what is reported reads only the last."""
+    if not script.problem:
         return None
-    return [[], *(line.models for line in lines.values())][:-1]
+    *earlier, last = (line.models for line in lines.values())
+    seen, pending = set(last), [*script.problem.report]
+    for model in pending:
+        if model not in seen and not model.fixed:
+            seen.add(model)
+            pending += script.graph.uses(model)
+    return [[], *earlier] if all(map(seen.isdisjoint, earlier)) else None
 
 
 def expiries(script: Script) -> list[list[Model[Any]]] | None:

@@ -63,18 +63,19 @@ def lines(script: Script) -> dict[Fact, Line]:
     found: dict[Fact, Line] = {}
     stage_of: dict[Model[Any], int] = {}
     for at, fact in enumerate(script.facts):
-        models, inputs, pending = [], [], [fact.model] if fact.model not in stage_of else []
+        models, inputs = [], []
+        pending = [(fact.model, iter(fact.model.args))] if fact.model not in stage_of else []
         while pending:
-            for arg in pending[-1].args:
+            for arg in pending[-1][1]:
                 if arg.fixed and isinstance(arg, Constant):
                     continue
                 if (stage := stage_of.get(arg)) is None:
-                    pending.append(arg)
+                    pending.append((arg, iter(arg.args)))
                     break
                 if stage < at:
                     inputs.append(arg)
             else:
-                stage_of[model := pending.pop()] = at
+                stage_of[model := pending.pop()[0]] = at
                 models.append(model)
         if models and type(fact.payload) is Equals and _is_plain(script, fact, models):
             found[fact] = Line(models, inputs)
@@ -87,11 +88,13 @@ def _is_plain(script: Script, fact: Fact, models: list[Model[Any]]) -> bool:
     last, observed, forced = fact.model, script.observed, script.graph.forced
     if not isinstance(last, Distribution) or not _is_whole(fact):
         return False
+    if forced and not forced.keys().isdisjoint(models):
+        return False
     for model in models:
         if model is not last and (model.kind != "real" or model in observed):
             return False
         cls: type = type(model)
-        if model in forced or not (_is_arithmetic(cls) or _is_linear(model)):
+        if cls is not Ufunc and not (_is_distribution(cls) or _is_linear(model)):
             return False
         if model.shape != () and not _is_short(model):
             return False
@@ -120,8 +123,8 @@ def _is_linear(model: Any) -> bool:
 
 
 @lru_cache
-def _is_arithmetic(cls: type) -> bool:
-    return cls is Ufunc or (issubclass(cls, Distribution) and not has_own_values(cls))
+def _is_distribution(cls: type) -> bool:
+    return issubclass(cls, Distribution) and not has_own_values(cls)
 
 
 def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
@@ -150,14 +153,14 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
     domains, observed = script.graph.domains, script.observed
     model: Any
     for model in line.models:
-        if model.fixed or not is_built_in(model):  # a user's density may read what can change
-            return None
-        step = [model.f if isinstance(model, Op) else model.family]
+        if model.fixed or not ((is_op := isinstance(model, Op)) or is_built_in(model)):
+            return None  # a user's density may read what can change
+        step = [model.f if is_op else model.family]
         if model.shape:
             step[0] = step[0], model.shape
         for arg in model.args:
-            if arg in places:
-                step.append(places[arg])
+            if (place := places.get(arg)) is not None:
+                step.append(place)
             elif arg.shape != ():
                 if (entries := _entries(script, arg, line)) is None:
                     return None

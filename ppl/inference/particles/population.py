@@ -267,7 +267,7 @@ class Population:
             self._set(self._with(heated(self.crowd.likelihood, step)))
             self.resample()
             if self.ess and not (is_hasty and self.heat == 1):
-                self._move(rounds, None, local)
+                self._move(rounds or (1 if is_hasty else None), None, local)
         self.heat = 1.0
 
     def swarm(self) -> Swarm:

@@ -291,6 +291,8 @@ class Script:
     @cached_property
     def has_parameters(self) -> bool:
         """Whether some model that is drawn once has a direct bearing on many that are random."""
+        if not any(model.continuous and model not in self.observed for model in self.models):
+            return False
         nearest: dict[Model[Any], Collection[Model[Any]]] = {}
         children: dict[Model[Any], int] = {}
         weighed = {fact.model for fact in self.facts}

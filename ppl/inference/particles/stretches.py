@@ -1,5 +1,6 @@
 """Many like stages of a plain filter in one kernel, with the draws that they would make in turn."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats, World
 
 MOST_STAGES, MOST_CELLS = 128, 2**23  # in one call; the second counts each entry of each particle
+OPENING = 3  # stages, within which a filter may begin a stretch that must pass all the cheap ones
 
 
 class Stretch(NamedTuple):
@@ -25,7 +27,9 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
 
     Values that lie inside the stretch are never stored, so nothing may read them later.
     """
-    if world.stages < CHEAP_STAGES or world.size < LEAST_PARTICLES or world.dead is not None:
+    if OPENING <= world.stages < CHEAP_STAGES or (world.pinned and not world.stages):
+        return None
+    if world.size < LEAST_PARTICLES or world.dead is not None:
         return None
     lines, places = _alike(world)
     if len(lines) < 2:
@@ -46,6 +50,8 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
         world.rng.random(2 * most), least, columns, both,
         np.empty((2 + fused.height, size)), np.empty(size, np.intp), parents, figures,
     )  # fmt: skip
+    if world.stages + done < CHEAP_STAGES:  # tempering the next stage would need those values
+        done = 0
     resampled = int(np.count_nonzero(figures[:done, 2] < size / 2))
     world.rng.bit_generator.state = state
     world.rng.random(done + resampled)  # the darts that were used
@@ -65,16 +71,15 @@ def _alike(world: World) -> tuple[list[Line], list[int]]:
     widest = world.script.widest
     most = min(MOST_STAGES, max(MOST_CELLS // (world.size * widest), 1))
     facts = world.script.facts[world.first_fact : world.first_fact + most + 1]
-    first, *rest = (world.lines[f] for f in facts)
-    if not rest or not first.form or rest[0].form is not first.form:
-        return [], []
-    place_of = {model: place for place, model in enumerate(first.models)}
-    lines, places = [first], [place_of[model] for model in rest[0].columns]
-    for line in rest:
-        before = lines[-1].models
-        if line.form is not first.form:
+    lines, places = [world.lines[facts[0]]], []
+    for line in map(world.lines.__getitem__, facts[1:]):
+        if not line.form or line.form is not lines[0].form:
             break
-        if not all(before[at] is model for at, model in zip(places, line.columns, strict=True)):
+        before = lines[-1].models
+        if len(lines) == 1:
+            place_of = {model: place for place, model in enumerate(before)}
+            places = [place_of[model] for model in line.columns]
+        if not all(map(operator.is_, map(before.__getitem__, places), line.columns)):
             break
         lines.append(line)
     return lines, places
@@ -82,8 +87,8 @@ def _alike(world: World) -> tuple[list[Line], list[int]]:
 
 def _skip(world: World, stages: int, parents: list[Rows]) -> None:
     world.first_fact += 1
+    world.stages += stages
     forget_expired(world)
     world.first_fact = world.forgotten = world.first_fact + stages - 1
-    world.stages += stages
     for generation in parents:
         world.resample(generation)

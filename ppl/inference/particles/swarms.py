@@ -104,7 +104,8 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
     founders = np.concatenate([s.founders + start for s, start in zip(kept, starts, strict=True)])
     kin = np.concatenate([s.kin + start for s, start in zip(kept, starts, strict=True)])
     floor = sum(swarm.variance for swarm in kept) / len(kept) ** 2
-    error = math.sqrt(max(1 / effective(founders, weights) - 1 / size, floor, 0))
+    shared = min(1 / effective(founders, weights), 1) - 1 / size  # it levels off at one family
+    error = math.sqrt(max(-math.log1p(-shared), floor, 0))
 
     rows = np.minimum(np.arange(size), len(weights) - 1)  # the dead repeat the last survivor
     blocks = [np.concatenate(block) for block in zip(*(s.blocks for s in kept), strict=True)]

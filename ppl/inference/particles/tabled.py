@@ -15,6 +15,7 @@ from ppl.kernels.particles.weights import pick
 from ppl.model.chain import Chain
 from ppl.model.core import Constant
 from ppl.model.distribution import Distribution
+from ppl.model.values import value_key
 
 LEAST_TABLED, MOST_OPTIONS = 1024, 256  # particles, and values of their model
 LEAST_RESULTS = 3  # of a Chain
@@ -102,7 +103,7 @@ def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: in
         codes = codes_in(args[0], domain, graph.shared.codes(domain))
     except KeyError:  # a value from outside the domain
         return None
-    return Tabled(table.few.model, table, np.broadcast_to(codes, size))
+    return Tabled(graph.results[chain][0], table, np.broadcast_to(codes, size))  # type: ignore[arg-type]
 
 
 def _like_results(script: Script, chain: Chain[Any]) -> Table | None:
@@ -122,5 +123,8 @@ def _like_results(script: Script, chain: Chain[Any]) -> Table | None:
         return None
     if any(set(map(type, column)) != {Constant} for column in columns):
         return None
-    given = operands([collect([arg.value for arg in column]) for column in columns])
-    return Table(Site(first, given, len(results)), domain) if given else None
+    params = [collect([arg.value for arg in column]) for column in columns]
+    if (given := operands(params)) is None:
+        return None
+    key = Table, first.family, id(domain), *map(value_key, params)
+    return script.memo.setdefault(key, Table(Site(first, given, len(results)), domain))  # type: ignore[no-any-return]

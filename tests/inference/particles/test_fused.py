@@ -88,6 +88,7 @@ def test_a_value_inside_a_fused_stage_can_be_asked_for_later():
     post = ppl.smc(x, scaled, seed=1)
     np.testing.assert_allclose(post.draws(scaled), 2 * post.draws(x))
     assert ppl.smc(x, seed=1).log_evidence == post.log_evidence
+    np.testing.assert_allclose(ppl.smc(after=3 * x, seed=1).draws("after"), 3 * post.draws(x))
 
 
 def test_a_filter_of_vectors_is_not_charged_for_those_that_it_lets_go(monkeypatch):
