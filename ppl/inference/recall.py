@@ -145,7 +145,8 @@ class Moment(NamedTuple):
 
     @classmethod
     def now(cls, problem: Problem) -> "Moment":
-        read = {code: Snapshot([f]) for code, f in problem.graph.functions.pure.items()}
+        graph = (problem.rolled if isinstance(problem, Looped) else problem).graph
+        read = {code: Snapshot([f]) for code, f in graph.functions.pure.items()}
         return cls(next(serials), knob_settings(), read)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -43,8 +43,8 @@ Steps = Generator[Members, Column, Column]  # asks for the columns that it is ma
 class Columns:
     """Makes the array models. `places` gives the array and the row that stand for a member.
 
-    It lists the `reported` members and, `with_latents`, all latents. Otherwise those stay as they
-    are, and are stacked. `shared` holds each random model that a whole column is.
+    It lists the `reported` members, Applies and, `with_latents`, all latents. Otherwise those stay
+    as they are, and are stacked. `shared` holds each random model that a whole column is.
     """
 
     def __init__(self, reported: Collection[Model[Any]], with_latents: bool, tracing: bool) -> None:
@@ -53,7 +53,7 @@ class Columns:
         self.shared: dict[Model[Any], None] = {}
         self.branches = False  # whether an `If` has become `np.where`, with both branches active
         self._done: dict[Members, Column] = {}
-        self._trials = Graph({}, tracing)
+        self.trials = Graph({}, tracing)  # where functions are tried
 
     def observed(self, members: Members) -> Model[Any]:
         """The array of some like observed models. Raises `Unlike`, and then notes nothing."""
@@ -177,10 +177,10 @@ class Columns:
             args.append((yield column))
         if all(arg.model.fixed or arg.finite for arg in args):
             raise Unlike  # tables serve them better
-        found, uses = template(members, args, self._trials)
+        found, uses = template(members, args, self.trials)
         self.shared |= dict.fromkeys(uses)
-        if not found.shared and not self.reported.isdisjoint(members):
-            self._place(members, found.model)
+        if type(members[0]) is Apply or not self.reported.isdisjoint(members):
+            self._place(members, spread(found, len(members)) if found.shared else found.model)
         return found
 
     def _place(self, members: Members, array: Model[Any]) -> None:

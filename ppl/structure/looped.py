@@ -78,6 +78,7 @@ class Looped(Problem):
                 rolled.version = version
                 if rolled._is_complete() and _is_sound(rolled, columns, arrays):
                     rolled._audit()
+                    rolled.graph.functions.pure |= columns.trials.functions.pure
                     return cls(names, rolled, columns.places, arrays)
             if not columns.places:
                 break

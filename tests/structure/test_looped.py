@@ -196,6 +196,18 @@ def test_the_noise_of_a_loop_is_found_when_it_is_asked_for():
     assert np.allclose(post.draws(mean) + 2 * post.draws(noise[3]), Y[3])
 
 
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_function_in_a_loop_keeps_the_values_of_its_run(slope):
+    level, shift = Normal(0, 1), [1.0]
+    means = [ppl.Apply(level, lambda a, x=i * slope: a + x + shift[0]) for i in range(N)]
+    for mean, y in zip(means, Y, strict=True):
+        Normal(mean, 1).condition(y)
+    post = ppl.sample(level, draws=20, seed=1)
+    assert "graph" not in vars(post.problem)
+    shift[0] = 100.0
+    assert np.allclose(post.draws(means[3]), post.draws(level) + 3 * slope + 1)
+
+
 def test_a_branch_that_no_turn_takes_with_its_own_data_does_not_raise():
     def turn(p, i):
         return Normal(ppl.Apply(p.a, lambda a: a + Y[i + 1] if i < N - 1 else a), 1), Y[i]
