@@ -71,8 +71,11 @@ class _Noise:
 def fuse(form: Form, models: Sequence[Model[Any]]) -> Fused | None:
     """None unless all the steps can be traced, and each draw takes one normal or uniform number.
 
-    `models` are those of any line of this form. A vector is traced entry by entry.
+    `models` are those of any line of this form. A vector is traced entry by entry, so no
+    parameter may be a whole one.
     """
+    if any(rule.ndim for model in models for _, rule in getattr(model, "parameters", ())):
+        return None
     b, sizes = Builder(), [math.prod(model.shape or ()) for model in models]
     kinds = Counter(kind for step in form.steps for s in step[1:] for kind in _kinds(s))
     draws = sum(n for n, m in zip(sizes[:-1], models, strict=False) if isinstance(m, Distribution))

@@ -77,7 +77,7 @@ def tabled(
     memo = script.memo if is_shared and is_built_in(model) else {}
     if (key := (Table, model.family, id(coded.domain), id(domain))) not in memo:
         memo[key] = _table(model, args, coded, domain)
-    return memo[key] and Tabled(model, memo[key], coded.codes)  # type: ignore[no-any-return]
+    return memo[key] and Tabled(model, memo[key], coded.codes)
 
 
 def _table(

@@ -37,6 +37,7 @@ FILTERS = {
         np.array([1, 0, 2]),
         True,
     ),
+    "weights": (lambda x: Normal(0.5 * x, 1, shape=2), lambda x: ppl.Select(np.exp(x)), 1, False),
     "vector walls": (
         lambda x: Normal(0.5 * x, 1, shape=2),
         lambda x: ppl.Uniform(x - 3, x + 3),
