@@ -11,6 +11,7 @@ from ppl.errors import Unsupported
 from ppl.inference.finite.collapsing import plan_restoring, untangled
 from ppl.inference.finite.listing import cheap_form
 from ppl.inference.finite.moves import Coupling, choose_moves, find_trapped, measure
+from ppl.inference.finite.phases import find_phases
 from ppl.inference.finite.solution import Draws
 from ppl.inference.finite.support import Settled, Starts, aligned_state, settle
 from ppl.inference.sampler import PlanStep, Sampler
@@ -63,6 +64,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
         settled, coupling, gone = untangled(settled, coupling)
         self._starts = Starts(settled)
         self._aligned = None if coupling.weak else aligned_state(settled)
+        self._phases = None if coupling.weak else find_phases(settled)
         self._moves, loose = choose_moves(settled, coupling)
         if loose.any() and (v := find_trapped(self._moves, self._starts, loose)) is not None:
             raise Unsupported(
@@ -80,6 +82,7 @@ class GibbsSampler(Sampler[Walker | Stream]):
             reason = f"single sites, cluster moves and {cover} blocks, as some ties are strong"
         elif not coupling.weak:
             reason = "single sites and cluster moves, as the couplings add up"
+        reason += "; jumps between phases" * bool(self._phases)
         self._describe("gibbs", reason + f"; {gone.sum():,} are summed out" * bool(gone.any()))
 
     def _describe(self, method: str, reason: str) -> None:
@@ -103,7 +106,8 @@ class GibbsSampler(Sampler[Walker | Stream]):
     def advance(self, state: Walker | Stream, n: int) -> Batch:
         """The next `n` draws. Exact ones leave unneeded variables summed out, in "lp" too."""
         if isinstance(state, Walker):
-            values, lp = walk(self._moves, state, self._watched, n)
+            run = self._phases.walk if self._phases else walk
+            values, lp = run(self._moves, state, self._watched, n)
         else:
             assert self._draws is not None
             values, lp = self._draws.take(state, n)

@@ -43,8 +43,9 @@ def test_a_network_of_noisy_ors_is_not_trapped():
         assert_mean(post.draws(model), truth.prob(model))
 
 
-def test_an_ordered_phase_that_dispersed_chains_miss_is_noticed():
+def test_an_ordered_phase_that_dispersed_chains_miss_is_noticed(monkeypatch):
     """Two of these agree with probability 0.96, but with 0.05 in the phase that noise starts in."""
+    monkeypatch.setattr("ppl.inference.gibbs.find_phases", lambda *args: None)
     opinions = [ppl.Select([1] * 20) for _ in range(150)]
     for a, b in itertools.combinations(opinions, 2):
         (a == b).log_constrain(lambda same: same * 7 / 150)

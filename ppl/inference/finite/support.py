@@ -142,16 +142,17 @@ class Starts:
 
 def aligned_state(settled: Settled) -> Ints | None:
     """The best state in which all variables have one value, or their last, if it has weight."""
+    sizes = settled.graph.cardinality
+    states = (np.minimum(sizes - 1, v) for v in range(min(ALIGNED_VALUES, sizes.max(initial=1))))
+    best = max(states, key=lambda state: log_weight(settled, state))
+    return best if log_weight(settled, best) > -np.inf else None
+
+
+def log_weight(settled: Settled, state: Ints) -> float:
+    """The sum of a state's cell in every table."""
     graph, index, _ = settled
-    factor = np.arange(len(graph.table_start)).repeat(np.diff(graph.scope_start))
-
-    def log_weight(state: Ints) -> float:
-        cells = np.bincount(factor, index.stride * state[graph.scope], len(graph.table_start))
-        return float(graph.tables[graph.table_start + cells.astype(np.int64)].sum())
-
-    values = range(min(ALIGNED_VALUES, graph.cardinality.max(initial=1)))
-    best = max((np.minimum(graph.cardinality - 1, value) for value in values), key=log_weight)
-    return best if log_weight(best) > -np.inf else None
+    sums = np.append(0, np.cumsum(index.stride * state[graph.scope]))
+    return float(graph.tables[graph.table_start + np.diff(sums[graph.scope_start])].sum())
 
 
 class Found(NamedTuple):
