@@ -106,6 +106,10 @@ class Merger:
             return container[key]
         return traced[0]._call(index, (np.asarray(whole), key), {})
 
+    def identical(self, a: Any, b: Any, wanted: bool) -> Any:
+        """`a is b`, or `a is not b` if that is not `wanted`."""
+        return (a is b) == wanted
+
     def _merged(self, test: Any, a: Any, b: Any) -> Any:
         if a is b or a is _UNSET or b is _UNSET:
             return b if a is _UNSET else a

@@ -19,6 +19,7 @@ MERGER, PATCH = "_ppl_merger", "_ppl_patch"  # the globals that rewritten code c
 RESULT = "_ppl_result"
 MAX_COPIES = 6  # `if`s that may both return and go on, each of which doubles the code after it
 
+_FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as a notebook's cell may
 _EFFECTS = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 _MUTATORS = frozenset({"next", "pop", "popleft", "popitem", "setdefault", "send", "append"})
 # Where these instructions stand depends on what else was compiled along with a function.
@@ -40,11 +41,11 @@ def _compiled(source: str, file: str) -> dict[tuple[str, int], list[tuple[CodeTy
     """Each function of a file as written and as rewritten, by its name and first line."""
     try:
         tree = ast.parse(source)
-        before = _functions(compile(tree, file, "exec", dont_inherit=True))
-    except SyntaxError:  # a notebook's cell may use `await`
+        before = _functions(compile(tree, file, "exec", _FLAGS, dont_inherit=True))
+    except SyntaxError:  # the file has changed, or is not plain Python
         return {}
     tree = ast.fix_missing_locations(_Joiner().visit(tree))
-    after = _functions(compile(tree, file, "exec", dont_inherit=True))
+    after = _functions(compile(tree, file, "exec", _FLAGS, dont_inherit=True))
     alike = (place for place in before if len(before[place]) == len(after[place]))
     return {place: list(zip(before[place], after[place], strict=True)) for place in alike}
 
@@ -204,6 +205,12 @@ class _Joiner(ast.NodeTransformer):
         self.generic_visit(node)
         node.func = ast.Call(ast.Name(PATCH, ast.Load()), [node.func], [])
         return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) > 1 or not isinstance(op := node.ops[0], ast.Is | ast.IsNot):
+            return node
+        return _call("identical", node.left, *node.comparators, ast.Constant(type(op) is ast.Is))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)

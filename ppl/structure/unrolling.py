@@ -7,6 +7,7 @@ run makes the same draws and attaches the same evidence, whatever values it is g
 from __future__ import annotations
 
 import functools
+import operator
 import random
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
@@ -21,7 +22,7 @@ from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, as_model
 from ppl.model.discrete import Flip, Select
 from ppl.model.evidence import Evidence
-from ppl.model.operators import as_operand
+from ppl.model.operators import Op, as_operand
 from ppl.model.program import endless, is_program, is_sealed, run_to_draw
 from ppl.model.universe import Scope, current_universe, entered, serials
 from ppl.model.values import SCALARS, unshared
@@ -88,13 +89,34 @@ class _Straight(Tracer):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph.domains.get, graph.source, thorough=False)
-        self.patch = Patcher(_ModelMerger(self._fork))
+        self.patch = _Patcher(_ModelMerger(self._fork))
 
     def decide(self, test: Model[Any]) -> NoReturn:
         raise Unsupported("what it does depends on a draw")
 
 
+class _Patcher(Patcher):
+    def __call__(self, thing: Any) -> Any:
+        return _is_instance if thing is isinstance else super().__call__(thing)
+
+
+def _is_instance(value: Any, classes: Any) -> bool:
+    if isinstance(value, Traced) and not value.model.kind:
+        raise Unsupported("it tests the type of a draw")
+    return isinstance(value, classes)
+
+
 class _ModelMerger(Merger):
+    def identical(self, a: Any, b: Any, wanted: bool) -> Any:
+        """A draw may be None, True or a member of an enumeration in some runs only."""
+        a, b = (a, b) if isinstance(a, Traced) else (b, a)
+        if a is b or not isinstance(a, Traced) or (a.model.kind and b is None):
+            return super().identical(a, b, wanted)
+        other = b.model if isinstance(b, Traced) else Constant(b)
+        test = Op(operator.is_ if wanted else operator.is_not, a.model, other)
+        test.shape, test.kind = (), "bool"
+        return Traced(test, a._tracer)
+
     def _merged(self, test: Any, a: Any, b: Any) -> Any:
         if isinstance(a, Model) and isinstance(b, Model) and a is not b:
             return Fork(test.model, a, b)
@@ -177,9 +199,18 @@ def _same(thing: Any) -> Any:
     return thing
 
 
+def _with_causes(models: set[Model[Any]]) -> set[Model[Any]]:
+    pending = list(models)
+    while pending:
+        found = set(pending.pop().links()) - models
+        models |= found
+        pending += found
+    return models
+
+
 def _is_plain(run: Run, drawn: list[Model[Any]], result: Model[Any]) -> bool:
     """Whether one branch that holds all of a run's evidence means the same as the run."""
-    models = {*run.made, *drawn} - run.inlined
+    models = _with_causes({*run.made, *drawn} - run.inlined)
     conditioned = [handle.model for handle in run.evidence if handle.sole]
     return (
         not any(isinstance(m, Chain) and not isinstance(m, Switch) for m in models)
@@ -200,7 +231,7 @@ class _Drawer:
     """Gives models their values in one world, which it draws from the prior.
 
     From one `turn` to the next, each coin and choice takes its next outcome instead, however rare.
-    No stand-in can tell that it is tested by `is` or for its type, so only such runs show that.
+    Only such runs show a test that no stand-in notices, as by `match` or `type`.
     """
 
     def __init__(self, graph: Graph, turn: int | None) -> None:

@@ -104,7 +104,14 @@ RARE = {
     "match": (lambda: Flip(1e-4), is_heads),
     "none": (lambda: ppl.Dist((3333, 1), (3333, 2), (1, None), (3333, 3)), lambda x: x is None),
     "type": (lambda: ppl.Dist((1, "lost"), (9999, 2)), lambda x: isinstance(x, str)),
+    "count": (lambda: ppl.Binomial(4, 0.1), lambda n: (n == 4) is True),
+    "entry": (lambda: rare_word(None), lambda x: 0 if x is not None else 1),
+    "class": (lambda: rare_word(4), lambda x: isinstance(x, int)),
 }
+
+
+def rare_word(last):
+    return ppl.CPD(ppl.Binomial(4, 0.1), dict(enumerate([*"abcd", last])))
 
 
 @pytest.mark.parametrize(("draw", "is_rare"), RARE.values(), ids=RARE)
@@ -117,6 +124,36 @@ def test_a_rare_value_is_told_by_its_identity_or_type(draw, is_rare):
 
     found = rare()
     assert ppl.exact(found).mean(found) == pytest.approx(1e-4)
+
+
+def test_a_long_program_that_tests_for_none_is_unrolled():
+    @ppl.program
+    def gaps():
+        count = 0
+        for _ in range(40):
+            reading = yield ppl.Dist((1, None), (49, "fine"))
+            if reading is None:
+                count += 1
+        return count
+
+    count = gaps()
+    assert ppl.exact(count).mean(count) == pytest.approx(0.8)
+
+
+def test_a_draw_whose_value_is_unused_keeps_its_evidence():
+    @ppl.program
+    def veto():
+        yield ppl.require(False)
+
+    @ppl.program
+    def long():
+        for _ in range(11):
+            yield 0
+        yield checked
+
+    count = ppl.Binomial(4, 0.1)
+    checked = ppl.If(count == 4, veto(), 0)
+    assert ppl.exact(count, long()).prob(count, 4) == 0
 
 
 def test_a_long_program_may_catch_an_error():
