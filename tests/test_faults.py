@@ -7,6 +7,7 @@ import random
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -298,6 +299,12 @@ def test_a_predicate_may_rely_on_what_python_counts_as_false(test):
     word = ppl.Dist((1, ""), (1, "a"))
     word.condition(test)
     assert ppl.exact(word).prob(word, "a") == pytest.approx(1)
+
+
+def test_a_function_may_give_a_value_that_takes_labels():
+    row = Apply(Flip(0.3), lambda heads: pd.Series({"heads": int(heads), "tosses": 1}))
+    total = row[np.array(["heads", "tosses"])].sum()
+    assert ppl.exact(total).mean(total) == pytest.approx(1.3)
 
 
 def test_a_rate_that_the_data_keeps_positive_is_sampled():

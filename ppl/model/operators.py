@@ -209,7 +209,7 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
             return args[0].args[args[1]]
         if isinstance(args[0], Model) and isinstance(args[1], _WHOLE) and type(args[1]) is not bool:
             return _entry(args[0], int(args[1]))
-        args = args[0], _as_key(args[1])
+        args = args[0], _as_key(args[1], getattr(args[0], "kind", True) is None)
     if function is np.matmul and not options:
         return _product(*map(as_operand, args))
     models: list[Model[Any]] = []
@@ -237,21 +237,21 @@ def _product(a: Model[Any], b: Model[Any]) -> Model[Any]:
     return op
 
 
-def _as_key(key: Any) -> Any:
+def _as_key(key: Any, takes_labels: bool) -> Any:
     """An index, in which a single Boolean model counts as 0 or 1 and not as a mask."""
     if type(key) is tuple:
-        return tuple(map(_as_key, key))
+        return tuple(_as_key(part, takes_labels) for part in key)
     if isinstance(key, Model | Wrapper):
         model = as_model(key)
         return model + 0 if model.kind == "bool" and model.shape == () else model
     if isinstance(key, list):
         return as_operand(key)
     if is_array(key) and not _holds_models(key):
-        _check_positions(key)
+        _check_positions(key, takes_labels)
     return key
 
 
-def _check_positions(key: Any) -> None:
+def _check_positions(key: Any, takes_labels: bool) -> None:
     """Refuse a column of indices that holds labels or gaps. pandas codes a gap as -1."""
     cells, gaps = split(key)
     if kind_of(cells) == "int" and (not isinstance(key, np.ndarray) or key.itemsize < 4):
@@ -259,9 +259,10 @@ def _check_positions(key: Any) -> None:
     if gaps.any():
         raise BadValue(
             f"The index {show(np.asarray(key))} has a missing entry at {np.argmax(gaps)}: NaN, or "
-            "pandas' code -1. Drop those rows, or give them a group of their own."
+            "pandas' code -1. Drop those rows, or give them a group of their own. "
+            "If -1 means the last entry, pass a list."
         )
-    if kind_of(cells) not in ("int", "bool"):
+    if not takes_labels and kind_of(cells) not in ("int", "bool"):
         raise BadType(
             f"An index holds whole numbers from 0, not {show(cells.ravel()[:3])}. Write "
             "`.astype(int)` for numbers, or `pd.factorize(labels)[0]` for labels."
