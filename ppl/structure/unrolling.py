@@ -245,7 +245,7 @@ class _Drawer:
         if self.turn is None or not isinstance(model, Flip | Select) or model.shape != ():
             return replay.prior_draw(self.rng, model, values)
         if isinstance(model, Flip):
-            outcomes = [x for x in (False, True) if model.by_logit or x != 1 - values[0]]
+            outcomes: list[int] = [x for x in (False, True) if model.by_logit or x != 1 - values[0]]
         else:
             outcomes = np.flatnonzero(values[0]).tolist()
         return outcomes[(self.starts.getrandbits(16) + self.turn) % len(outcomes)]
