@@ -3,9 +3,11 @@
 import argparse
 import hashlib
 import json
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import ppl
 
 PACKAGE = Path(__file__).parent
 TOUR = "01-tour.ipynb"
+ON_TAPE = ("NUTS", "HMC", "Metropolis", "ADVI", "separate modes", "mixed models", "filters")
 MANIFEST = ".originals.json"  # a hash of each file as it was copied, which shows the user's edits
 
 
@@ -81,14 +84,22 @@ def compile_kernels() -> None:
     """Run a tiny model by each method, which leaves its kernels in the cache."""
     stamp = _stamp()
     print(f"Compiling the kernels into {stamp.parent}. Later runs reuse them.", flush=True)
-    with ppl.Universe():
-        for name, job in _tiny_jobs():
-            began = time.perf_counter()
-            print(f"  {name:<20}", end="", flush=True)
-            job()
-            print(f"{time.perf_counter() - began:5.1f} s", flush=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as beside:
+        others = beside.submit(_compile, on_tape=False)
+        _compile(on_tape=True)
+        others.result()
     stamp.parent.mkdir(parents=True, exist_ok=True)
     stamp.touch()
+
+
+def _compile(on_tape: bool) -> None:
+    """Compile one of two halves, which share few kernels."""
+    with ppl.Universe():
+        for name, job in _tiny_jobs():
+            if (name in ON_TAPE) == on_tape:
+                began = time.perf_counter()
+                job()
+                print(f"  {name:<20}{time.perf_counter() - began:5.1f} s", flush=True)
 
 
 def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
@@ -102,6 +113,8 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     ppl.Normal(mean, 1).condition([0.5, 1.0])
     count = ppl.Poisson(3)
     ppl.Normal(count + ppl.Normal(0, 1), 1).condition(2.5)
+    root = ppl.Normal(0, 3)
+    ppl.Normal(root * root, 0.1).condition(4.0)
     price = ppl.Uniform(0, 1)
     price.constrain(lambda value: 2 - value)
     ring = [ppl.DiscreteUniform(1, 4) for _ in range(5)]
@@ -125,6 +138,7 @@ def _tiny_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "NUTS", by("nuts", mean)
     yield "HMC", by("hmc", mean)
     yield "Metropolis", by("metropolis", mean)
+    yield "separate modes", by("auto", root)
     yield "mixed models", by("auto", count, ppl.If(coin, mean[0], mean[1]))
     yield "mild evidence", by("auto", price)
     yield "topics", by("gibbs", topics)

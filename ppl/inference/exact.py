@@ -14,7 +14,7 @@ from ppl.inference.outcomes import Outcomes
 from ppl.inference.posterior import Key, Posterior
 from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep
-from ppl.inference.trace import NUMBERS, Trace, value_key
+from ppl.inference.trace import NUMBERS, Trace, equality_key
 from ppl.inference.verdict import Verdict
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, is_predicate
@@ -133,7 +133,7 @@ class ExactPosterior(Posterior):
                 "entry, or use `prob`, `mean` or `draws`."
             )
         merged = found.merged()
-        keys = map(value_key, merged.items())
+        keys = map(equality_key, merged.items())
         return dict(zip(keys, np.asarray(merged.weights).tolist(), strict=True))
 
     def _answering(self, model: Model[Any]) -> Answers:

@@ -117,26 +117,26 @@ def as_numbers(values: NDArray[Any]) -> NDArray[Any] | None:
 def categories(values: Iterable[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct values in order of appearance, and the index of each value among them."""
     seen: dict[Hashable, tuple[int, Any]] = {}
-    codes = [seen.setdefault(value_key(value), (len(seen), value))[0] for value in values]
+    codes = [seen.setdefault(equality_key(value), (len(seen), value))[0] for value in values]
     return [value for _, value in seen.values()], np.array(codes, np.intp)
 
 
-def value_key(value: Any) -> Hashable:
-    """A hashable stand-in that is equal for equal values. Models count by identity."""
+def equality_key(value: Any) -> Hashable:
+    """A hashable stand-in that is equal for equal values, as 1 and 1.0. Models go by identity."""
     kind: Any = type(value)
     if isinstance(value, (str, *NUMBERS)):
         return value
     if is_array(value):
-        return value_key(np.asarray(value).tolist())
+        return equality_key(np.asarray(value).tolist())
     if isinstance(value, list | tuple):
-        return tuple(map(value_key, value))
+        return tuple(map(equality_key, value))
     if isinstance(value, dict):
-        return dict, frozenset((key, value_key(item)) for key, item in value.items())
+        return dict, frozenset((key, equality_key(item)) for key, item in value.items())
     if isinstance(value, set):
         return frozenset(value)
     if isinstance(value, Hashable):
         return (kind, id(value)) if isinstance(value, ByIdentity) else value
-    return kind, value_key(vars(value)) if hasattr(value, "__dict__") else id(value)
+    return kind, equality_key(vars(value)) if hasattr(value, "__dict__") else id(value)
 
 
 def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> bool:

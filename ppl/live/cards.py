@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.inference.trace import value_key
+from ppl.inference.trace import equality_key
 from ppl.live.catalogue import Catalogue
 from ppl.live.marginal import Floats, Marginal
 from ppl.model.conditions import Between, Equals, NoneOf, OneOf
@@ -205,7 +205,7 @@ def tag(facts: list[Fact]) -> str | None:
 
 def _mark(value: Any, facts: list[Fact]) -> str | None:
     for fact in facts:
-        if fact.kind == INTERVENTION and value_key(fact.payload) == value_key(value):
+        if fact.kind == INTERVENTION and equality_key(fact.payload) == equality_key(value):
             return "forced"
         if (
             isinstance(fact.payload, Equals)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.posterior import Posterior
-from ppl.inference.trace import Trace, as_array, as_numbers, categories, value_key
+from ppl.inference.trace import Trace, as_array, as_numbers, categories, equality_key
 from ppl.model.core import Model
 
 Floats = NDArray[np.float64]
@@ -67,7 +67,7 @@ class Marginal:
             distinct = unique.tolist()
         counts = np.bincount(codes, self.weights)
         shares = (counts / counts.sum()).tolist()
-        return {value_key(v): (v, p) for v, p in zip(distinct, shares, strict=True)}
+        return {equality_key(v): (v, p) for v, p in zip(distinct, shares, strict=True)}
 
     def chance(self, key: Hashable) -> float:
         return self.tally[key][1] if key in self.tally else 0.0

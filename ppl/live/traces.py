@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.inference.trace import Trace, as_numbers, categories, cut, value_key
+from ppl.inference.trace import Trace, as_numbers, categories, cut, equality_key
 from ppl.live.cards import Card, Data
 from ppl.live.epoch import Draws
 from ppl.live.marginal import Floats, leading
@@ -71,7 +71,7 @@ def _mapped(trace: Trace, card: Card, numbers: dict[Any, float]) -> Floats:
         values, codes = [False, True], drawn.astype(np.intp)
     else:
         values, codes = categories(drawn.reshape(-1, *drawn.shape[2:]).tolist())
-    table = np.array([numbers.get(value_key(value), 0.0) for value in values])
+    table = np.array([numbers.get(equality_key(value), 0.0) for value in values])
     return table[codes].reshape(trace.chains, trace.draws)
 
 
