@@ -12,6 +12,7 @@ from ppl.compiler.tape.expr import Expr, lift
 from ppl.compiler.tape.graph import ACTIVE, INTEGER, VARIES, Graph, Node
 from ppl.compiler.tape.lanes import side_by_side
 from ppl.compiler.tape.layout import lay_out
+from ppl.compiler.tape.recurrences import solve_recurrences
 from ppl.compiler.tape.reverse import differentiate
 from ppl.compiler.tape.sums import add_up
 from ppl.compiler.tape.tiles import in_tiles
@@ -81,7 +82,9 @@ class Builder:
         graph = self.graph
         summands = [self.constant(term).node for term in terms]
         if optimise:
-            value, guards = in_tiles(graph, *side_by_side(graph, *add_up(graph, summands)))
+            value, guards = add_up(graph, summands)
+            for rebuild in (solve_recurrences, side_by_side, in_tiles):
+                value, guards = rebuild(graph, value, guards)
         else:
             value, guards = graph.sum(graph.concatenate(summands)), summands
         finite = graph.concatenate([graph.sum(graph.apply("isfinite", x)) for x in guards])
