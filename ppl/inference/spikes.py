@@ -89,8 +89,10 @@ def _is_spike(graph: Graph, model: Model[Any]) -> bool:
         scales = _choices(graph, scale) if _is_chosen(graph, scale, DEPTH) else []
     elif isinstance(model, Mixture):
         scales = _scales(graph, model.components)
+    elif model in graph.results:
+        scales = _scales(graph, graph.results[model])
     else:
-        scales = _scales(graph, graph.results.get(model, ()))
+        return False
     sizes = [float(np.max(scale)) for scale in scales if np.asarray(scale).dtype.kind in "iuf"]
     return len(sizes) > 1 and max(sizes) > SPIKE_RATIO * min(sizes) > 0
 

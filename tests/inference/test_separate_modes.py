@@ -10,11 +10,14 @@ from scipy import stats
 import ppl
 from ppl.compiler.lower import lower
 from ppl.inference.continuous.jumping import JumpSampler
+from ppl.inference.continuous.metric import diagonal
+from ppl.inference.continuous.peaks import Landscape, Mode, Peak
 from ppl.inference.continuous.start import mirrored
-from ppl.inference.continuous.survey import surveyed
+from ppl.inference.continuous.survey import guide_among, surveyed
 from ppl.inference.nuts import NutsSampler
 from ppl.inference.planner import plan
 from ppl.inference.seeds import chain_generators
+from ppl.kernels.continuous import jumps as jumping
 from ppl.kernels.continuous.target import EVALUATED
 from ppl.structure.problem import Problem
 from tests.inference.tapes import assert_mean, program_of, run, warm_chains
@@ -166,6 +169,41 @@ def test_trajectories_alone_keep_the_shares_of_overlapping_modes():
     sampler.count = 0
     x, _ = run(sampler, 20_000)
     assert_mean(np.exp(x), (3 + np.exp(-0.98)) / 2)
+
+
+def test_the_trajectories_between_jumps_make_no_leaps(monkeypatch):
+    """With one they would not be reversible, and the test on a bump's share would not be exact."""
+    sampler, rules = surveyed(NutsSampler(program_of(overlapping, 1)), thrifty=True), []
+    monkeypatch.setattr(jumping, "run", lambda *args: rules.append(args[5]))
+    sampler.run(sampler.init(np.random.default_rng(0), 0), 1)
+    assert [rule.leaps for rule in rules] == [False]
+
+
+@pytest.mark.parametrize("edge", [-2.2, -50])
+def test_jumps_do_not_lead_near_a_nan(edge):
+    wave = np.linspace(0, 1e-6, 20_000)
+    program = program_of(lambda q: np.sin(wave * np.sqrt(q - edge)).sum() - q**2 / 2, 1)
+    assert isinstance(surveyed(NutsSampler(program), thrifty=True), JumpSampler) == (edge < -10)
+
+
+def test_a_mode_that_no_mirror_reaches_gets_a_chain():
+    """Four modes are images of each other in the first coordinates, and the last is not."""
+    centres = np.array([[9, 9, 0], [-9, 9, 0], [9, -9, 0], [-9, -9, 0], [0, 0, 9]])
+    widths = np.array([[1, 1, 1]] * 4 + [[1e-3, 1e-3, 1e-3]])
+
+    def density(q):
+        logs = -0.5 * np.sum(((q - centres) / widths) ** 2, axis=1) - np.log(widths).sum(axis=1)
+        return np.logaddexp.reduce(logs)
+
+    sampler, rng = NutsSampler(program_of(density, 3)), np.random.default_rng(0)
+    scout = sampler.init(rng, 0)
+    scout.metric = diagonal(np.ones(3))
+    modes = [
+        Mode(Peak(at * 1.0, density(at), True, 3), diagonal(width), 0.0)
+        for at, width in zip(centres, widths, strict=True)
+    ]
+    guide = guide_among(sampler, scout, Landscape([], modes, True), rng)
+    assert guide.mirrors and guide.starts[1] == pytest.approx(centres[4], abs=0.1)
 
 
 def gaussian_process():

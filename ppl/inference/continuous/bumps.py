@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.compiler.program import Program
-from ppl.inference.continuous.chain import Chain, exploring, heights, target_of
+from ppl.inference.continuous.chain import Chain, heights, target_of
 from ppl.inference.continuous.metric import colour, dense, log_volume
 from ppl.kernels.continuous import jumps
 from ppl.kernels.continuous.jumps import Bumps
@@ -133,8 +133,7 @@ def has_long_tail(
     far = (
         near + covariance[which] * ((goals - near[np.arange(2 * size), which]) / variances)[:, None]
     )
-    with exploring(chain):
-        falls = pool.lps[picks] - heights(program, chain, far)
+    falls = pool.lps[picks] - heights(program, chain, far)
     excess = weigh(bumps, near)[0] - weigh(bumps, far)[0] - falls
     return bool(((excess > EXCESS) & (falls < TAIL**2 / 2)).any())
 

@@ -97,13 +97,15 @@ def is_close(optimiser: Optimiser, state: Fit, log_ratios: Vector) -> bool:
 
 def judge_modes(problem: Problem, state: Fit) -> Verdict | None:
     """The verdict on a posterior with mass that the draws of a normal fit would never show."""
+    advice = "Use ppl.sample."
     if (spike := find_spike(problem)) is not None:
         fault = f"{problem.label(spike)} has a spike and a slab"
     elif not state.alone:
         fault = "the posterior has separate modes"
+        advice += " If only labels or signs switch, fix them by ppl.Ordered or a positive prior."
     else:
         return None
-    return Verdict(False, f"not converged: {fault}, of which a normal fits one. Use ppl.sample.")
+    return Verdict(False, f"not converged: {fault}, of which a normal fits one. {advice}")
 
 
 def judge_fit(state: Fit, family: str, k: float, close: bool) -> Verdict:

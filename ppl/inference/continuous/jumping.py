@@ -15,7 +15,7 @@ WARMING, RARELY = 8, 40  # draws for each trajectory with one mode: in the warm-
 
 
 class JumpSampler(NutsSampler):
-    """Each draw is some jumps, after a trajectory. With only one mode, few draws have one."""
+    """Each draw is some jumps, and then a trajectory. With only one mode, few draws have one."""
 
     def __init__(self, plain: NutsSampler, bumps: Bumps, modes: int, count: int) -> None:
         vars(self).update(vars(plain))
@@ -33,7 +33,7 @@ class JumpSampler(NutsSampler):
             return super().run(chain, n, rule)
         draws, (parts, size) = self.room(chain, n, len(STATS)), self.bumps.centres.shape
         target, interlude, metric, orbit, rule = self.tools(chain)
-        rest = orbit, rule, chain.tuning, chain.position, *draws
+        rest = orbit, rule._replace(leaps=False), chain.tuning, chain.position, *draws
         where = address(hamiltonian.run, *map(numba.typeof, (target, interlude, metric, *rest)))
         period = 1 if self.modes > 1 else WARMING if chain.done < chain.warmup else RARELY
         room = np.empty((2, size)), np.empty((2, parts)), np.empty((len(STATS), 1))

@@ -31,20 +31,19 @@ def mirrors_to(first: Vector, other: Vector, scale: Vector) -> list[Mirror]:
 
 
 def mirrors_between(
-    program: Program, chain: Chain, peaks: list[Vector], points: Matrix
-) -> tuple[Mirror, ...]:
-    """The mirrors from the first peak to the others that work at some of the points."""
-    others = peaks[1:] if len(peaks) <= MAX_MIRRORED else []
-    others = [other for other in others if depth(program, chain, peaks[0], other) > DEEP]
-    found = [each for other in others for each in mirrors_to(peaks[0], other, chain.metric.scale)]
+    program: Program, chain: Chain, first: Vector, other: Vector, points: Matrix
+) -> list[Mirror]:
+    """The mirrors between two peaks that work at some of the points, if a valley calls for any."""
+    if depth(program, chain, first, other) <= DEEP:
+        return []
     with exploring(chain):
         lps = heights(program, chain, points)
-        return tuple(
+        return [
             mirror
-            for mirror in found
+            for mirror in mirrors_to(first, other, chain.metric.scale)
             if mirror.axes.any()
             and (heights(program, chain, mirror.image(points)) > lps + PROMISING).any()
-        )
+        ]
 
 
 def depth(program: Program, chain: Chain, first: Vector, other: Vector) -> float:

@@ -3,17 +3,19 @@
 The survey has a seed of its own, so it depends on the model alone.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
 from ppl.inference.continuous.metric import colour, quiet_algebra, squares
-from ppl.inference.continuous.mirrors import mirrors_between
+from ppl.inference.continuous.mirrors import MAX_MIRRORED, mirrors_between
 from ppl.inference.continuous.peaks import HEAVY, MAX_SEARCHED, Landscape, Mode, search, weighed
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.inference.nuts import LONG, NutsSampler
 from ppl.inference.sampler import PlanStep
-from ppl.kernels.continuous.target import Matrix, Vector
+from ppl.kernels.continuous.target import FAILED, Matrix, Vector
 from ppl.kernels.continuous.tuning import STEP
 
 COSTLY = 30_000  # the price of a density from which jumps may replace most trajectories
@@ -47,14 +49,34 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
         if len(found.peaks) == 1 and not found.modes:
             share_tuning(sampler, scout)
     if len(found.modes) > 1 or (found.modes and found.complete and small):
-        starts = starts_in(sampler, scout, found.modes, rng)
-        peaks = [mode.peak.position for mode in found.modes]
-        mirrors = mirrors_between(program, scout, peaks, starts) if found.complete else ()
-        sampler.guide = Guide(starts, scout.integers, mirrors=mirrors)
-        if mirrors:
+        sampler.guide = guide_among(sampler, scout, found, rng)
+        if sampler.guide.mirrors:
             why = f"the posterior has {len(found.modes)} modes"
             sampler.plan += (PlanStep("reflections", "compiled", "between peaks", why),)
     return sampler
+
+
+def guide_among(
+    sampler: TapeSampler, scout: Chain, found: Landscape, rng: np.random.Generator
+) -> Guide:
+    """Starts in the modes, and mirrors from the heaviest to the others.
+
+    There may be fewer chains than modes. So the heavy ones that no mirror leads to get theirs
+    first, or chains that agree on the rest would hide them.
+    """
+    first, *others = found.modes
+    starts, count = starts_in(sampler, scout, found.modes, rng), len(found.modes)
+    if not found.complete or count > MAX_MIRRORED:
+        return Guide(starts, scout.integers)
+    towards = partial(mirrors_between, sampler.program, scout, first.peak.position)
+    mirrors = tuple(each for mode in others for each in towards(mode.peak.position, starts))
+    at_first = starts[::count].copy()
+    can_wait = [
+        mode.log_mass < first.log_mass - HEAVY or bool(towards(mode.peak.position, at_first))
+        for mode in others
+    ]
+    starts[1:count] = starts[1 + np.argsort(can_wait, kind="stable")]
+    return Guide(starts, scout.integers, mirrors=mirrors)
 
 
 def starts_in(
@@ -92,8 +114,11 @@ def with_jumps(
     if not modes:
         return None
     parts = [Bump(mode.peak.position, mode.metric) for mode in modes]
+    failed = scout.held.counts[FAILED]
     bumps, efficiency = fit_bumps(sampler.program, scout, parts, rng)
-    if efficiency < (USABLE if len(modes) > 1 else GOOD):
+    # Jumps pass over a NaN in silence, so where one is near, trajectories must be there to meet it.
+    may_lead = efficiency >= GOOD and scout.held.counts[FAILED] == failed
+    if not (efficiency >= USABLE if len(modes) > 1 else may_lead):
         return None
     count = round(2 / min(efficiency, 1)) if len(modes) > 1 else 1
     jumper = JumpSampler(sampler, bumps, len(modes), count)

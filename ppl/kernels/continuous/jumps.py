@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.kernels.continuous.leapfrog import Orbit
-from ppl.kernels.continuous.leaps import accepts, land
+from ppl.kernels.continuous.leaps import LEAP_SHARE, accepts, land, leap
 from ppl.kernels.continuous.metric import Metric, displace
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import LEAPING, Matrix, Target, Vector, density, dot
@@ -36,7 +36,7 @@ class Rhythm(NamedTuple):
     """What a draw is made of, and room for it."""
 
     address: int  # of the kernel that makes trajectories
-    period: int  # one draw in so many starts with a trajectory
+    period: int  # one draw in so many ends with a trajectory
     jumps: int  # in each draw
     clock: int  # the number of the first draw
     points: Matrix  # two rows
@@ -128,7 +128,11 @@ def run(
     stats: Matrix,
     gradients: Matrix,
 ) -> None:
-    """As `hamiltonian.run`. A draw with no trajectory has a tree depth of 0."""
+    """As `hamiltonian.run`. A draw with no trajectory has a tree depth of 0.
+
+    The rule must make no leaps: the test on a bump's share needs a move that is reversible, and a
+    leap followed by a trajectory is not. They are made here.
+    """
     stream, column = target.stream, rhythm.column
     spare, proposal = rhythm.points[0], rhythm.points[1]
     shares, offered = rhythm.shares[0], rhythm.shares[1]
@@ -136,27 +140,34 @@ def run(
     for draw in range(len(positions)):
         for row in range(len(stats)):
             column[row, 0] = 0.0
-        follows = (rhythm.clock + draw) % rhythm.period == 0
-        for move in range(-1 if follows else 0, rhythm.jumps):
-            k = pick(stream, shares if move < 0 else bumps.log_weights)
-            if move < 0:
+        follows, moved = (rhythm.clock + draw) % rhythm.period == 0, False
+        leaping = follows and uniform(stream) < 2 * LEAP_SHARE
+        if leaping and leap(target, metric_of(bumps, 0), position, lp):
+            lp, height = density(target, position), weigh(bumps, position, spare, shares)
+        for move in range(rhythm.jumps + follows):
+            jumping = move < rhythm.jumps
+            k = pick(stream, bumps.log_weights if jumping else shares)
+            if jumping:
+                found = offer(target, bumps, k, spare, proposal)
+            else:
                 copy(position, proposal)
                 tools = target, interlude, metric_of(bumps, k), orbit, rule, tuning, proposal
                 room = positions[draw : draw + 1], integers, column, gradients
                 call(rhythm.address, tools + room)
                 found = column[0, 0]
-            else:
-                found = offer(target, bumps, k, spare, proposal)
             there = weigh(bumps, proposal, spare, offered)
-            ratio = offered[k] - shares[k] if move < 0 else found - there - lp + height
-            if accepts(stream, ratio):
+            ratio = found - there - lp + height if jumping else offered[k] - shares[k]
+            moved = accepts(stream, ratio)
+            if moved:
                 copy(proposal, position)
                 copy(offered, shares)
                 lp, height = found, there
-            if not follows:
+            if jumping:
                 column[3, 0] += math.exp(min(ratio, 0.0)) / rhythm.jumps
+        if not (follows and moved):  # no trajectory ended here, so the momentum is a fresh one
+            column[5, 0] = chi_square(stream, len(position)) / 2 - lp
         copy(position, positions[draw])
         for row in range(len(stats)):
             stats[row, draw] = column[row, 0]
-        stats[0, draw], stats[2, draw] = lp, column[2, 0] + rhythm.jumps
-        stats[4, draw], stats[5, draw] = tuning[STEP], chi_square(stream, len(position)) / 2 - lp
+        stats[0, draw], stats[4, draw] = lp, tuning[STEP]
+        stats[2, draw] += rhythm.jumps
