@@ -205,7 +205,7 @@ def keep_product(f: Any) -> None:
             move.propose_jointly(self.args, f)
 
     parts = ppl.Gamma(2, 1, name="a"), ppl.Gamma(2, 1, name="b")
-    report = ppl.check(Product(*parts, lambda a, b: a * b, name="product"), draws=500, seed=1)
+    report = ppl.check(Product(*parts, lambda a, b: a * b, name="product"), draws=2000, seed=1)
     expect(not report.biased, report.text)
 
 
