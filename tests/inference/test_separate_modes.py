@@ -117,6 +117,16 @@ def test_modes_that_no_mixture_fits_are_reflected(make):
     assert_mean(test(post.draws(x)), share)
 
 
+def test_overlapping_components_swap_their_labels():
+    rng = np.random.default_rng(0)
+    y = rng.normal(2 * rng.choice(2, 300) - 4, 1)
+    weights, means = ppl.Dirichlet([1, 1]), ppl.Normal(0, 10, shape=2)
+    ppl.Mixture(weights, ppl.Normal(means, ppl.HalfNormal(3, shape=2)), shape=300).condition(y)
+    post = ppl.sample(weights, means, draws=1000, seed=1)
+    assert post.plan[-1].method == "reflections"
+    assert_mean(np.diff(post.draws(means))[..., 0] > 0, 0.5, least_ess=400)
+
+
 def test_modes_beside_a_funnel_each_get_a_chain():
     x, test, _ = beside_a_hierarchy()
     assert 0.1 < test(ppl.sample(x, method="hmc", draws=100, seed=1).draws(x)).mean() < 0.9

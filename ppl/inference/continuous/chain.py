@@ -35,13 +35,16 @@ class Draws(NamedTuple):
 
 
 class Mirror(NamedTuple):
-    """The reflection of some coordinates through a point."""
+    """The reflection of some coordinates through a point, which may also swap pairs of them."""
 
     axes: NDArray[np.bool_]
     centre: Vector
+    partners: NDArray[np.intp] | slice = slice(None)
+    exact: bool = False  # it seems to change no density
 
     def image(self, positions: Matrix) -> Matrix:
-        return np.where(self.axes, 2 * self.centre - positions, positions)
+        swapped = np.ascontiguousarray(positions[..., self.partners])
+        return np.where(self.axes, 2 * self.centre - swapped, swapped)
 
 
 class Guide(NamedTuple):

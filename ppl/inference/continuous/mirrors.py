@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from ppl.compiler.program import Program
+from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Mirror, exploring, heights
 from ppl.kernels.continuous.target import Matrix, Vector
 from ppl.kernels.stream import uniform
@@ -30,12 +31,32 @@ def mirrors_to(first: Vector, other: Vector, scale: Vector) -> list[Mirror]:
     return found if np.array_equal(most, differs) else [*found, Mirror(differs, middle)]
 
 
+def symmetry(
+    program: Program, chain: Chain, first: Vector, other: Vector, points: Matrix
+) -> Mirror | None:
+    """The swap of labels and signs that takes one peak to the other, if it changes no density."""
+    if len(first) > MAX_MEASURED:
+        return None
+    misses = np.abs(other[:, None] - np.multiply.outer([1, -1], first)[:, None])
+    misses, rows = misses + misses.swapaxes(1, 2), np.arange(len(first))
+    partners = misses.min(axis=0).argmin(axis=1)
+    mirror = Mirror(misses[1, rows, partners] < misses[0, rows, partners], 0 * first, partners)
+    images = mirror.image(points)
+    if np.array_equal(images, points) or not np.array_equal(mirror.image(images), points):
+        return None
+    with exploring(chain):
+        same = np.allclose(heights(program, chain, images), heights(program, chain, points), 1e-9)
+    return mirror._replace(exact=True) if same else None
+
+
 def mirrors_between(
     program: Program, chain: Chain, first: Vector, other: Vector, points: Matrix
 ) -> list[Mirror]:
     """The mirrors between two peaks that work at some of the points, if a valley calls for any."""
     if depth(program, chain, first, other) <= DEEP:
         return []
+    if exact := symmetry(program, chain, first, other, points):
+        return [exact]
     with exploring(chain):
         lps = heights(program, chain, points)
         return [

@@ -70,6 +70,8 @@ def guide_among(
         return Guide(starts, scout.integers)
     towards = partial(mirrors_between, sampler.program, scout, first.peak.position)
     mirrors = tuple(each for mode in others for each in towards(mode.peak.position, starts))
+    exact = tuple(mirror for mirror in mirrors if mirror.exact)
+    mirrors += exact * (len(mirrors) - len(exact))  # so that these get most of the tries
     at_first = starts[::count].copy()
     can_wait = [
         mode.log_mass < first.log_mass - HEAVY or bool(towards(mode.peak.position, at_first))
