@@ -10,9 +10,9 @@ from ppl.inference.asking import restarting
 from ppl.inference.conflict import naming_conflict
 from ppl.inference.finite import reuse
 from ppl.inference.finite.answers import Answers
+from ppl.inference.latents import with_latents
 from ppl.inference.outcomes import Outcomes
 from ppl.inference.posterior import Key, Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep
 from ppl.inference.trace import NUMBERS, Trace, equality_key
 from ppl.inference.verdict import Verdict

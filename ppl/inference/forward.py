@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ppl.errors import Restart
 from ppl.inference.asking import count, restarting
+from ppl.inference.latents import with_latents
 from ppl.inference.particles.layout import Layout
 from ppl.inference.particles.limits import batch_sizes, check_size
 from ppl.inference.particles.script import NeedsObjects, Script
@@ -15,7 +16,6 @@ from ppl.inference.particles.values import Values, collect, item, spread
 from ppl.inference.particles.walk import values_of
 from ppl.inference.particles.world import World
 from ppl.inference.posterior import Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep
 from ppl.inference.seeds import Seed, chain_generators, seed_sequence
 from ppl.inference.trace import Trace, join

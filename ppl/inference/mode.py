@@ -6,8 +6,8 @@ import numpy as np
 
 from ppl.inference.asking import restarting
 from ppl.inference.conflict import naming_conflict
+from ppl.inference.latents import with_latents
 from ppl.inference.posterior import Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.sampler import PlanStep
 from ppl.inference.seeds import Seed, chain_generators
 from ppl.inference.trace import Trace

@@ -14,7 +14,7 @@ from ppl.compiler.program import Program
 from ppl.errors import BadValue, ModelError, Unsupported
 from ppl.inference.afterwards import Afterwards, separable, without
 from ppl.inference.joined import JoinedSampler
-from ppl.inference.recall import with_latents
+from ppl.inference.latents import with_latents
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.inference.spikes import find_spike, unfolded
 from ppl.model.chain import Scoped

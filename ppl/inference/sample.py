@@ -13,9 +13,9 @@ from ppl.inference.chains import Walker
 from ppl.inference.conflict import naming_conflict
 from ppl.inference.ensemble import Ensemble
 from ppl.inference.executors import WorkerLost, check_executor
+from ppl.inference.latents import with_latents
 from ppl.inference.posterior import Posterior
 from ppl.inference.progress import Progress
-from ppl.inference.recall import with_latents
 from ppl.inference.schedule import run_for, run_until_converged
 from ppl.inference.seeds import Seed, chain_generators, seed_sequence
 from ppl.inference.trace import Trace

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ppl.inference import planner
 from ppl.inference.conflict import naming_conflict
+from ppl.inference.latents import with_latents
 from ppl.inference.posterior import Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.sampler import Sampler
 from ppl.inference.schedule import MAX_RETUNES
 from ppl.inference.seeds import chain_generators

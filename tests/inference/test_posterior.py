@@ -9,7 +9,7 @@ import pytest
 
 import ppl
 from ppl.errors import BadType, BadValue, Unsupported
-from ppl.inference import recall
+from ppl.inference import latents
 from ppl.inference.posterior import Posterior
 from ppl.inference.trace import Trace, as_array
 from ppl.structure.draws import Batch, Column
@@ -201,7 +201,7 @@ def test_a_posterior_pickles():
 
 
 def test_an_unrecorded_model_comes_from_replaying_the_run(monkeypatch):
-    monkeypatch.setattr(recall, "CHEAP_NUMBERS", 0)
+    monkeypatch.setattr(latents, "CHEAP_NUMBERS", 0)
     z = ppl.Normal(0, 1, shape=3)
     total = z.sum()
     ppl.Normal(total, 1).condition(2.0)

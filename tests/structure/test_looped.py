@@ -280,7 +280,7 @@ def test_bad_data_in_a_loop_names_its_own_model():
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_the_result_answers_for_the_models_as_written(recorded, monkeypatch):
-    monkeypatch.setattr("ppl.inference.recall.CHEAP_NUMBERS", 2000 * recorded)
+    monkeypatch.setattr("ppl.inference.latents.CHEAP_NUMBERS", 2000 * recorded)
     mean = Normal(0, 1)
     own = [Normal(mean, 1) for _ in Y]
     seen = [Normal(latent, 1) for latent in own]

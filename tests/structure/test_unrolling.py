@@ -105,6 +105,8 @@ RARE = {
     "none": (lambda: ppl.Dist((3333, 1), (3333, 2), (1, None), (3333, 3)), lambda x: x is None),
     "type": (lambda: ppl.Dist((1, "lost"), (9999, 2)), lambda x: isinstance(x, str)),
     "count": (lambda: ppl.Binomial(4, 0.1), lambda n: (n == 4) is True),
+    "computed": (lambda: ppl.Binomial(4, 0.1), lambda n: is_heads(n == 4)),
+    "its type": (lambda: rare_word(4), lambda x: type(x) is int),
     "entry": (lambda: rare_word(None), lambda x: 0 if x is not None else 1),
     "class": (lambda: rare_word(4), lambda x: isinstance(x, int)),
 }

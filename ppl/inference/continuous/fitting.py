@@ -11,9 +11,9 @@ from ppl.inference.continuous.forms import better_form
 from ppl.inference.continuous.lowering import lower_for
 from ppl.inference.continuous.metric import quiet_algebra
 from ppl.inference.continuous.variational import Fit, FitSampler, Optimiser
+from ppl.inference.latents import with_latents
 from ppl.inference.mixed import with_summed
 from ppl.inference.posterior import Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.sampler import Sampler
 from ppl.inference.seeds import Seed, chain_generators
 from ppl.inference.spikes import find_spike

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ppl.errors import BadValue
 from ppl.inference.asking import count
+from ppl.inference.latents import with_latents
 from ppl.inference.particles.crowds import Chosen, Crowd, OneByOne, Vectorised
 from ppl.inference.particles.gaps import heated
 from ppl.inference.particles.limits import check_size
@@ -23,7 +24,6 @@ from ppl.inference.particles.values import Rows
 from ppl.inference.particles.weights import balanced, next_step
 from ppl.inference.particles.world import Floats
 from ppl.inference.posterior import Posterior
-from ppl.inference.recall import with_latents
 from ppl.inference.seeds import Seed, chain_generators
 from ppl.kernels.particles.weights import add, exponentiate, systematic
 from ppl.model.core import Model

@@ -12,6 +12,7 @@ import numpy as np
 from ppl.errors import Restart
 from ppl.inference.asking import restarting
 from ppl.inference.executors import run_each
+from ppl.inference.latents import with_latents
 from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.limits import MAX_CELLS, batch_sizes, check_size
 from ppl.inference.particles.noise import FastGenerator
@@ -22,7 +23,6 @@ from ppl.inference.particles.swarms import Swarm, pooled
 from ppl.inference.particles.watch import Watch
 from ppl.inference.posterior import Posterior
 from ppl.inference.progress import Progress
-from ppl.inference.recall import with_latents
 from ppl.inference.seeds import chain_generators
 from ppl.inference.verdict import MIN_ESS
 from ppl.structure.callables import agree
