@@ -92,7 +92,10 @@ def load_kernels(finite):
         If(coin, Flip(0.3), Flip(0.6)).condition(True)
         Normal(mean, 0.01).condition([1, 2])
         If(Flip(0.5), cut, 0.3).constrain(lambda value: 2 - value)
-        for model in [coin] if finite else [coin, mean, cut]:
+        last = Flip(0.5)
+        for _ in range(30):  # too many states to list, so they are eliminated
+            last = If(last, Flip(0.9), Flip(0.2))
+        for model in [coin, last] if finite else [coin, mean, cut]:
             ppl.sample(model, draws=200, seed=0).draws(model)
         ppl.sample(coin, method="gibbs", draws=10, seed=0)
         ppl.exact(coin).prob(coin)

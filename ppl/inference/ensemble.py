@@ -15,7 +15,8 @@ from ppl.inference.progress import Progress
 from ppl.inference.sampler import Sampler
 from ppl.inference.trace import MAX_BYTES, Trace, cut, join, length, same_values
 
-TINY = 0.001  # seconds of compiled work that are not worth a thread
+TINY = 0.001  # seconds of compiled work in one stretch here
+THREADED = 0.006  # seconds of it ahead that are worth starting threads for
 STRETCH = 0.05  # seconds in one call to `advance`
 REMOTE_STRETCH = 0.4
 OVERHEADS = 40  # a remote stretch lasts at least this many openings of its parcel
@@ -129,7 +130,7 @@ class Ensemble(ExitStack):
         draws = self._size(chain, TINY if compiled else STRETCH)
         ahead = self._seconds_per_draw * sum(self._goal - c.made for c in self.chains)
         workers = min(len(self.chains), cores())
-        if compiled and min(self._spent, ahead / 2) > TINY:
+        if compiled and self._spent > TINY and ahead > THREADED:
             self.executor = threads = ThreadPoolExecutor(workers, "ppl-chain")
             self.callback(threads.shutdown, wait=False, cancel_futures=True)
             return

@@ -46,6 +46,8 @@ def name_models(models: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Mo
 
 
 def _listed(thing: Any) -> Any:
+    if isinstance(thing, Model):
+        return thing
     is_stream = isinstance(thing, Iterator) or type(thing).__name__ == "dict_values"
     if isinstance(thing, set | frozenset):
         return sorted(thing, key=lambda item: getattr(item, "serial", 0))

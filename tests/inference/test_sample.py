@@ -127,6 +127,7 @@ def test_draws_do_not_depend_on_how_the_work_is_split(x, monkeypatch):
     whole = ppl.sample(x, method=Scripted(0.8), seed=5).draws(x)
     monkeypatch.setattr(ensemble, "STRETCH", 1e-4)
     monkeypatch.setattr(ensemble, "TINY", 1e-5)
+    monkeypatch.setattr(ensemble, "THREADED", 2e-5)
     assert np.array_equal(whole, ppl.sample(x, method=Scripted(0.8), seed=5).draws(x))
     assert not np.array_equal(whole[0], whole[1])
 
