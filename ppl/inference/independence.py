@@ -107,6 +107,7 @@ class IndependenceSampler(_Forwards):
         self.setup = pilot[0] if pilot else Setup(problem, engine="compiled")
         self.script, self.columns = self.setup.script, self.setup.layout.columns
         peak = pilot[1] if pilot else _pilot(self.setup, PILOT).peak
+        self.script.unmoved = True
         self.stride = self.updates_per_draw = math.ceil(min(peak, ROUGH_PEAK) / PEAK_PER_DRAW)
         reason = "the evidence is mild, so whole draws from the prior are often accepted"
         if self.setup.detours:

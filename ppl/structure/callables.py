@@ -1,5 +1,6 @@
 """Looking at users' functions: which are the same, and which are not functions of their input."""
 
+import dis
 import random
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -112,8 +113,16 @@ def _repeats(f: Any) -> int:
     return MANY_REPEATS if code and not _GENERATORS.isdisjoint(names_in(code)) else REPEATS
 
 
+@lru_cache(maxsize=4096)
+def _makes_calls(code: CodeType) -> bool:
+    steps = (dis.opname[step] for step in code.co_code[::2])
+    return any("CALL" in step or "ITER" in step for step in steps)
+
+
 def _random_states(f: Any) -> list[Any]:
     """The states of the global random generators, and of those that `f` names."""
+    if type(f) is FunctionType and not _makes_calls(f.__code__):
+        return []
     near: list[Any] = [getattr(f, "__self__", f)]
     if isinstance(f := getattr(f, "__func__", f), FunctionType):
         names = names_in(f.__code__)

@@ -43,6 +43,8 @@ class NeedsObjects(Unsupported):
 class Script:
     """A problem's evidence in the order that particles meet it, and what they need to know."""
 
+    unmoved = False  # no particle will be moved, so the results of an `If` may share their draws
+
     def __init__(self, graph: Graph, problem: Problem | None = None) -> None:
         self.graph, self.problem = graph, problem
         self.models = problem.models if problem else list(graph.domains)
@@ -148,6 +150,8 @@ class Script:
 
     def _in_order(self, evidence: Sequence[Fact]) -> list[Fact]:
         """The order attached, except that an observation comes before what uses its value."""
+        if len(evidence) < 2 or not self.observed:
+            return list(evidence)
         claims = {m: fact for fact in self.observed.values() for m in self._targets(fact.model)}
         placed: dict[Fact, None] = {}
         seen: set[Any] = set()

@@ -12,7 +12,7 @@ from ppl.inference.particles.script import Script, is_built_in
 from ppl.inference.particles.site import Site, is_valid
 from ppl.inference.particles.values import Coded, Rows, Same, Values, codes_in, collect, spread
 from ppl.kernels.particles.weights import pick
-from ppl.model.chain import Chain
+from ppl.model.chain import Chain, If
 from ppl.model.core import Constant
 from ppl.model.distribution import Distribution
 from ppl.model.values import value_key
@@ -106,24 +106,46 @@ def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: in
     return Tabled(graph.results[chain][0], table, np.broadcast_to(codes, size))  # type: ignore[arg-type]
 
 
-def _like_results(script: Script, chain: Chain[Any]) -> Table | None:
-    results: list[Any] = script.graph.results[chain]
-    first, domain = results[0], script.graph.domains[chain]
-    if not isinstance(first, Distribution) or not is_built_in(first) or script.graph.forced:
+def of_switch(script: Script, chain: Chain[Any], args: Sequence[Values], size: int) -> Site | None:
+    """One site for the like continuous results of an `If`, for particles that never move."""
+    if not (script.unmoved and isinstance(chain, If) and chain.args[0].kind == "bool"):
         return None
-    if not domain or len(domain) > MOST_OPTIONS or len(results) < LEAST_RESULTS:
+    results: Any = chain.results
+    if not results[0].continuous or (params := _parameters(script, results)) is None:
+        return None
+    test = spread(args[0], size)
+    given = operands([np.where(test, *column) for column in params]) if test.ndim == 1 else None
+    return None if given is None else Site(results[0], given, size)
+
+
+def _parameters(script: Script, results: Sequence[Any]) -> list[list[Any]] | None:
+    """Each parameter's constants, if these are like single draws that only their Chain uses."""
+    first = results[0]
+    if not isinstance(first, Distribution) or not is_built_in(first) or script.graph.forced:
         return None
     for result in results:
         if type(result) is not type(first) or result.family != first.family or result.shape != ():
             return None
-        if result.serial < chain.serial or result.name or script.users[result] != 1:
+        if result.name or script.users[result] != 1:
             return None
     columns = list(zip(*[result.args for result in results], strict=True))
     if len(set(results) - script.asked) < len(results):
         return None
-    if any(set(map(type, column)) != {Constant} for column in columns):
+    if any(type(arg) is not Constant for column in columns for arg in column):
         return None
-    params = [collect([arg.value for arg in column]) for column in columns]
+    return [[arg.value for arg in column] for column in columns]
+
+
+def _like_results(script: Script, chain: Chain[Any]) -> Table | None:
+    results: list[Any] = script.graph.results[chain]
+    first, domain = results[0], script.graph.domains[chain]
+    if not domain or len(domain) > MOST_OPTIONS or len(results) < LEAST_RESULTS:
+        return None
+    if (columns := _parameters(script, results)) is None:
+        return None
+    if any(result.serial < chain.serial for result in results):
+        return None
+    params = list(map(collect, columns))
     if (given := operands(params)) is None:
         return None
     key = Table, first.family, id(domain), *map(value_key, params)

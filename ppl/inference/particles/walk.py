@@ -13,6 +13,7 @@ import numpy as np
 from ppl.errors import LimitExceeded, Restart
 from ppl.inference.particles import functions, hints, observing, sites, tabled
 from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation
+from ppl.inference.particles.site import Site
 from ppl.inference.particles.values import (
     NONE,
     Rows,
@@ -245,7 +246,10 @@ class Walk:
             return None
         if is_confined or world.detours or world.guide or world.pinned or not world.weighs:
             return None
-        if (site := tabled.of_chain(self.script, chain, args, len(rows))) is None:
+        site: Site | None = tabled.of_chain(self.script, chain, args, len(rows))
+        if site is None and want.value is None:
+            site = tabled.of_switch(self.script, chain, args, len(rows))
+        if site is None:
             return None
         if want.value is not None:
             return sites.observe(world, site, rows, want)

@@ -67,3 +67,16 @@ def test_a_short_run_under_bounded_weights_makes_one_batch(monkeypatch):
     chains = ppl.sample(bid, draws=150, seed=1).trace.values(bid)
     assert len(sizes) == 1
     assert not set(chains[0]) & set(chains[1:].ravel())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_results_of_an_if_keep_their_own_parameters(shared):
+    cheap, low = ppl.Flip(0.3), ppl.Uniform(0, 10)
+    bid = ppl.If(cheap, low, ppl.Uniform(5, 15))
+    bid.constrain(lambda value: 20 - value)
+    post = ppl.sample(cheap, bid, *[low] * shared, draws=5000, seed=1)
+    assert post.plan[0].method == "independence"
+    error = 4.5 / post.verdict.ess**0.5
+    assert post.mean(cheap) == pytest.approx(4.5 / 11.5, abs=error * post.std(cheap))
+    mean = (0.3 * (100 - 100 / 3) + 0.7 * (200 - 325 / 3)) / 11.5
+    assert post.mean(bid) == pytest.approx(mean, abs=error * post.std(bid))
