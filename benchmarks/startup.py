@@ -28,9 +28,9 @@ PROGRAMS = {
     "A normal model, converged": f"import ppl; {NORMAL}; assert ppl.sample(a, seed=1).converged",
 }
 THREADED = {
-    "logistic": {"draws": 1000},
-    "radon": {"draws": 20_000},
-    "smokers": {"draws": 20_000, "method": "gibbs"},
+    "logistic": {"draws": 10_000},
+    "radon": {"draws": 40_000},
+    "smokers": {"draws": 40_000, "method": "gibbs"},
 }
 
 

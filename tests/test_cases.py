@@ -7,8 +7,8 @@ from tests.cases import CASES, ROUNDING, check, models_of
 
 FINITE = [case for case in CASES if case.finite]
 
-# A far-off diner opens a table only when its precision is drawn tiny, so this form takes "mh" half a
-# minute and the other methods longer. All but "auto" are tested on the integrated one.
+# A far-off diner opens a table only when its precision is drawn tiny, so this form takes "mh" half
+# a minute and the other methods longer. All but "auto" are tested on the integrated one.
 QUICK = [case for case in CASES if case.name != "chinese_restaurant"]
 
 

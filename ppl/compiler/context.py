@@ -31,9 +31,7 @@ class Context:
 
     step: Callable[[Model[Any]], Any]
 
-    def __init__(
-        self, problem: Problem, jacobian: bool, centred: Any, exact: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, jacobian: bool, centred: Any, exact: bool = False) -> None:
         self.problem, self.graph, self.jacobian = problem, problem.graph, jacobian
         self.centred, self.kinds = centred, Kinds(self.graph)
         self.funnels: dict[Model[Any], None] = {}

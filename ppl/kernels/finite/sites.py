@@ -156,7 +156,7 @@ def _fill_rows(
                 state[a] = (state[a] + 1) % graph.cardinality[a]
                 if state[a]:
                     break
-        sites.table[v] = _earlier_copy(sites, used, end, known)
+        sites.table[v] = _earlier_copy(sites, int(used), end, known)
         used = end if sites.table[v] == used else used
 
 

@@ -76,7 +76,7 @@ def test_modes_far_apart_get_their_shares():
 
 def test_calls_in_a_row_with_a_constraint_a_predicate_and_summed_choices():
     x, coin, noise = Normal(0, 1), ppl.Flip(0.3), Normal(0, 1)
-    twice = Apply(Apply([x, x], hidden(lambda pair: (sum(pair + [0.0]), 1.0)))[0], hidden(float))
+    twice = Apply(Apply([x, x], hidden(lambda pair: (sum([*pair, 0.0]), 1.0)))[0], hidden(float))
     Normal(twice + 3 * coin + noise, 1).condition(2.0)
     x.constrain(hidden(lambda v: 1 + v * v))
     x.condition(hidden(lambda v: v > -0.5))
