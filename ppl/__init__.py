@@ -48,7 +48,7 @@ from ppl.model.continuous import (
     StudentT,
     Uniform,
 )
-from ppl.model.core import Constant, Knob, Model, NoRandModel
+from ppl.model.core import Constant, Model, NoRandModel
 from ppl.model.derived import Mixture, Ordered, Truncated
 from ppl.model.discrete import (
     Binomial,
@@ -61,6 +61,7 @@ from ppl.model.discrete import (
 )
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
+from ppl.model.knobs import Knob
 from ppl.model.lazy import lazy
 from ppl.model.move import Move
 from ppl.model.multivariate import Dirichlet, LKJCholesky, Multinomial, MultivariateNormal

@@ -18,7 +18,8 @@ from ppl.inference.trace import NUMBERS, Trace, equality_key
 from ppl.inference.verdict import Verdict
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, is_predicate
-from ppl.model.core import Model, pinned_knobs
+from ppl.model.core import Model
+from ppl.model.knobs import pinned_knobs
 from ppl.model.values import plain
 from ppl.structure.problem import Problem
 

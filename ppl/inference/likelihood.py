@@ -13,10 +13,11 @@ from ppl.inference.recall import Rows, gather
 from ppl.inference.trace import as_array, as_numbers, categories
 from ppl.model.chain import Chain, Scoped
 from ppl.model.conditions import Equals
-from ppl.model.core import Constant, Model, pinned_knobs
+from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.inverses import solve
+from ppl.model.knobs import pinned_knobs
 from ppl.model.operators import Ufunc
 from ppl.structure.censored import Censored, censored
 

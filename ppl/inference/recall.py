@@ -14,8 +14,9 @@ from ppl.inference.trace import MAX_BYTES, Trace, as_array, same_values
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
-from ppl.model.core import Knob, Model, knob_settings, pinned_knobs
+from ppl.model.core import Model
 from ppl.model.evidence import Evidence, Fact
+from ppl.model.knobs import Knob, knob_settings, pinned_knobs
 from ppl.model.universe import entered, scope, serials, universe_of
 from ppl.structure.callables import code_of
 from ppl.structure.looped import Looped

@@ -26,7 +26,8 @@ from ppl.kernels.conjugate.sweeps import (
     sweep,
 )
 from ppl.kernels.stream import new_stream
-from ppl.model.core import Knob, Model, pinned_knobs
+from ppl.model.core import Model
+from ppl.model.knobs import Knob, pinned_knobs
 from ppl.model.multivariate import Dirichlet
 from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem

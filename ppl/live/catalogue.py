@@ -10,7 +10,8 @@ from typing import Any
 from ppl.inference.labels import value_label
 from ppl.live.expressions import LIBRARY, is_identifier
 from ppl.model.chain import Dist, Switch
-from ppl.model.core import Constant, Knob, Model
+from ppl.model.core import Constant, Model
+from ppl.model.knobs import Knob
 from ppl.model.origin import user_frame
 from ppl.structure.naming import name_models
 

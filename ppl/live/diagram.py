@@ -7,7 +7,8 @@ from ppl.live.cards import Card, Data, tag
 from ppl.live.catalogue import Catalogue
 from ppl.live.layout import MARGIN, Box, Point, place
 from ppl.live.outline import Node, Outline
-from ppl.model.core import Knob, Model
+from ppl.model.core import Model
+from ppl.model.knobs import Knob
 
 # In units of the font size, as the page draws them.
 WIDTH, TITLE, ROW, HISTOGRAM, PAD, HEADING, DIP = 12.0, 2.1, 1.31, 4.0, 0.5, 1.8, 1.2

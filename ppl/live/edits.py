@@ -10,8 +10,9 @@ from ppl.live import expressions
 from ppl.live.catalogue import Catalogue
 from ppl.live.wording import OWNER, as_weight, describe, mark_typed
 from ppl.model.conditions import Between, Equals, NoneOf
-from ppl.model.core import Knob, Model
+from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, Evidence
+from ppl.model.knobs import Knob
 from ppl.model.universe import Scope, entered, scope, universe_of, universes_of
 from ppl.model.values import same
 

@@ -7,8 +7,9 @@ from ppl.errors import ImpossibleEvidence
 from ppl.live.cards import Data
 from ppl.live.run import Run
 from ppl.live.wording import OWNER, describe
-from ppl.model.core import Knob, Model
+from ppl.model.core import Model
 from ppl.model.evidence import Evidence
+from ppl.model.knobs import Knob
 from ppl.structure.problem import Problem
 
 MAX_LISTED = 40

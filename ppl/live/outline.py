@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ppl.live.catalogue import Catalogue, family
-from ppl.model.core import Constant, Knob, Model
+from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.model.knobs import Knob
 from ppl.structure.problem import Problem
 
 MAX_NODES = 80  # past this, only those nearest to the selected model are drawn

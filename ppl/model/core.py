@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import dis
 import math
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from types import ModuleType
-from typing import Any, Generic, NoReturn, SupportsIndex, TypeVar
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ppl.errors import BadType, BadValue
+from ppl.errors import BadValue
 from ppl.model import pickling
 from ppl.model.collector import BURST, expect_many
 from ppl.model.conditions import Condition
+from ppl.model.conversions import Conversions
 from ppl.model.data import frozen, is_array, split
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, LOG_CONSTRAINT, Evidence
 from ppl.model.move import Move
 from ppl.model.origin import Origin, describe, origin_of, user_frame
-from ppl.model.syntax import Syntax
 from ppl.model.universe import Universe, scope, serials
 from ppl.model.values import SCALARS, kind_of, plain, show
 
@@ -32,7 +26,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Model(Syntax, Generic[T_co]):
+class Model(Conversions, Generic[T_co]):
     """A process that produces a value from its own randomness and the values of its `args`.
 
     A model holds no sampler's state: each method of the protocol is given what it needs.
@@ -214,50 +208,6 @@ class Model(Syntax, Generic[T_co]):
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Model[Any]:
         return _operators().call(function, args, options)  # type: ignore[no-any-return]
 
-    def __bool__(self) -> NoReturn:
-        raise BadType(
-            f"{self.label} is a model, so Python's `if`, `and`, `or`, `not` and `in` cannot test "
-            "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`. "
-            "For `min`, `max` and `in`, write `np.minimum(a, b)`, `np.max(np.stack(models))` and "
-            "`np.isin(m, values)`."
-        )
-
-    def __float__(self) -> NoReturn:
-        raise BadType(
-            f"{self.label} is a model, not a number. Use NumPy's functions (`np.exp(m)`), or "
-            "`Apply(m, f)` or `Chain(m, f)` to work with its value. Gather models in a list, not "
-            "in an array, and write a Polars column as `column.to_numpy()`."
-        )
-
-    def __int__(self) -> NoReturn:
-        raise BadType(
-            f"{self.label} is a model, not a number. Write `m.astype(int)`, `round(m)` or "
-            "`Apply(m, int)` for a model of whole numbers."
-        )
-
-    def __index__(self) -> NoReturn:
-        raise BadType(
-            f"{self.label} is a model, so it cannot index a plain list or array, nor count a "
-            "loop. Write `Constant(table)[m]`, or `Chain(m, lambda i: models[i])`."
-        )
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise BadType(f"{self.label} has no known length. Index it, or write `Apply(m, len)`.")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Model[Any]]:
-        return iter([self[i] for i in range(len(self))])
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        """An array of objects, with a model for each entry."""
-        caller = sys._getframe(1)
-        if dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("BINARY_SUBSCR", "BINARY_OP"):
-            self.__index__()  # NumPy swallows this error in `array[model]`, and then comes here
-        shape = self.shape or ()
-        entries = [self[at] for at in np.ndindex(shape)] if shape else [self]
-        return np.fromiter(entries, dtype=object, count=len(entries)).reshape(shape)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return pickling.reduce(self)
 
@@ -335,75 +285,6 @@ class Constant(NoRandModel[T_co]):
         return self.name or repr(self)
 
 
-class Knob(Constant[float]):
-    """A constant that the workbench shows as a slider. Any function may read its `value`.
-
-    `step=1` makes a knob of whole numbers.
-
-    >>> strength = ppl.Knob(3, 1, 50, name="strength")
-    >>> strength.value = 10
-    >>> strength
-    Knob(10)
-    """
-
-    def __init__(
-        self,
-        value: float,
-        low: float,
-        high: float,
-        *,
-        step: float | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(value, name=name)
-        if not all(kind_of(n) and not np.ndim(n) and math.isfinite(n) for n in (low, high)):
-            raise BadValue(f"{self.label} needs two numbers as its ends, not {low!r} and {high!r}.")
-        self.low, self.high, self.step = low, high, step
-        self.kind = "int" if isinstance(step, int) and isinstance(value, int) else "real"
-        self._turn(value)
-
-    @property
-    def value(self) -> float:
-        """The current setting. Assigning to it counts as an edit in every workbench."""
-        pinned = _pinned.get()
-        return pinned.get(self, self._value) if pinned else self._value
-
-    @value.setter
-    def value(self, value: float) -> None:
-        self._turn(value)
-        Universe.knob_turns += 1
-
-    def compute_value(self, rand: Any, *values: Any) -> float:
-        return self.value
-
-    def _turn(self, value: float) -> None:
-        if not kind_of(value) or np.ndim(value) or not self.low <= value <= self.high:
-            raise BadValue(
-                f"{self.label} goes from {self.low} to {self.high}, so it cannot be {show(value)}."
-            )
-        self._value = round(value) if self.kind == "int" else plain(value)
-        _knobs[id(self)] = self
-
-
-_knobs: WeakValueDictionary[int, Knob] = WeakValueDictionary()
-_pinned: ContextVar[Mapping[Knob, float] | None] = ContextVar("ppl.pinned_knobs", default=None)
-
-
-def knob_settings() -> dict[Knob, float]:
-    """The value of every knob."""
-    return {knob: knob.value for ref in _knobs.valuerefs() if (knob := ref()) is not None}
-
-
-@contextmanager
-def pinned_knobs(settings: Mapping[Knob, float]) -> Iterator[None]:
-    """Code in this block, and no other, sees these values of the knobs."""
-    token = _pinned.set(settings)
-    try:
-        yield
-    finally:
-        _pinned.reset(token)
-
-
 class Wrapper:
     """A base for objects that stand in for a `model` while a function is traced."""
 
@@ -420,3 +301,14 @@ def as_model(value: Any) -> Model[Any]:
     if isinstance(value, Model):
         return value
     return value.model if isinstance(value, Wrapper) else Constant(value)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Pickles from the first release look for `Knob` here."""
+        if name != "Knob":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ppl.model.knobs import Knob
+
+        return Knob

@@ -14,9 +14,10 @@ from ppl.errors import ModelError, Unsupported
 from ppl.model.chain import Chain, Scoped
 from ppl.model.collector import paused_collector
 from ppl.model.conditions import Equals
-from ppl.model.core import Model, knob_settings, pinned_knobs
+from ppl.model.core import Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.model.knobs import knob_settings, pinned_knobs
 from ppl.model.operators import Ufunc
 from ppl.model.universe import Universe
 from ppl.structure import finite

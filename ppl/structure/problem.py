@@ -13,8 +13,9 @@ from ppl.model.chain import Scoped
 from ppl.model.collector import paused_collector
 from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
-from ppl.model.core import Knob, Model
+from ppl.model.core import Model
 from ppl.model.evidence import Fact
+from ppl.model.knobs import Knob
 from ppl.model.universe import Universe, current_universe, scope, universes_of
 from ppl.structure.audit import check_observations, repeated_data
 from ppl.structure.equalities import check_equalities

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from ppl.model.chain import Scoped
-from ppl.model.core import Constant, Knob, Model, knob_settings
+from ppl.model.core import Constant, Model
 from ppl.model.evidence import Evidence
+from ppl.model.knobs import Knob, knob_settings
 from ppl.model.universe import Universe
 from ppl.model.values import SCALARS
 from ppl.structure.callables import captured, function_key, is_library, names_in

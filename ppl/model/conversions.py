@@ -1,0 +1,71 @@
+"""What a model does where Python or NumPy asks for a plain value: mostly, it says what to write."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import BadType
+from ppl.model.syntax import Syntax
+
+if TYPE_CHECKING:
+    from ppl.model.core import Model
+
+
+class Conversions(Syntax):
+    """A model is no truth value and no number. One of arrays is a sequence of models."""
+
+    shape: tuple[int, ...] | None
+
+    @property
+    def label(self) -> str:
+        raise NotImplementedError
+
+    def __bool__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, so Python's `if`, `and`, `or`, `not` and `in` cannot test "
+            "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`. "
+            "For `min`, `max` and `in`, write `np.minimum(a, b)`, `np.max(np.stack(models))` and "
+            "`np.isin(m, values)`."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, not a number. Use NumPy's functions (`np.exp(m)`), or "
+            "`Apply(m, f)` or `Chain(m, f)` to work with its value. Gather models in a list, not "
+            "in an array, and write a Polars column as `column.to_numpy()`."
+        )
+
+    def __int__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, not a number. Write `m.astype(int)`, `round(m)` or "
+            "`Apply(m, int)` for a model of whole numbers."
+        )
+
+    def __index__(self) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, so it cannot index a plain list or array, nor count a "
+            "loop. Write `Constant(table)[m]`, or `Chain(m, lambda i: models[i])`."
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType(f"{self.label} has no known length. Index it, or write `Apply(m, len)`.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Model[Any]]:
+        return iter([self[i] for i in range(len(self))])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        """An array of objects, with a model for each entry."""
+        caller = sys._getframe(1)
+        if dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("BINARY_SUBSCR", "BINARY_OP"):
+            self.__index__()  # NumPy swallows this error in `array[model]`, and then comes here
+        shape = self.shape or ()
+        entries = [self[at] for at in np.ndindex(shape)] if shape else [self]
+        return np.fromiter(entries, dtype=object, count=len(entries)).reshape(shape)
