@@ -2,10 +2,11 @@
 
 The result of such a call takes up positions, as a latent does. Those, and the positions that its
 arguments depend on, are *held*: the kernels take them as given, and move all the others.
+A function with finite arguments is called for each of their combinations, and gives a table.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,12 +16,15 @@ from numpy.typing import NDArray
 from ppl.compiler import values
 from ppl.compiler.context import Context
 from ppl.compiler.nodes import BY_INTEGER, POSITIONS, Node, Nodes, Shape
+from ppl.compiler.operations import attempt
+from ppl.compiler.reading import TYPES
 from ppl.model.compose import Apply, make_list, make_tuple
 from ppl.model.distribution import Distribution
 from ppl.model.syntax import index
-from ppl.model.values import kind_of
+from ppl.model.values import kind_of, plain
 
 MAX_INPUTS = 40  # positions that the arguments of all such functions depend on
+MAX_VARIANTS = 32  # combinations of finite arguments for which one function is called
 
 FREE, INPUT, RESULT = 1, 2, 4  # the roles of positions
 KINDS = ("bool", "int", "real")  # each holds the values of those before it
@@ -28,6 +32,7 @@ KINDS = ("bool", "int", "real")  # each holds the values of those before it
 _CONTAINERS: dict[Any, type] = {make_list: list, make_tuple: tuple}
 
 Ints = NDArray[np.int64]
+Form = tuple[Shape, str]  # the shape and the kind of a result
 
 
 class Argument(NamedTuple):
@@ -47,6 +52,8 @@ class Call(NamedTuple):
     place: slice
     shape: Shape
     kind: str
+    gate: int | None  # the output that says whether its model is active, unless it always is
+    sure: bool  # it counts whatever values the finite variables have
     chained: bool = False  # its arguments depend on the result of another
 
 
@@ -76,31 +83,56 @@ class Opaque:
         self.arguments: list[int] = []
         self._taken: list[list[int]] = []  # by each call
         self._size = 0
+        self._open: set[Any] = set()  # the models whose activity is being worked out
 
-    def result(self, model: Apply[Any], args: Sequence[Any]) -> Node | None:
-        """The value of a function of nodes and plain values. None if it cannot be called so."""
-        nodes, context = self.nodes, self.context
-        found = self._example(model)
-        given = [self._type(arg, value) for arg, value in zip(model.args, args, strict=True)]
-        if found is None or False in given or not self._is_plain(args):
+    def result(self, model: Apply[Any], args: Sequence[Any], active: Callable[[Any], Any]) -> Any:
+        """The value of a function where it is `active`. None if it cannot be called so."""
+        if model in self._open or (form := self._example(model)) is None:
             return None
-        shape, context.kinds[model] = found
+        self._open.add(model)  # a branch that it is in may be chosen by its own result
+        given = [self.context.algebra.definite(active(model)), *args]
+        self.nodes.owner = model
+        variants = prod(len(values.cells(arg)) for arg in args)
+        if variants > MAX_VARIANTS or any(
+            values.plates(v) for g in given for v in values.leaves(g)
+        ):
+            return None
+        self.context.kinds[model] = form[1]
+        sure = not any(type(value) in values.FINITE for value in given)
+        cell = partial(self._cell, model, form, sure, {})
+        return self.context.algebra.apply(model, cell, given)
+
+    def _cell(
+        self, model: Apply[Any], form: Form, sure: bool, made: dict[Any, Any], *cells: Any
+    ) -> Any:
+        """The result for one combination: whether the model is active, and then its arguments."""
+        active, *args = cells
+        if active is False:
+            return plain(np.ones(form[0], TYPES.get(form[1], float)))  # nothing reads it
+        if (key := tuple(map(values.argument_key, cells))) not in made:
+            if Node in map(type, args):
+                made[key] = self._call(model, form, sure, active, args)
+            else:
+                made[key] = attempt(model, model.f, *args)
+        return made[key]
+
+    def _call(self, model: Apply[Any], form: Form, sure: bool, active: Any, args: Any) -> Node:
+        nodes, context, (shape, kind) = self.nodes, self.context, form
+        given = [self._type(arg, value) for arg, value in zip(model.args, args, strict=True)]
+        if False in given or any(values.varies(arg) & BY_INTEGER for arg in (active, *args)):
+            raise context.algebra.refuse(context.graph.opaque[model], model)
         first, start = len(self.arguments), nodes.sizes[POSITIONS]
+        gate = self._noted(active, "bool", None).start if type(active) is Node else None
         noted = tuple(self._noted(a, *t) if t else a for a, t in zip(args, given, strict=True))
-        self.calls.append(Call(model, noted, slice(start, start + prod(shape)), *found))
+        self.calls.append(Call(model, noted, slice(start, start + prod(shape)), *form, gate, sure))
         self._taken.append(self.arguments[first:])
         node = nodes.input(POSITIONS, shape)
-        if found[1] == "bool":
+        if kind == "bool":
             node = nodes.call(np.not_equal, (node, 0))
             context.operations.jumps[node.index] = model
         return node
 
-    def _is_plain(self, args: Sequence[Any]) -> bool:
-        """Whether no argument depends on a finite variable or a count."""
-        finite = (*values.FINITE, values.Failed)
-        return not any(type(arg) in finite or values.varies(arg) & BY_INTEGER for arg in args)
-
-    def _example(self, model: Apply[Any]) -> tuple[Shape, str] | None:
+    def _example(self, model: Apply[Any]) -> Form | None:
         """The shape and the kind of a function's results, going by a few."""
         results = [result for (result,) in self.context.graph.examples.of([model])]
         forms = [form_of(result) for result in results]
@@ -158,7 +190,7 @@ class Opaque:
         )
 
 
-def form_of(result: Any) -> tuple[Shape, str] | None:
+def form_of(result: Any) -> Form | None:
     """The shape and the kind of a result that a tape can hold exactly."""
     if type(result) in (list, tuple):
         if not result or len({form_of(item) for item in result}) > 1:

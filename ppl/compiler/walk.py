@@ -187,9 +187,9 @@ class Walk:
         """A function that cannot be traced: a table if its arguments have few values, or a call."""
         args = list(map(self.algebra.whole, args))
         if any(map(values.varies, args)):
-            called = self.opaque and self.choices.is_certain(model)
-            if called and (result := self.opaque.result(model, args)):  # type: ignore[union-attr]
-                return result
+            result = self.opaque and self.opaque.result(model, args, self.choices.active)
+            if result is not None:
+                return self._doubted(model, result)
             raise self.algebra.refuse(self.graph.opaque[model], model)
         return self._doubted(
             model, self.algebra.apply(model, partial(attempt, model, model.f), args)

@@ -38,7 +38,7 @@ class Conversions(Syntax):
         raise BadType(
             f"{self.label} is a model, not a number. Use NumPy's functions (`np.exp(m)`), or "
             "`Apply(m, f)` or `Chain(m, f)` to work with its value. Gather models in a list, not "
-            "in an array, and write a Polars column as `column.to_numpy()`."
+            "in an array."
         )
 
     def __int__(self) -> NoReturn:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
+from sys import modules
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
 
@@ -19,6 +20,7 @@ from ppl.model.data import frozen, is_array, split
 from ppl.model.evidence import CONDITION, CONSTRAINT, INTERVENTION, LOG_CONSTRAINT, Evidence
 from ppl.model.move import Move
 from ppl.model.origin import Origin, describe, origin_of, user_frame
+from ppl.model.polars import notice_polars
 from ppl.model.universe import Universe, scope, serials
 from ppl.model.values import SCALARS, kind_of, plain, show
 
@@ -68,6 +70,8 @@ class Model(Conversions, Generic[T_co]):
             self.name = str(name)
         if here.made is not None:
             here.made.append(self)
+        if "polars" in modules:
+            notice_polars()
         self.join(self.args)
 
     # Evidence

@@ -174,3 +174,12 @@ def test_lazy_attributes_that_never_settle_are_named():
         _ = Knot().a
     with pytest.raises(ppl.ModelError, match=r"Knot\.endless"):
         _ = Knot().endless
+
+
+@pytest.mark.parametrize(
+    "f", [lambda c, m: c * m, lambda c, m: c - m, lambda c, m: c > m, np.add, lambda c, m: c**m]
+)
+def test_a_polars_column_may_come_first(f):
+    model = f(pl.Series([1, 2, 3]), ppl.Constant(2))
+    assert (ppl.forward(model, draws=1).draws(model) == f(np.array([1, 2, 3]), 2)).all()
+    assert f(pl.Series([1, 2, 3]), 2).to_list() == f(np.array([1, 2, 3]), 2).tolist()

@@ -78,6 +78,9 @@ class Caller:
                 self._fail(error)
 
     def _make(self, call: Call, position: Vector, given: list[float]) -> bool:
+        if call.gate is not None and not given[call.gate]:
+            position[call.place] = 1  # its branch is inactive, so nothing reads it
+            return True
         args = [_typed(arg, given) if type(arg) is Argument else arg for arg in call.args]
         try:
             result = call.model.f(*args)
@@ -89,6 +92,8 @@ class Caller:
         except Restart:
             raise
         except Exception as error:  # a user's function may raise anything
+            if not call.sure:  # only the object engine can tell whether this call counts
+                raise Restart(tracing=False) from error
             numbers = [x for arg in call.args if type(arg) is Argument for x in _run(arg, given)]
             if isinstance(error, _NUMERICAL) or any(abs(x) > HUGE for x in numbers):
                 self.failed += 1

@@ -142,3 +142,27 @@ def test_draws_do_not_depend_on_how_they_are_asked_for():
     whole, split = (sampler.init(np.random.default_rng(1), 60) for _ in range(2))
     parts = [sampler.advance(split, n).stats["lp"] for n in (7, 60, 13)]
     assert np.array_equal(sampler.advance(whole, 80).stats["lp"], np.concatenate(parts))
+
+
+def test_a_function_of_a_choice_in_a_branch():
+    x, k, coin = Normal(0, 1), ppl.Select([1, 2, 3]), ppl.Flip(0.5)
+    Normal(ppl.If(coin, Apply(x, k, hidden(lambda x, k: x * k)), -x), 1).condition(2.0)
+    grid = np.linspace(-6, 6, 2001)
+    slopes = {0: 1, 1: 2, 2: 3, -1: 6}
+    likelihood = sum(w * stats.norm.pdf(2, slope * grid) for slope, w in slopes.items())
+    assert_near(sampled(x), x, *moments(grid, stats.norm.pdf(grid) * likelihood))
+
+
+def test_a_function_is_not_called_where_its_branch_is_inactive():
+    x = Normal(0.5, 1)
+    Normal(ppl.If(x > 0, Apply(x, hidden(math.sqrt)), x), 1).condition(0.0)
+    grid = np.linspace(-6, 6, 2001)
+    means = np.where(grid > 0, np.sqrt(abs(grid)), grid)
+    assert_near(sampled(x), x, *moments(grid, stats.norm.pdf(grid, 0.5) * stats.norm.pdf(means)))
+
+
+def test_a_call_that_fails_only_where_a_coin_rules_it_out_is_no_error():
+    x, coin = Normal(0.5, 1), ppl.Flip(0.5)
+    Normal(ppl.If(coin, Apply(x, hidden(math.sqrt)), x), 1).condition(0.0)
+    (~coin | (x > 0)).condition(True)
+    assert ppl.sample(x, draws=100, seed=1).draws(x).min() < 0
