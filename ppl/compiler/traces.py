@@ -1,4 +1,4 @@
-"""Checks traced functions against the plain ones, at states that the chains visit."""
+"""Checks traced functions, rolled loops and unrolled programs at states that the chains visit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,17 +7,21 @@ import numpy as np
 
 from ppl.compiler.choices import Choices
 from ppl.compiler.context import Context
+from ppl.compiler.nodes import Node
 from ppl.compiler.reading import Array, Reader, typed
 from ppl.compiler.report import Report
 from ppl.compiler.values import Failed
 from ppl.errors import Restart
 from ppl.model.chain import Switch
 from ppl.model.core import Model
+from ppl.model.distribution import Distribution
 from ppl.structure.graph import Graph
+from ppl.structure.replay import Test, extremes
 
 CHECKED_MODELS = 8  # of those that share a function's code
 SMALL_TRACES = 200  # models in all the checked traces, up to which every batch is checked
 SEARCHED_CELLS = 50_000  # of a batch's arguments, among which the extremes are looked for
+FEW_LATENTS = 10  # with more, loops and programs are tested only at the last draw of a batch
 RARER = 4  # larger traces are checked each time the number of draws has grown by this factor
 
 
@@ -27,22 +31,27 @@ class Check:
 
     Each case is a model, and the steps that read whether it is active and its arguments. `small`
     traces are checked in every batch, where their arguments are least and greatest: that is where
-    a function most likely takes a way that its trace did not.
+    a function most likely takes a way that its trace did not. The `rewrites` are tested
+    rarely, on the values that the steps of the `latents` read.
     """
 
     graph: Graph
     reader: Reader
     cases: list[tuple[Model[Any], int, list[int]]]
     small: bool
+    rewrites: list[Test]
+    latents: dict[Model[Any], int]
     draws: int = 0
     due: int = 1
 
     def __call__(self, positions: Any, states: Any) -> None:
         count = len(states if positions is None else positions)
         self.draws += count
-        if not count or not (self.small or self.draws >= self.due):
+        is_due = self.draws >= self.due
+        if not count or not (is_due or (self.small and self.cases)):
             return
-        self.due = RARER * self.draws
+        if is_due:
+            self.due = RARER * self.draws
         width = len(self.reader.steps) + (self.reader.tape.output_size if self.reader.tape else 0)
         rows = slice(-max(1, self.small * SEARCHED_CELLS // width), None)
         results = self.reader.run(
@@ -50,22 +59,23 @@ class Check:
         ).results
         for model, active, steps in self.cases:
             counting = np.flatnonzero(results[active])
-            chosen = counting[_extremes([results[i][counting] for i in steps], len(counting))]
+            chosen = counting[extremes([results[i][counting] for i in steps], len(counting))]
             kinds = [self.graph.source(arg).kind for arg in model.args]
             columns = [typed(results[i][chosen], k) for i, k in zip(steps, kinds, strict=True)]
             for args in zip(*columns, strict=True):
                 if all(map(_is_sound, args)) and not self.graph.confirms(model, args):
                     raise Restart(tracing=False)
+        if is_due and self.latents:
+            self._test_rewrites([results[step] for step in self.latents.values()])
 
-
-def _extremes(arguments: list[Array], count: int) -> list[int]:
-    """The last of `count` draws, and those at which the first few arguments are extreme."""
-    rows = {count - 1} if count else set()
-    for argument in arguments[:4] if count > 1 else ():
-        if argument.dtype.kind in "if" and argument.size:
-            width = argument[0].size
-            rows |= {int(argument.argmin()) // width, int(argument.argmax()) // width}
-    return sorted(rows)
+    def _test_rewrites(self, draws: list[Array]) -> None:
+        chosen = extremes(draws if len(draws) <= FEW_LATENTS else [], len(draws[0]))
+        columns = [typed(d[chosen], m.kind) for m, d in zip(self.latents, draws, strict=True)]
+        for state in zip(*columns, strict=True):
+            seen = dict(zip(self.latents, state, strict=True))
+            with np.errstate(all="ignore"):
+                if not all(test(self.graph, seen) for test in self.rewrites):
+                    raise Restart(tracing=False)
 
 
 def _is_sound(value: Any) -> bool:
@@ -97,20 +107,32 @@ class Traces:
         self.graph, known = context.graph, context.values
         alike: dict[Any, list[Model[Any]]] = {}
         for model in self.graph.stand_ins:
-            if model in known and not isinstance(model, Switch):
+            if (
+                model in known
+                and not isinstance(model, Switch)
+                and model not in self.graph.rewrites
+            ):
                 f = model.f  # type: ignore[attr-defined]
                 alike.setdefault(getattr(f, "__code__", type(f)), []).append(model)
         models = [m for ms in alike.values() for m in ms[:: -(-len(ms) // CHECKED_MODELS)]]
         self.cases = {m: [choices.active(m), *(known[arg] for arg in m.args)] for m in models}
         self.wanted = [value for values in self.cases.values() for value in values]
+        self.rewrites = [test for model, test in self.graph.rewrites.items() if model in known]
+        self.latents = {
+            model: value
+            for model, value in (known.items() if self.rewrites else ())
+            if type(value) is Node and isinstance(model, Distribution)
+        }
 
     def attach(self, report: Report) -> Report | None:
         """Make a report's reader check the traces. The result is the report that reads for that."""
-        if not self.cases:
+        if not (self.cases or self.latents):
             return None
         own = report.beside()
         steps = {model: list(map(own.step, values)) for model, values in self.cases.items()}
         cases = [(model, active, args) for model, (active, *args) in steps.items()]
+        latents = {model: own.step(value) for model, value in self.latents.items()}
         size = len(own.reader.steps) + sum(len(made_by(self.graph, m)) for m in self.cases)
-        report.reader.check = Check(self.graph, own.reader, cases, size <= SMALL_TRACES)
+        small = size <= SMALL_TRACES
+        report.reader.check = Check(self.graph, own.reader, cases, small, self.rewrites, latents)
         return own

@@ -177,7 +177,8 @@ class Columns:
             args.append((yield column))
         if all(arg.model.fixed or arg.finite for arg in args):
             raise Unlike  # tables serve them better
-        found, uses = template(members, args, self.trials)
+        found, uses, test = template(members, args, self.trials)
+        self.trials.rewrites[found.model] = test
         self.shared |= dict.fromkeys(uses)
         if type(members[0]) is Apply or not self.reported.isdisjoint(members):
             self._place(members, spread(found, len(members)) if found.shared else found.model)

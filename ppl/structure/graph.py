@@ -27,6 +27,8 @@ class Graph:
     `results` has for each Chain with finite arguments its results, in C order; an entry is an
     exception where the function raised.
     `stand_ins` maps an Apply or a Chain to a model that has its value and calls no user's function.
+    `rewrites` has for a rolled loop's array, or an unrolled program, a test that it does what the
+    user's code does, given the values of some latents.
     `opaque` says why a model can run only on the objects, and `hidden` holds those Chains whose
     results are not all known. `faults` holds errors to raise if their model matters.
     """
@@ -37,6 +39,7 @@ class Graph:
         self.tables: dict[Model[Any], Table] = {}
         self.results: dict[Model[Any], list[Model[Any] | Exception]] = {}
         self.stand_ins: dict[Model[Any], Model[Any]] = {}
+        self.rewrites: dict[Model[Any], replay.Test] = {}
         self.opaque: dict[Model[Any], str] = {}
         self.hidden: dict[Model[Any], None] = {}
         self.faults: dict[Model[Any], ModelError] = {}

@@ -80,6 +80,7 @@ class Looped(Problem):
                 if rolled._is_complete() and _is_sound(rolled, columns, arrays):
                     rolled._audit()
                     rolled.graph.functions.pure |= columns.trials.functions.pure
+                    rolled.graph.rewrites |= columns.trials.rewrites
                     return cls(names, rolled, columns.places, arrays)
             if not columns.places:
                 break

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ppl.structure.graph import Graph
 
 Values = dict[Model[Any], Any]
+Test = Callable[["Graph", Values], bool]
 
 
 class Undetermined(Exception):
@@ -82,6 +84,16 @@ class Examples:
     def _result(self, chain: Chain[Any], values: list[Any]) -> Model[Any]:
         stand_in = self._graph.stand_ins.get(chain)
         return self._graph.result(chain, values) if stand_in is None else stand_in
+
+
+def extremes(arrays: Sequence[NDArray[Any]], count: int) -> list[int]:
+    """The last of `count` rows, and those in which the first few arrays are extreme."""
+    rows = {count - 1} if count else set()
+    for array in arrays[:4] if count > 1 else ():
+        if array.dtype.kind in "if" and array.size:
+            width = array[0].size
+            rows |= {int(array.argmin()) // width, int(array.argmax()) // width}
+    return sorted(rows)
 
 
 def matches(graph: Graph, model: Model[Any], stand_in: Model[Any], values: Sequence[Any]) -> bool:

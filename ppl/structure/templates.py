@@ -4,6 +4,7 @@ Such functions share their code, and differ only in the data that they captured.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from operator import is_
 from types import FunctionType
@@ -14,7 +15,8 @@ from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.operators import Op
 from ppl.model.universe import serials
-from ppl.model.values import kind_of
+from ppl.model.values import kind_of, plain
+from ppl.structure import replay
 from ppl.structure.callables import captured, is_library
 from ppl.structure.graph import Graph
 from ppl.structure.patching import Rebound
@@ -25,10 +27,11 @@ CHECKED = 4  # turns on which a trace is checked, beside those with the extremes
 
 
 class Template(NamedTuple):
-    """The `column` of some members, and the shared random models that it `uses`."""
+    """The `column` of some members, the shared random models that it `uses`, and its `test`."""
 
     column: Column
     uses: list[Model[Any]]
+    test: replay.Test
 
 
 def template(members: Any, args: list[Column], graph: Graph) -> Template:
@@ -39,7 +42,7 @@ def template(members: Any, args: list[Column], graph: Graph) -> Template:
     began, data = next(serials), _captured_data([member.f for member in members])
     given = [*args, *data.values()]
     inputs = [column.model if column.shared else _holder(column) for column in given]
-    root = _traced(members, inputs, data, graph)
+    probe, root = _traced(members, inputs, data, graph)
     if isinstance(members[0], Chain) != (isinstance(root, Distribution) and root.serial > began):
         raise Unlike
     columns, parts = dict(zip(inputs, given, strict=True)), _parts(root, began)
@@ -52,13 +55,27 @@ def template(members: Any, args: list[Column], graph: Graph) -> Template:
         columns[model] = found
         if found.shared and not model.fixed and (not is_new or model.shape is None):
             uses.append(model)
-    return Template(columns[root], uses)
+    return Template(columns[root], uses, partial(_holds, probe, root, given, len(members)))
+
+
+def _holds(
+    probe: Any, root: Model[Any], given: list[Column], count: int, graph: Graph, seen: replay.Values
+) -> bool:
+    """Whether a trace matches its function in one state, on the turns with extreme arguments."""
+    for values in replay.Examples(graph, 1, seen).of([column.model for column in given]):
+        pairs = list(zip(given, values, strict=True))
+        for turn in replay.extremes([v for column, v in pairs if not column.shared], count):
+            args = [v if column.shared else plain(v[turn]) for column, v in pairs]
+            with suppress(Exception):  # a turn may be in an inactive branch
+                if not replay.matches(graph, probe, root, args):
+                    return False
+    return True
 
 
 def _traced(
     members: Any, inputs: list[Model[Any]], data: dict[int, Column], graph: Graph
-) -> Model[Any]:
-    """The stand-in for any one member, whose arguments and captured data are the `inputs`."""
+) -> tuple[Model[Any], Model[Any]]:
+    """Any one member and its stand-in. Its arguments and captured data are the `inputs`."""
     first, examples = members[0], []
     call = first.expand if isinstance(first, Chain) else first.f
     graph.functions.check(first, first.f, call, graph.examples.of(first.args))
@@ -73,7 +90,7 @@ def _traced(
     vars(probe).update(vars(first), args=tuple(inputs), f=f)
     if isinstance(found := graph.functions.tried(probe, examples), str):
         raise Unlike
-    return found
+    return probe, found
 
 
 def _captured_data(functions: list[Any]) -> dict[int, Column]:

@@ -11,8 +11,9 @@ import functools
 import operator
 import random
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
+from itertools import zip_longest
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -172,8 +173,10 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
         if not _is_plain(run, drawn, result):
             return None
         worlds = (_Drawer(graph, turn) for turn in range(_checks(drawn)))
-        if all(_agrees(program, run, drawn, result, world) for world in worlds):
-            return Scoped(result, tuple(handle.fact for handle in run.evidence))
+        flat = Scoped(result, tuple(handle.fact for handle in run.evidence))
+        if all(_agrees(program, flat, drawn, world) for world in worlds):
+            graph.rewrites[program] = functools.partial(_holds, program, flat, drawn)
+            return flat
     except _TooLong:
         graph.faults[program] = endless(program.f.function, MAX_DRAWS)
     except Exception:  # as nested Chains it runs on plain values, and any error is then its own
@@ -246,19 +249,21 @@ def _checks(drawn: list[Model[Any]]) -> int:
 
 
 class _Drawer:
-    """Gives models their values in one world, which it draws from the prior.
+    """Gives models their values in one world, which it draws from the prior unless `seen`.
 
     From one `turn` to the next, each coin and choice takes its next outcome instead, however rare.
     """
 
-    def __init__(self, graph: Graph, turn: int | None) -> None:
-        self.known, self.turn = dict(graph.forced), turn
+    def __init__(self, graph: Graph, turn: int | None, seen: replay.Values | None = None) -> None:
+        self.known, self.turn, self.seen = dict(graph.forced), turn, seen or {}
         self.rng, self.starts = np.random.default_rng(turn or 0), random.Random(0)
 
     def __call__(self, model: Model[Any]) -> Any:
         return unshared(replay.evaluate(model, self.known, self.draw))
 
     def draw(self, model: Model[Any], values: list[Any]) -> Any:
+        if model in self.seen:
+            return self.seen[model]
         if self.turn is None or not isinstance(model, Flip | Select) or model.shape != ():
             return replay.prior_draw(self.rng, model, values)
         if isinstance(model, Flip):
@@ -268,11 +273,24 @@ class _Drawer:
         return outcomes[(self.starts.getrandbits(16) + self.turn) % len(outcomes)]
 
 
+def _holds(
+    program: Model[Any],
+    flat: Scoped[Any],
+    drawn: list[Model[Any]],
+    graph: Graph,
+    seen: replay.Values,
+) -> bool:
+    """Whether a program agrees with its stand-in where some latents have the values `seen`."""
+    try:
+        return _agrees(program, flat, drawn, _Drawer(graph, None, seen))
+    except Exception:  # the evidence may rule out the other draws of this world
+        return True
+
+
 def _agrees(
-    program: Model[Any], run: Run, drawn: list[Model[Any]], result: Model[Any], world: _Drawer
+    program: Model[Any], flat: Scoped[Any], drawn: list[Model[Any]], world: _Drawer
 ) -> bool:
     """Whether the program, on plain values, makes the same draws and attaches the same evidence."""
-    ours: Iterator[Model[Any]] = iter(drawn)
     twins: dict[Model[Any], Model[Any]] = {}
 
     def give(model: Model[Any]) -> Any:
@@ -280,13 +298,17 @@ def _agrees(
         return unshared(value)
 
     plain = Run(program, give, _same)
-    for model, twin in zip(plain.draws, ours, strict=True):
+    for model, twin in zip_longest(plain.draws, drawn):
+        if model is None or twin is None:
+            return False
         if not replay.same_model(model, twins.setdefault(model, twin), world.known):
             return False
-    for theirs, handle in zip(plain.evidence, run.evidence, strict=True):
-        a, b = theirs.fact.payload, handle.fact.payload
+    if len(plain.evidence) != len(flat.evidence):
+        return False
+    for theirs, fact in zip(plain.evidence, flat.evidence, strict=True):
+        a, b = theirs.fact.payload, fact.payload
         if type(a) is not type(b) or (isinstance(a, Equals) and not agree(a.value, b.value)):
             return False
-        if not replay.same_model(theirs.model, handle.model, world.known):
+        if not replay.same_model(theirs.model, fact.model, world.known):
             return False
-    return replay.same_model(as_model(gather(plain.result)), result, world.known)
+    return replay.same_model(as_model(gather(plain.result)), flat.args[0], world.known)

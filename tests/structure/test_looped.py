@@ -361,3 +361,11 @@ def test_random_loops_keep_their_density(seed):
         problem = Looped.of(random_loops(seed))
         assume(isinstance(problem, Looped))
         assert_same_density(problem)
+
+
+def test_a_function_that_leaves_its_trace_only_far_from_the_prior_is_noticed():
+    slope = Normal(0, 1)
+    for x in np.linspace(1, 2, 24):
+        mean = ppl.Apply(slope, lambda b, x=x: 2 * b * x if (b > 6) is True else b * x)
+        Normal(mean, 0.3).condition(16 * x)
+    assert ppl.sample(slope, draws=50, chains=1, seed=1).mean(slope) == pytest.approx(8, abs=0.2)

@@ -6,6 +6,9 @@ from scipy import stats
 
 import ppl
 from ppl import Flip, Normal, Select
+from ppl.errors import Restart
+from ppl.inference.planner import plan
+from ppl.structure.problem import Problem
 from tests.methods import METHODS
 
 MOVES = np.array([[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.1, 0.3, 0.6]])
@@ -268,3 +271,18 @@ def test_a_long_program_may_return_a_dictionary():
 
     end = drift()["end"]
     assert METHODS["auto"](end).mean(end) == pytest.approx(12, abs=0.5)
+
+
+def test_a_program_that_leaves_its_stand_in_only_far_from_the_prior_is_noticed():
+    @ppl.program
+    def drifting():
+        level = yield ppl.Normal(0, 1)
+        for _ in range(11):
+            yield ppl.Flip(0.5)
+        shift = ~(level > 6) if level > 6 else 0  # -2 in Python, and False on models
+        yield ppl.Normal(level + shift, 0.1).condition(16.0)
+        return level
+
+    with pytest.raises(Restart):
+        sampler = plan(Problem.of([drifting()]))
+        sampler.advance(sampler.init(np.random.default_rng(0), 200), 300)
