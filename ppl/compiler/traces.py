@@ -65,7 +65,7 @@ class Check:
             for args in zip(*columns, strict=True):
                 if all(map(_is_sound, args)) and not self.graph.confirms(model, args):
                     raise Restart(tracing=False)
-        if is_due and self.latents:
+        if is_due and self.latents and not self.graph.repeating:
             self._test_rewrites([results[step] for step in self.latents.values()])
 
     def _test_rewrites(self, draws: list[Array]) -> None:

@@ -121,6 +121,7 @@ class Settings:
         return result(trace, verdict=verdict, remarks=remarks)
 
     def _replay(self, problem: Problem) -> Trace:
+        (problem.rolled if isinstance(problem, Looped) else problem).graph.repeating = True
         return replace(self, executor=None).run(problem).trace
 
 

@@ -33,6 +33,8 @@ class Graph:
     results are not all known. `faults` holds errors to raise if their model matters.
     """
 
+    repeating = False  # a finished run is made again, so its rewrites need no more tests
+
     def __init__(self, forced: dict[Model[Any], Any], tracing: bool = True) -> None:
         self.forced, self.tracing = forced, tracing
         self.domains: dict[Model[Any], Domain | None] = {}
