@@ -12,7 +12,7 @@ from scipy.special import cython_special
 
 from ppl.compiler.tape.code import NAMES
 from ppl.compiler.tape.primitives import PRIMITIVES, Primitive
-from ppl.kernels.tape import elementary
+from ppl.kernels.tape import elementary, gammas
 from ppl.kernels.tape.native import FLOATS, INTEGER, Pointer, borrow, export, native
 
 FASTER_ALONE = ("exp", "log")  # The C library wins on one number, and loses on many.
@@ -68,6 +68,17 @@ def _switch(builder: Any, number: Any, write_case: Callable[[str], None]) -> Non
     builder.position_at_end(after)
 
 
+def _all_in_range(builder: Any, count: Any, operands: list[Any]) -> Any:
+    """Whether the loops of `gammas` serve for every entry of these operands."""
+    least, most = map(ir.DoubleType(), gammas.RANGE)
+    inside = cgutils.alloca_once_value(builder, cgutils.true_bit)
+    with cgutils.for_range(builder, count) as loop:
+        for x in (builder.load(builder.gep(each, [loop.index])) for each in operands):
+            above, below = builder.fcmp_ordered(">", x, least), builder.fcmp_ordered("<", x, most)
+            builder.store(builder.and_(builder.load(inside), builder.and_(above, below)), inside)
+    return builder.load(inside)
+
+
 @native
 def apply_once(typing: Any, number: Any, y: Any, a: Any, b: Any, c: Any) -> Any:
     """y[0] = f(a[0], ...), for the primitive with this number."""
@@ -91,12 +102,21 @@ def apply_to_each(typing: Any, number: Any, n: Any, y: Any, a: Any, b: Any, c: A
     def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
         number, count, result, *operands = args
 
-        def write_case(name: str) -> None:
+        def write_loop(function: Any, used: list[Any]) -> None:
             with cgutils.for_range(builder, count) as loop:
-                used = operands[: len(PRIMITIVES[name].partials)]
                 values = [builder.load(builder.gep(x, [loop.index])) for x in used]
-                value = _call(context, builder, IN_LOOPS[name], values)
+                value = _call(context, builder, function, values)
                 builder.store(value, builder.gep(result, [loop.index]))
+
+        def write_case(name: str) -> None:
+            used = operands[: len(PRIMITIVES[name].partials)]
+            if name not in gammas.IN_RANGE:
+                return write_loop(IN_LOOPS[name], used)
+            with builder.if_else(_all_in_range(builder, count, used)) as branches:
+                versions = gammas.IN_RANGE[name], IN_LOOPS[name]
+                for branch, version in zip(branches, versions, strict=True):
+                    with branch:
+                        write_loop(version, used)
 
         _switch(builder, number, write_case)
 

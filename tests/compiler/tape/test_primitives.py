@@ -47,6 +47,21 @@ def test_own_versions_are_accurate_everywhere(f):
         np.testing.assert_allclose(on_tape(f, x)[0], f(x), rtol=9e-16, atol=1e-323)
 
 
+@pytest.mark.parametrize("f", [special.gammaln, special.psi])
+def test_loops_of_gamma_functions_are_accurate(f):
+    x = np.concatenate([np.geomspace(1e-99, 9e14, 3000), np.linspace(0.01, 30, 3000)])
+    np.testing.assert_allclose(on_tape(f, x)[0], f(x), rtol=1e-14, atol=2e-14)
+
+
+def test_a_loop_of_log_betas_does_not_cancel():
+    """For a whole number n, 1 / B(n, b) is b (b + 1) ... (b + n - 1) / (n - 1)!."""
+    n, b = np.arange(3000) % 40 + 1.0, np.geomspace(1e-99, 9e14, 3000)
+    logs = [math.fsum(np.log(b[i] + np.arange(n[i]))) for i in range(3000)]
+    for args in ((n, b), (b, n)):
+        found = on_tape(special.betaln, *args)[0]
+        np.testing.assert_allclose(found, special.gammaln(n) - logs, rtol=2e-14, atol=5e-14)
+
+
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_derivatives_by_both_modes_and_by_differences(name):
     primitive = PRIMITIVES[name]
