@@ -11,7 +11,7 @@ import ppl
 from ppl.compiler.lower import lower
 from ppl.inference.continuous.jumping import JumpSampler
 from ppl.inference.continuous.metric import diagonal
-from ppl.inference.continuous.peaks import Landscape, Mode, Peak
+from ppl.inference.continuous.peaks import Landscape, Mode, Peak, search
 from ppl.inference.continuous.start import mirrored
 from ppl.inference.continuous.survey import guide_among, surveyed
 from ppl.inference.nuts import NutsSampler
@@ -214,6 +214,18 @@ def test_a_mode_that_no_mirror_reaches_gets_a_chain():
     ]
     guide = guide_among(sampler, scout, Landscape([], modes, True), rng)
     assert guide.mirrors and guide.starts[1] == pytest.approx(centres[4], abs=0.1)
+
+
+def test_the_search_does_not_pursue_a_curved_ridge():
+    """Standard draws times a scale with a wide prior have a long ridge, with no peak to weigh."""
+    rng = np.random.default_rng(0)
+    effects = [ppl.Uniform(0, 100) * ppl.Normal(0, 1, shape=size) for size in (30, 6)]
+    data = rng.normal(size=(30, 1)) + rng.normal(size=6)
+    ppl.Normal(ppl.Normal(0, 10) + effects[0][:, None] + effects[1], 0.5).condition(data)
+    program = lower(Problem.of(effects))
+    scout = NutsSampler(program).init(rng, 0)
+    search(program, scout, rng)
+    assert scout.held.counts[EVALUATED] < 30_000
 
 
 def gaussian_process():

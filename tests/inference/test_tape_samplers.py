@@ -9,10 +9,11 @@ from scipy import stats
 from scipy.special import gammaln
 
 import ppl
-from ppl.inference.continuous.chain import Record
+from ppl.inference.continuous.chain import Guide, Record
 from ppl.inference.continuous.metric import colour, diagonal, fit_metric
 from ppl.inference.metropolis import MetropolisSampler, SliceSampler
 from ppl.inference.nuts import HmcSampler, NutsSampler
+from ppl.inference.seeds import chain_generators
 from ppl.kernels.continuous.hamiltonian import leaf_slot
 from ppl.kernels.continuous.target import EVALUATED
 from ppl.kernels.continuous.tuning import GOAL, STEP
@@ -107,6 +108,24 @@ def test_retuning_leaves_only_a_mode_of_no_weight(gap, rescued):
         state.record = Record(draws=1, lp=0.0 if place > 0 else -gap)
     sampler.retune(states)
     assert (states[1].position[0] > 0) == rescued
+
+
+@pytest.mark.parametrize(("width", "rescued"), [(0.05, True), (0.15, False)])
+def test_a_lower_mode_is_left_only_if_it_is_not_wide_enough_to_matter(width, rescued):
+    """It lies 12 lower. In 10 dimensions, its width makes its mass 6e-6 or 0.36 of the other's."""
+
+    def density(q):
+        other = -0.5 * np.sum(((q + 4) / width) ** 2) - 12
+        return np.logaddexp(-0.5 * np.sum(((q - 4) / 0.05) ** 2), other)
+
+    sampler = NutsSampler(program_of(density, 10))
+    sampler.guide = Guide(np.outer([4.0, -4.0], np.ones(10)), np.empty(0))
+    states = [sampler.init(rng, 100) for rng in chain_generators(1, 2)]
+    for state in states:
+        sampler.advance(state, 200)
+    assert sorted(np.sign(state.position[0]) for state in states) == [-1, 1]
+    sampler.retune(states)
+    assert all(state.position[0] > 0 for state in states) == rescued
 
 
 def test_the_metric_turns_dense_only_where_that_pays():

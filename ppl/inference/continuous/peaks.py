@@ -18,7 +18,7 @@ from ppl.kernels.continuous.target import Matrix, Vector
 
 MAX_ROUNDS = 4  # of a search that meets several peaks; each triples the starts
 MAX_SEARCHED = 20_000  # dimensions
-MAX_PEAKS = 64
+MAX_PEAKS, MAX_MODES = 64, 32  # that are told apart; between which chains can move
 MAX_BASES = 4  # modes from which a round scans
 ITERATIONS, PATIENCE, STALLED = 200, 15, 0.01  # a climb ends if its patience gains less
 BOUNDLESS = 15.0  # the rise above a typical state, beyond 2 a dimension, that no true mode shows
@@ -81,8 +81,13 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
 def climb_widely(
     program: Program, chain: Chain, ends: Matrix, results: Matrix, rng: np.random.Generator
 ) -> Landscape:
-    """Add rounds of climbs to the chain's own, until they keep meeting the same peaks."""
+    """Add rounds of climbs to the chain's own, until they keep meeting the same peaks.
+
+    Peaks that are too many or cannot be weighed, as along a ridge, will never be known in full.
+    Then the search goes on only for as long as it finds higher ones.
+    """
     lp, count, bases = results[1, 0], first_count(chain), [ends[0]]
+    best = lp
     for turn in range(MAX_ROUNDS if program.dimension <= MAX_MEASURED else 2):
         starts = leads(program, chain, bases, count, rng)
         results = np.hstack([results, climb_from(program, chain, starts, lp)])
@@ -100,8 +105,12 @@ def climb_widely(
         crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
         sure = all(peak.hits >= SURE for peak in heavy) and not crowded
         rugged = sum(peak.level for peak in peaks) > 1 or peaks[0].lp > lp + 1
+        endless = len(heavy) > MAX_MODES or (not measured and (turn or program.dimension > FEW))
         if (sure and turn) or not (rugged and modes) or crowded:
             break
+        if endless and peaks[0].lp < best + HEAVY:
+            break
+        best = peaks[0].lp
         bases = [mode.peak.position for mode in modes[:MAX_BASES]]
     return Landscape(peaks, modes, sure and measured)
 

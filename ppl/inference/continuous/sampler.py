@@ -18,8 +18,8 @@ from ppl.inference.continuous.chain import (
     explain_failure,
     new_chain,
 )
-from ppl.inference.continuous.metric import log_volume
 from ppl.inference.continuous.mirrors import reflect
+from ppl.inference.continuous.rescue import rescue
 from ppl.inference.continuous.start import find_start, inherit, try_states, turn_of
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.kernels.continuous.target import Matrix
@@ -32,7 +32,6 @@ MAX_WINDOW_CELLS = 1_000_000
 MAX_RETUNES = 3
 MIRROR_PERIOD = 3
 MAX_EXPLAINED = 8  # failures in each chain that are examined for an error in the model
-NEGLIGIBLE = 30.0  # the gap in log mass at which a chain's mode counts for nothing
 
 TYPES = {"failed": np.int64, "n_steps": np.int64, "tree_depth": np.int64, "diverging": np.bool_}
 
@@ -178,12 +177,13 @@ class TapeSampler(Sampler[Chain]):
         shapes = (n, size), (n, len(chain.integers)), (stats, n), (n * gradients, size)
         return Draws(*map(np.empty, shapes))
 
+    @one_blas_thread()
     def retune(self, states: list[Chain]) -> bool:
         """Warm up again, working harder. Chains in a mode of negligible mass leave it first."""
         if any(chain.retunes >= MAX_RETUNES or not chain.warmup for chain in states):
             return False
         if all(chain.record.draws for chain in states):
-            rescue(states)
+            rescue(self.program, states, self.run)
         for chain in states:
             chain.retunes += 1
             chain.effort *= 2
@@ -214,18 +214,6 @@ def join(parts: list[Draws]) -> Draws:
         return parts[0]
     fields: list[tuple[NDArray[Any], ...]] = list(zip(*parts, strict=True))
     return Draws(*(np.concatenate(rows, axis=int(k == 2)) for k, rows in enumerate(fields)))
-
-
-def rescue(chains: list[Chain]) -> None:
-    """Move to the best chain those whose density and volume leave them no share of the mass."""
-    heights = np.array([chain.record.lp / chain.record.draws for chain in chains])
-    masses = heights + [log_volume(chain.metric) for chain in chains]
-    top = int(np.argmax(masses))
-    best, margin = chains[top], NEGLIGIBLE + len(chains[top].position)
-    for chain, height, mass in zip(chains, heights, masses, strict=True):
-        if height < heights[top] - NEGLIGIBLE and mass < masses[top] - margin:
-            chain.position[:], chain.integers[:] = best.position, best.integers
-            chain.metric, chain.tuning[:], chain.widths[:] = best.metric, best.tuning, best.widths
 
 
 def steady(before: Draws, after: Draws) -> bool:

@@ -11,7 +11,15 @@ from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
 from ppl.inference.continuous.metric import colour, quiet_algebra, squares
 from ppl.inference.continuous.mirrors import MAX_MIRRORED, mirrors_between
-from ppl.inference.continuous.peaks import HEAVY, MAX_SEARCHED, Landscape, Mode, search, weighed
+from ppl.inference.continuous.peaks import (
+    HEAVY,
+    MAX_MODES,
+    MAX_SEARCHED,
+    Landscape,
+    Mode,
+    search,
+    weighed,
+)
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.inference.nuts import LONG, NutsSampler
 from ppl.inference.sampler import PlanStep
@@ -19,7 +27,6 @@ from ppl.kernels.continuous.target import FAILED, Matrix, Vector
 from ppl.kernels.continuous.tuning import STEP
 
 COSTLY = 30_000  # the price of a density from which jumps may replace most trajectories
-MAX_MODES = 32
 USABLE, GOOD = 0.1, 0.4  # effective draws for each jump: to cross between modes, and to lead
 SHORT_WARMUP, MIXINGS = 25, 8  # of a chain that is handed its tuning; in autocorrelation times
 STARTS = 16
