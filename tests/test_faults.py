@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import ppl
 from ppl import Apply, Chain, Flip, If, Normal
@@ -410,3 +411,49 @@ def test_a_prediction_or_a_live_run_too_large_for_memory_is_refused():
         METHODS["forward"](level).predict(huge)
     with closing(Run([huge], seed=1)) as run, pytest.raises(LimitExceeded):
         run.wait(30)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda x: x ^ 2, r"x \*\* 2"),
+        (lambda x: x > 0 & x, "brackets"),
+        (lambda x: x.__setitem__(0, 1.0), "np.stack"),
+        (lambda x: sparse.eye(2).tocsr() @ x, "toarray"),
+        (lambda x: x.condition(np.array([1, 3], "timedelta64[ns]")), "1 nanoseconds"),
+        (lambda x: ppl.Select({"a": 0.2, "b": 0.8}), "Dist"),
+        (lambda x: ppl.sample(x, tune=1000), "warmup="),
+    ],
+)
+def test_a_habit_from_another_system_is_told_what_to_write(mistake, words):
+    with pytest.raises(ppl.ModelError, match=words):
+        mistake(ppl.Normal(0, 1, shape=2))
+
+
+def test_unsigned_integers_do_not_wrap():
+    total = ppl.Constant(np.array([2**63 + 2048, 0], np.uint64)).sum()
+    assert ppl.exact(total).mean(total) == 2.0**63 + 2048
+
+
+@pytest.mark.parametrize("place", ["cov", "cholesky"])
+def test_a_covariance_and_its_factor_are_not_taken_for_each_other(place):
+    factor = ppl.LKJCholesky(2, 2)
+    wrong = factor if place == "cov" else factor @ factor.T
+    ppl.MultivariateNormal(0, **{place: wrong}).condition([1.0, 2.0])
+    with pytest.raises(ppl.BadValue, match=f"{place} must be"):
+        ppl.sample(factor, seed=1)
+
+
+@pytest.mark.parametrize("method", ["auto", "metropolis", "mh"])
+def test_a_rate_that_may_be_negative_gives_the_cut_off_posterior_or_says_how_to(method):
+    rate = ppl.Normal(5, 5, name="rate")
+    ppl.Poisson(rate).condition([7, 9, 8, 6, 11] * 10)
+    grid = np.linspace(5, 12, 701)
+    logs = 410 * np.log(grid / 8) - 50 * (grid - 8) - (grid - 5) ** 2 / 50
+    try:
+        found = ppl.sample(rate, method=method, draws=1000, seed=1).mean(rate)
+    except ppl.BadValue as error:
+        assert "rate must be" in str(error)
+        assert "Truncated" in str(error)
+    else:
+        assert found == pytest.approx(np.average(grid, weights=np.exp(logs)), abs=0.08)

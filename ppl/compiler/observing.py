@@ -112,9 +112,13 @@ class Observing:
     def count(self, equals: Callable[..., Any]) -> None:
         """Count the weights of all routes. `equals` gives that of a discrete value's data."""
         nodes, outweighed = self.context.nodes, set()
+        atoms: dict[Route | None, Any] = {}  # the entries of an array that point masses explain
         for route in self.routes.dead_ends:
             nodes.owner = model = route.model
             data, missing = self.data(route), route.fact.payload.missing
+            if route.above and is_call(route.above.model, np.where):
+                atoms[route.above] = atoms.get(route.above, False) | self._count_constant(route)
+                continue
             if route.dense and type(data) is float and data % 1 and model.kind in ("bool", "int"):
                 weight = -math.inf
             else:
@@ -132,7 +136,23 @@ class Observing:
         for weight, route in self.pending:
             nodes.owner = route.model
             weight = -math.inf if outweighed and route.fact in outweighed else weight
+            if route.dense and np.any(hits := atoms.get(route.above)):
+                weight = self.context.call(np.where, hits, -math.inf, weight)
             self.context.weights.add(weight, self.gate(route) if route.gated else True)
+
+    def _count_constant(self, route: Route) -> Any:
+        """Count a constant side of an observed `np.where`. Gives the entries that it explains."""
+        assert route.above is not None
+        op, missing = route.above.model, route.fact.payload.missing
+        gaps = False if missing is None else missing
+        if type(data := self.data(route)) is not np.ndarray:
+            raise self.algebra.refuse("is observed in a way that cannot be compiled", op)
+        hits = (data == self.context.values[route.model]) & np.logical_not(gaps)
+        is_sure = not route.above.gated and self._is_free_coin(op.args[0])
+        if route.dense and hits.any() and not is_sure:
+            raise self.algebra.refuse("may be a point mass where it is observed", op)
+        self.context.weights.add(np.where(hits | gaps, 0.0, -math.inf), self.gate(route))
+        return hits
 
     def _is_sure(self, route: Route) -> bool:
         """Whether a route is active with positive probability, whatever the other evidence."""
@@ -145,11 +165,18 @@ class Observing:
             return False
         if chain not in self.graph.results or len(chain.args) > 1:
             return False
-        [parent], context = chain.args, self.context
+        return self._is_free_coin(chain.args[0])
+
+    def _is_free_coin(self, parent: Model[Any]) -> bool:
+        """Whether a model is a coin or a choice that one other uses, and can take every value."""
+        context = self.context
         alone = context.uses[parent] == 1 + (parent in self._reported)
         if type(parent) not in (Flip, Select) or not alone or parent in self.graph.forced:
             return False
-        return _is_inside(context.values[parent.args[0]])
+        chances = context.values[parent.args[0]]
+        if type(parent) is Flip and type(chances) is not Node and kind_of(chances):
+            return parent.by_logit or bool(np.all((chances > 0) & (chances < 1)))
+        return _is_inside(chances)
 
     @cached_property
     def _reported(self) -> set[Model[Any]]:
@@ -166,8 +193,7 @@ def _unknown(route: Route | None, field: str) -> list[Route]:
 
 
 def _is_inside(weights: Any) -> bool:
-    """Whether a coin's chance, or a vector of weights, leaves every outcome possible."""
+    """Whether a random chance, or a vector of weights, leaves every outcome possible."""
     if type(weights) is Node:
         return weights.varies == BY_POSITION
-    known = kind_of(weights) is not None
-    return known and bool(np.all(weights > 0) if np.ndim(weights) else 0 < weights < 1)
+    return kind_of(weights) is not None and bool(np.all(weights > 0))

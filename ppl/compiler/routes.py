@@ -125,10 +125,10 @@ class Routes:
         return Route(model, route.fact, route.gated or gates, private, route.dense, route, place)
 
     def _by_entry(self, route: Route) -> list[Route] | None:
-        """The steps into `np.where`, if it picks among arrays of independent draws."""
+        """The steps into `np.where`, if it picks among arrays of independent draws or constants."""
         op = route.model
         steps = [self._step(route, arg, k, True) for k, arg in enumerate(op.args)][1:]
-        for step in steps:
+        for step in [step for step in steps if not step.model.fixed]:
             model = step.model
             if (
                 not isinstance(model, Distribution)

@@ -53,6 +53,12 @@ class Conversions(Syntax):
             "loop. Write `Constant(table)[m]`, or `Chain(m, lambda i: models[i])`."
         )
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise BadType(
+            f"{self.label} is a model, so its entries cannot be assigned. Gather the entries in a "
+            "list and write `np.stack(entries)`, or choose them with `np.where`."
+        )
+
     def __len__(self) -> int:
         if not self.shape:
             raise BadType(f"{self.label} has no known length. Index it, or write `Apply(m, len)`.")
@@ -66,6 +72,8 @@ class Conversions(Syntax):
         caller = sys._getframe(1)
         if dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("BINARY_SUBSCR", "BINARY_OP"):
             self.__index__()  # NumPy swallows this error in `array[model]`, and then comes here
+        if caller.f_globals.get("__name__", "").startswith("scipy.sparse"):
+            raise BadType(f"{self.label} cannot meet a sparse matrix. Write `X.toarray() @ m`.")
         shape = self.shape or ()
         entries = [self[at] for at in np.ndindex(shape)] if shape else [self]
         return np.fromiter(entries, dtype=object, count=len(entries)).reshape(shape)

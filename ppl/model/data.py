@@ -48,8 +48,15 @@ def split(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
             cells = np.array(cells.tolist())
         elif all(hasattr(t, "__float__") and not issubclass(t, _NOT_NUMBERS) for t in types):
             cells = cells.astype(float)  # Decimal and Fraction
-    kind = kind_of(cells)
-    return cells.astype(_TYPES[kind], copy=False) if kind else cells, missing
+            missing = missing | np.isnan(cells)
+            cells[missing] = 0
+    return _widened(cells, copy=False) if kind_of(cells) else cells, missing
+
+
+def _widened(cells: NDArray[Any], copy: bool) -> NDArray[Any]:
+    """Numbers in the widest type of their kind. Whole ones from 2**63 on become floats."""
+    overflows = cells.dtype == np.uint64 and cells.size and cells.max() >= 2**63
+    return cells.astype(float if overflows else _TYPES[kind_of(cells) or "real"], copy=copy)
 
 
 _NOT_NUMBERS = (ByIdentity, np.ndarray, str)
@@ -57,8 +64,8 @@ _NOT_NUMBERS = (ByIdentity, np.ndarray, str)
 
 def frozen(data: Any) -> NDArray[Any]:
     """A read-only copy of an array of constants. Missing numbers are NaN."""
-    if type(data) is np.ndarray and (kind := kind_of(data)):
-        cells: NDArray[Any] = data.astype(_TYPES[kind])
+    if type(data) is np.ndarray and kind_of(data):
+        cells = _widened(data, copy=True)
     else:
         cells, missing = split(data)
         if missing.any():
@@ -115,7 +122,8 @@ def _copy(value: Any) -> Any:
 
 def _cast(model: Model[Any], kind: str, cells: NDArray[Any]) -> NDArray[Any]:
     if kind_of(cells) is None:
-        wrong = np.array([kind_of(plain(v)) is None for v in cells.flat]).reshape(cells.shape)
+        numbers = [cells.dtype == object and kind_of(v) is not None for v in cells.flat]
+        wrong = ~np.array(numbers, bool).reshape(cells.shape)
         cast = cells
     else:
         with np.errstate(invalid="ignore"):

@@ -204,6 +204,8 @@ class Distribution(Model[T_co]):
         advice = "Change that argument."
         if arg is not None and not arg.fixed:
             advice = f"Give {arg.label} a prior or a transform that keeps it so."
+            if isinstance(arg, Distribution) and arg.continuous and not arg.event_ndim:
+                advice += " `Truncated(m, low, high)` cuts a prior off."
         raise BadValue(
             f"{self.label}: {key} must be {rule.text}, but it is {show(value)}{where}. {advice}"
         )

@@ -130,13 +130,19 @@ class MultivariateNormal(Distribution[Any]):
 
     def check(self, *params: Any) -> None:
         super().check(*params)
-        matrix = params[1]
+        self.check_form(params[1])
+
+    def check_form(self, matrix: Any) -> None:
+        """Raise `BadValue` unless a covariance is symmetric, or a factor lower triangular."""
         wanted = np.tril(matrix) if self.factored else np.swapaxes(matrix, -1, -2)
         if np.max(abs(matrix - wanted)) > 1e-8 * np.max(abs(matrix)):
             demand = (
                 "cholesky must be lower triangular" if self.factored else "cov must be symmetric"
             )
-            raise BadValue(f"{self.label}: {demand}, but it is {show(matrix)}.")
+            raise BadValue(
+                f"{self.label}: {demand}, but it is {show(matrix)}. Pass a covariance as `cov`, "
+                "and a factor, such as `sd[:, None] * LKJCholesky(n, eta)`, as `cholesky=`."
+            )
 
     @property
     def family(self) -> Any:

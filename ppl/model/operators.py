@@ -18,15 +18,17 @@ from ppl.model.inverses import INVERSES
 from ppl.model.syntax import index
 from ppl.model.values import SCALARS, everywhere, kind_of, plain, show
 
+_LABELLED = 'To choose among labels, write `Dist((0.2, "a"), (0.8, "b"))`, with each weight first.'
 _NOTHING = np.dtype("V0")
 _MATMUL = Call(np.matmul, (Slot(0), Slot(1)), {})
 _LISTS = (list, tuple, range)
 _WHOLE = (int, np.integer)
 _NOT_NUMBERS = (str, bytes, type(None), np.datetime64, np.timedelta64, date, timedelta)
 _HELD = (Model, Wrapper, Evidence)
+_OF_BITS = frozenset({*BITWISE, np.left_shift, np.right_shift})
 _KEEPS_INTEGERS = frozenset(
     {np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.negative, np.positive}
-    | {np.abs, np.maximum, np.minimum, np.sign, np.square, np.left_shift, np.right_shift, *BITWISE}
+    | {np.abs, np.maximum, np.minimum, np.sign, np.square, *_OF_BITS}
 )
 # Functions whose result's shape depends on the values of their arguments.
 _RAGGED = frozenset(
@@ -72,6 +74,11 @@ class Ufunc(Op):
             self.shape = first.shape
         elif all(arg.shape is not None for arg in self.args):
             self.shape = broadcast(self, [arg.shape or () for arg in self.args])
+        if ufunc in _OF_BITS and "real" in kinds:
+            raise BadType(
+                f"{self.label} needs Booleans or whole numbers, but was given real ones. A power "
+                "is `x ** 2`, and comparisons need brackets: `(x > 0) & (x < 1)`."
+            )
         if f.logical or (ufunc in BITWISE and kinds == {"bool"}):
             self.kind = "bool"
         elif None not in kinds:
@@ -212,6 +219,8 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         args = args[0], _as_key(args[1], getattr(args[0], "kind", True) is None)
     if function is np.matmul and not options:
         return _product(*map(as_operand, args))
+    if function is np.where:  # so that both sides are models, as those of an `If` are
+        args = tuple(as_operand(arg) if kind_of(arg) else arg for arg in args)
     models: list[Model[Any]] = []
     template = _template(args, models)
     slots = {key: _template(option, models) for key, option in options.items()}
@@ -338,5 +347,8 @@ def as_numeric(owner: str, parameter: str, value: Any) -> Model[Any]:
     """A model for a distribution's parameter."""
     model = as_operand(value)
     if isinstance(model, Constant) and model.kind is None:
-        raise BadType(f"{owner}: {parameter} must be numeric or a model, not {show(value)}.")
+        advice = _LABELLED if parameter == "weights" else "Convert it, or pass a name as `name=`."
+        raise BadType(
+            f"{owner}: {parameter} must be numeric or a model, not {show(value)}. {advice}"
+        )
     return model

@@ -100,4 +100,6 @@ def show(value: Any) -> str:
     """A value in a few words, for a message."""
     if isinstance(value, np.ndarray) and value.size > 12:
         return f"an array of shape {value.shape}"
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(value)  # `tolist` may give a bare number of nanoseconds
     return _short.repr(value.tolist() if isinstance(value, _NUMPY) else value)

@@ -12,10 +12,12 @@ from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
+from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Op
 from ppl.model.supports import Integers, Interval, Simplex, Support
 from ppl.model.values import SCALARS, show, value_key
 from ppl.structure.graph import Graph
+from ppl.structure.replay import Examples
 
 
 def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
@@ -108,6 +110,21 @@ def _refuse(fact: Fact, value: str, allowed: str) -> None:
         f"Change or remove that observation ({fact.handle.origin}).",
         [fact.handle],
     )
+
+
+def check_matrices(models: Iterable[Model[Any]], graph: Graph) -> None:
+    """Refuse a random covariance that is not symmetric, or a factor that is not triangular.
+
+    Kernels read only one triangle, so they would not notice. One draw shows a wrong form.
+    """
+    found = {model.origin: model for model in models if type(model) is MultivariateNormal}
+    inner = {result for results in graph.results.values() for result in results} if found else ()
+    for model in found.values():
+        if not model.args[1].fixed and model not in inner and model not in graph.forced:
+            with np.errstate(all="ignore"):
+                for (matrix,) in Examples(graph, 1).of(model.args[1:]):
+                    if np.ndim(matrix) > 1 and len(set(np.shape(matrix)[-2:])) == 1:
+                        model.check_form(np.asarray(matrix, float))
 
 
 def repeated_data(facts: Iterable[Fact], *, scalars: bool) -> list[str]:

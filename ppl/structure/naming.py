@@ -34,7 +34,10 @@ def name_models(models: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Mo
             thing.refuse()
         if not _starts_with_model(thing) and not any(_paths([("", thing)], evaluate=True)):
             given = f"`{name}={show(thing)}`" if name in named else show(thing)
-            raise BadType(f"{given} is not a model and holds none. Pass the models to report.")
+            advice = "Pass the models to report"
+            if type(thing) in SCALARS:
+                advice += ", and settings by keywords such as `draws=`, `warmup=` and `seed=`"
+            raise BadType(f"{given} is not a model and holds none. {advice}.")
     keywords = {model for model in named.values() if isinstance(model, Model)}
     found = _paths([(name or "?", thing) for name, thing in holders], evaluate=True)
     paths = {model: path for path, model in found}

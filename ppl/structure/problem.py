@@ -17,7 +17,7 @@ from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.knobs import Knob
 from ppl.model.universe import Universe, current_universe, scope, universes_of
-from ppl.structure.audit import check_observations, repeated_data
+from ppl.structure.audit import check_matrices, check_observations, repeated_data
 from ppl.structure.equalities import check_equalities
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
@@ -150,6 +150,7 @@ class Problem:
             if model in self.graph.faults:
                 raise self.graph.faults[model]
         check_observations(self.evidence, self.graph)
+        check_matrices(self.models, self.graph)
         scoped = [m for m in self.models if type(m) is Scoped]
         facts = [*self.evidence, *(fact for model in scoped for fact in model.evidence)]
         check_equalities(facts, self.graph)

@@ -262,3 +262,22 @@ def test_the_sampler_draws_alike_however_its_draws_are_split():
     parts = [sampler.advance(split, n).blocks[block] for n in (7, 0, 43)]
     assert np.array_equal(sampler.advance(whole, 50).blocks[block], np.concatenate(parts))
     assert len(sampler.explain(whole).path[block]) > 1
+
+
+@pytest.mark.parametrize("gaps", [0, 3])
+def test_zero_inflated_counts_are_compiled(gaps):
+    data = [0, 0, 3, 2, 0, 1, 0] * 10 + [None] * gaps
+    share, size = ppl.Beta(1, 1), len(data)
+    ppl.If(ppl.Flip(share, shape=size), 0, ppl.Poisson(2, shape=size)).condition(data)
+    grid = np.linspace(0, 1, 1001)
+    weights = (grid + (1 - grid) * np.exp(-2)) ** 40 * (1 - grid) ** 30
+    post = ppl.sample(share, method="nuts", draws=500, seed=1)
+    assert post.mean(share) == pytest.approx(np.average(grid, weights=weights), abs=0.015)
+
+
+def test_the_zeros_of_a_hurdle_array_outweigh_the_density():
+    share, mean = ppl.Beta(1, 1), ppl.Normal(0, 1)
+    ppl.If(ppl.Flip(share, shape=6), 0, ppl.Normal(mean, 1, shape=6)).condition([0, 0, 3, 2, 0, 1])
+    post = ppl.sample(share, mean, method="nuts", draws=500, seed=1)
+    assert post.mean(share) == pytest.approx(0.5, abs=0.03)
+    assert post.mean(mean) == pytest.approx(1.5, abs=0.08)
