@@ -23,7 +23,7 @@ from ppl.model.core import Constant, Model, T, as_model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op
-from ppl.model.universe import entered, scope
+from ppl.model.universe import Scope, entered, scope
 from ppl.model.values import SCALARS, unshared
 
 P = ParamSpec("P")
@@ -126,14 +126,18 @@ class Continuation:
         except IndexError:
             (steps, sent), replayed = self._replay(past), self._draws
         made: list[Model[Any]] = []
-        with entered(scope.get()._replace(made=made)):
+        here = scope.get()
+        token = scope.set(Scope(here.universe, here.opened, here.owner, here.branch, made))
+        try:
             drawn, result = run_to_draw(steps, sent)
+        finally:
+            scope.reset(token)
         _hand_up(made)
         if drawn is None:
             return Constant(None) if result is None else as_model(gather(result))
         following = Continuation(self.start, past, made)
         following.replayed = self.replayed + replayed
-        if is_sealed(made, scope.get().branch or ()):
+        if is_sealed(made, here.branch or ()):
             following.waiting.append(steps)
         rest: Model[Any] = Chain(drawn, following)
         frame = steps.gi_frame  # type: ignore[attr-defined]
@@ -146,19 +150,21 @@ class Continuation:
             history.append(past)
             past = past.earlier
         steps, sent = self.start(), None
-        for stretch in reversed(history):
-            again: list[Model[Any]] = []
-            with entered(scope.get()._replace(branch=[], made=again)):
+        made: list[Model[Any]] = []
+        with entered(scope.get()._replace(branch=[], made=made)):
+            for stretch in reversed(history):
+                count = len(made)
                 drawn, _ = run_to_draw(steps, sent)
-            if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
-                raise ModelError(
-                    f"The program {steps.__name__} ran differently with the same draws. "  # type: ignore[attr-defined]
-                    "It must keep no state, and take random numbers only by `yield`."
-                )
-            for copy, original in zip(again, stretch.made, strict=True):
-                become(copy, Alias, (original,))
-            _hand_up(again)
-            sent = unshared(stretch.value)
+                again = made[count:]
+                if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
+                    raise ModelError(
+                        f"The program {steps.__name__} ran differently with the same draws. "  # type: ignore[attr-defined]
+                        "It must keep no state, and take random numbers only by `yield`."
+                    )
+                for copy, original in zip(again, stretch.made, strict=True):
+                    become(copy, Alias, (original,))
+                sent = unshared(stretch.value)
+        _hand_up(made)
         return steps, sent
 
 
@@ -206,10 +212,11 @@ def _hand_up(made: list[Model[Any]]) -> None:
 
 def become(model: Model[Any], cls: type[Scoped[Any]], args: tuple[Model[Any], ...]) -> None:
     """Turn a model, in place, into one that has the value of `args[0]` and holds no evidence."""
-    for own in ("f", "inverters", "opens"):
-        vars(model).pop(own, None)
-    model.__class__ = cls
-    vars(model).update(args=args, evidence=())
+    fields = vars(model)
+    if "f" in fields or "opens" in fields:
+        for own in ("f", "inverters", "opens"):
+            fields.pop(own, None)
+    model.__class__, fields["args"], fields["evidence"] = cls, args, ()
     _alias(model, args[0]).join(args)
 
 
@@ -225,6 +232,8 @@ def run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
             step = steps.send(None)
     except StopIteration as end:
         return None, end.value
+    if isinstance(step, Model):
+        return step, None
     if inspect.isgenerator(step):
         raise BadType(f"A program yielded the generator {step.__name__}. Mark it `@ppl.program`.")
     return as_model(gather(step)), None
@@ -247,8 +256,8 @@ def program(function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[
 
     @functools.wraps(function)
     def build(*args: P.args, **kwargs: P.kwargs) -> Model[T]:
-        inspect.signature(function).bind(*args, **kwargs)
         start = functools.partial(function, *args, **kwargs)
+        start()  # runs none of its body, but refuses arguments that do not fit
         return Chain(Constant(None), Continuation(start, None, None))
 
     return build

@@ -101,7 +101,7 @@ def _chance(node: Node, condition: Condition | None, value: Any, dice: Dice) -> 
     law = node.law
     log_prior = law.log_density(value)
     if law.finite:
-        free = (log_prior > NEVER) / max(1, len(law.outcomes) - (node.rand in law.logs))
+        free = (log_prior > NEVER) / max(1, len(law.outcomes) - (node.rand in law.chances))
     else:
         free = 0.5 * math.exp(log_prior) + 0.25 * (abs(value - node.rand) == 1)
     log_chance = law.log_chance(dice, condition) if condition else None

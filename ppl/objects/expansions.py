@@ -35,14 +35,15 @@ RECURSION_WORK = 300_000  # models that recursion may make in one move; each cal
 class Mark:
     """What one run knows of a model that a Chain's function made for it. It lives on that model."""
 
+    address: int | None = None
+    place: tuple[int, int, int] | None = None
+    handed: Fact | None = None
+    depth = 0
+    facts: tuple[Any, ...] = ()
+    guide: Guide | None = None
+
     def __init__(self, token: object) -> None:
         self.token = token
-        self.address: int | None = None
-        self.place: tuple[int, int, int] | None = None
-        self.handed: Fact | None = None
-        self.depth = 0
-        self.facts: tuple[Any, ...] = ()
-        self.guide: Guide | None = None
 
 
 class Expansions:
@@ -68,8 +69,10 @@ class Expansions:
         return mark if mark and mark.token is self.token else None
 
     def _marked(self, model: Model[Any]) -> Mark:
-        mark = model.__dict__["_mark"] = self.mark_of(model) or Mark(self.token)
-        return mark
+        mark = model.__dict__.get("_mark")
+        if not mark or mark.token is not self.token:
+            mark = model.__dict__["_mark"] = Mark(self.token)
+        return mark  # type: ignore[no-any-return]
 
     def key_of(self, value: Any) -> Hashable:
         """The key of a value, which many Chains may ask for in turn."""
@@ -94,10 +97,13 @@ class Expansions:
         if depth >= SHALLOW:
             update.recursion += 10 + count
         address = mark.address if mark else None
-        self._address(chain, values, made, address, depth + 1)
+        if made:
+            self._address(chain, values, made, address, depth + 1)
         if setup.weighs:
             self._pass_down(chain, values, result, made)
-        cost = 1 + count + sum(v.size for v in values if type(v) is np.ndarray) // 32
+        cost = 1 + count
+        for value in values:
+            cost += value.size // 32 if type(value) is np.ndarray else 0
         self.cache[chain, key] = result, cost
         self.size += cost
         return result
@@ -112,21 +118,24 @@ class Expansions:
     ) -> None:
         lasting = [m for m in made if isinstance(m, Chain) or not isinstance(m, NoRandModel)]
         lines = [made[model] for model in lasting]
-        if any(line not in self._lines for line in lines):
+        if not all(map(self._lines.__contains__, lines)):
             again = Counter(_call(chain, values)[1].values())
             for line, count in Counter(lines).items():
                 self._lines.setdefault(line, len(self._lines) if again[line] >= count else None)
         if base is None:
             base = -self._numbers.setdefault(chain, len(self._numbers) + 2)
-        seen: Counter[Hashable] = Counter()
-        counts = Counter(lines)
+        rows: dict[int | None, list[Model[Any]]] = {}
         for model, line in zip(lasting, lines, strict=True):
-            if (number := self._lines[line]) is not None:
-                mark, row = self._marked(model), hash((base, number))
-                mark.address, mark.place = hash((row, seen[line])), (row, seen[line], counts[line])
-                seen[line] += 1
-            if isinstance(model, Chain):
-                self._marked(model).depth = depth
+            rows.setdefault(self._lines[line], []).append(model)
+        for number, models in rows.items():
+            row = hash((base, number))
+            for at, model in enumerate(models):
+                if number is not None:
+                    mark = self._marked(model)
+                    mark.address, mark.place = hash((row, at)), (row, at, len(models))
+                    mark.depth = depth
+                elif isinstance(model, Chain):
+                    self._marked(model).depth = depth
 
     def _pass_down(
         self, chain: Chain[Any], values: list[Any], result: Model[Any], made: Made

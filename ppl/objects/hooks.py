@@ -27,11 +27,12 @@ def hooks(model: Any) -> Hooks:
 
 @lru_cache(maxsize=1024)
 def _hooks_of(cls: type) -> Hooks:
-    own = {name for base in cls.__mro__ if not _is_built_in(base) for name in vars(base)}
+    own = {name for base in cls.__mro__ if not is_built_in(base) for name in vars(base)}
     return Hooks(bool(own & _VALUES), *(name in own for name in Hooks._fields[1:]))
 
 
-def _is_built_in(cls: type) -> bool:
+def is_built_in(cls: type) -> bool:
+    """Whether a class is one of this package's."""
     module = sys.modules.get(cls.__module__) if cls.__module__.startswith("ppl.") else None
     return getattr(module, cls.__name__, None) is cls
 

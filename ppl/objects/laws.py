@@ -5,25 +5,40 @@ from __future__ import annotations
 import math
 import random
 from bisect import bisect
-from functools import cached_property
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ppl.errors import BadValue, Unsupported
-from ppl.model import continuous
 from ppl.model.conditions import Condition
 from ppl.model.core import Model
 from ppl.model.discrete import DiscreteUniform, Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.supports import Integers, Support
+from ppl.model.univariate import Univariate
 from ppl.model.values import plain, show
-from ppl.objects.hooks import hooks
+from ppl.objects.hooks import hooks, is_built_in
 
 NEVER = -math.inf
 TABLE_SIZE = 64  # the values of a distribution with constant arguments that make a `Table`
 EVEN_SHARE = 0.2  # of a table's proposals ignore the prior, so that rare values are tried
+
+
+T = TypeVar("T")
+
+
+class once(Generic[T]):
+    """`functools.cached_property` without the lock that makes it slow before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, owner: Any, cls: Any = None) -> T:
+        setattr(owner, self.compute.__name__, value := self.compute(owner))
+        return value
 
 
 class Dice:
@@ -95,11 +110,15 @@ class Family(Law):
         self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
-        if not self.batch and type(model).__module__.startswith(continuous.__name__):
-            self.values = tuple(map(float, self.values))  # NumPy is far slower on Python's integers
-        self.support: Support = model.support(*self.values)
+        if not self.batch and _is_single(type(model)) and model.continuous:
+            self.values = tuple(map(float, self.values))
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
+
+    @once
+    def support(self) -> Support:
+        """The set that its values lie in."""
+        return self.model.support(*self.values)
 
     def draw(self, dice: Dice) -> Any:
         if self.proper:
@@ -157,6 +176,27 @@ class Family(Law):
         return isinstance(other, Family) and self.shape == other.shape
 
 
+class Single(Family):
+    """The law of one number from a built-in family, whose parameters are valid plain numbers."""
+
+    batch = shape = ()
+
+    def __init__(self, model: Distribution[Any], values: tuple[Any, ...]) -> None:
+        self.model, self.values = model, values
+        self.support = model.support(*values)
+
+    def log_density(self, rand: Any) -> float:
+        if rand is self._latest[0]:
+            return self._latest[1]
+        if type(rand) is np.ndarray or not self.support.contains(rand):
+            return NEVER
+        total = float(self.model.log_density(rand + 0.0, *self.values))
+        self._latest = rand, (total := total if total < math.inf else NEVER)
+        return total
+
+    log_drawn = log_density
+
+
 class Table(Family):
     """The law of one of a few values, held in plain lists."""
 
@@ -167,22 +207,25 @@ class Table(Family):
         self, model: Distribution[Any], values: tuple[Any, ...], chances: dict[Any, float]
     ) -> None:
         self.model, self.values = model, values
-        self.chances = {value: p for value, p in chances.items() if p > 0}
-        self.logs = {value: math.log(p) for value, p in self.chances.items()}
-        self.outcomes = list(self.chances)
-        self._parts: dict[Condition, tuple[Table, float] | None] = {}
+        if 0 in chances.values():
+            chances = {value: p for value, p in chances.items() if p}
+        self.chances = chances
 
-    @cached_property
-    def support(self) -> Support:  # type: ignore[override]
-        """The range that the outcomes lie in."""
-        return self.model.support(*self.values)
+    @once
+    def outcomes(self) -> list[Any]:
+        """The values that it can take."""
+        return list(self.chances)
 
-    @cached_property
+    @once
+    def _parts(self) -> dict[Condition, tuple[Table, float] | None]:
+        return {}
+
+    @once
     def edges(self) -> list[float]:
         """Where a uniform number passes from each outcome to the next."""
         return list(accumulate(self.chances.values()))[:-1]
 
-    @cached_property
+    @once
     def proposal(self) -> tuple[list[float], dict[Any, float]]:
         """The edges of the default proposal, and its log probabilities."""
         even = EVEN_SHARE / len(self.outcomes)
@@ -193,7 +236,8 @@ class Table(Family):
         return self.outcomes[bisect(self.edges, dice.random())]
 
     def log_density(self, rand: Any) -> float:
-        return NEVER if type(rand) is np.ndarray else self.logs.get(rand, NEVER)
+        chance = type(rand) is not np.ndarray and self.chances.get(rand)
+        return math.log(chance) if chance else NEVER
 
     log_drawn = log_density
 
@@ -226,22 +270,48 @@ def _may_meet(value: Any, condition: Condition) -> bool:
 
 def law_of(model: Model[Any], values: tuple[Any, ...], lasting: bool = False) -> Law:
     """The law of a model. One that is `lasting` is worth more preparation."""
-    if not isinstance(model, Distribution) or hooks(model).values:
+    kind: Any = type(model)
+    if _is_single(kind) and (single := _single(model, values)):
+        if model.continuous or single.finite:
+            return single
+        law = single
+    elif not isinstance(model, Distribution) or hooks(model).values:
         return Law(model, values)
-    kind = type(model)
-    is_coin = type(model) is Flip and not (model.size or model.by_logit)
-    if is_coin and type(p := values[0]) is float and 0 <= p <= 1:
-        return Table(model, values, {False: 1 - p, True: p})
-    law = Family(model, values)
+    else:
+        law = Family(model, values)
     if law.shape or model.continuous or hooks(model).forward:
         return law
     if kind is DiscreteUniform and (count := law.values[1] - law.values[0] + 1) <= TABLE_SIZE:
         outcomes = range(int(law.values[0]), int(law.values[1]) + 1)
-        return Table(model, law.values, dict.fromkeys(outcomes, 1 / count))
+        return Table(law.model, law.values, dict.fromkeys(outcomes, 1 / count))
     if kind is Select:
         weights = law.values[0]
-        return Table(model, law.values, dict(enumerate((weights / weights.sum()).tolist())))
+        return Table(law.model, law.values, dict(enumerate((weights / weights.sum()).tolist())))
     return _tabulated(law) if lasting or kind is Flip else law
+
+
+@lru_cache(maxsize=1024)
+def _is_single(cls: Any) -> bool:
+    """Whether a class is a built-in family whose parameters and draws are single numbers."""
+    if not (is_built_in(cls) and issubclass(cls, Univariate) and cls.proper):
+        return False
+    return type(cls.parameters) is tuple and not any(rule.ndim for _, rule in cls.parameters)
+
+
+def _single(model: Any, values: tuple[Any, ...]) -> Family | None:
+    """The law for plain numbers that are valid, which most are. `Family` deals with any others."""
+    at = 0
+    for _, rule in model.parameters:
+        if type(value := values[at]) not in (float, int) or rule.test(value) is not True:
+            return None
+        at += 1  # noqa: SIM113
+    if model.size or model.consistent(*values)[0] is not True:
+        return None
+    if model.continuous:
+        return Single(model, tuple(map(float, values)))  # NumPy is far slower on Python's integers
+    if type(model) is Flip and not model.by_logit:
+        return Table(model, values, {False: 1 - value, True: value})
+    return Single(model, values)
 
 
 def _tabulated(law: Family) -> Family:

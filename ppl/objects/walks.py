@@ -86,7 +86,10 @@ def _for_array(node: Node, law: Family, old: Any, dice: Dice) -> Proposed:
     new, support = old.copy(), law.support
     share = tuning.prior if law.model.continuous else max(0.5, tuning.prior)
     if law.model.proper and not law.model.event_ndim and dice.random() < share:
-        new.flat[at] = law.draw(dice).flat[at]
+        entry = law.draw(dice).flat[at]
+        if new.dtype.kind == "i" and not abs(entry) < 2.0**63:
+            new = new.astype(float)  # as a draw of such counts is
+        new.flat[at] = entry
         return new, _entry_ratio(law, old, new, at), tuning.priors
     size, learner = _size(tuning.scale(at % 4096), dice)
     if isinstance(support, Simplex | Counts | CorrelationCholesky):

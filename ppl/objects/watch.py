@@ -16,6 +16,8 @@ from ppl.model.universe import current_universe, serials
 from ppl.objects.setup import Setup
 from ppl.structure.purity import users_function
 
+NOTED = 32  # one node's first calls are all noted, and after them one in this many
+
 
 class _Impure(BaseException):
     """Carries an error past the handlers that would make a rejection of it."""
@@ -54,10 +56,12 @@ def note_call(setup: Setup, owner: Model[Any], f: Any, call: Any, values: Sequen
 class _Watched:
     def __init__(self, setup: Setup, owner: Model[Any], f: Any) -> None:
         self.setup, self.owner, self.f = setup, owner, f
-        self.__name__ = getattr(f, "__name__", None)
+        self.__name__, self.calls = getattr(f, "__name__", None), 0
 
     def __call__(self, *values: Any) -> Any:
-        note_call(self.setup, self.owner, self.f, self.f, values)
+        self.calls = calls = self.calls + 1
+        if calls <= NOTED or not calls % NOTED:
+            note_call(self.setup, self.owner, self.f, self.f, values)
         return self.f(*values)
 
 

@@ -14,6 +14,7 @@ from ppl.model.program import Continuation
 from ppl.structure.callables import code_of, impurity
 
 FIRST_CALLS = 8  # of one function are all tried, and after them those whose number is a square
+SQUARES = 1_024  # past this many calls, and in a program, the number is a power of two
 CASES = 8  # of a batch of calls, about this many are tried
 
 
@@ -37,9 +38,11 @@ class Purity:
         """Count a batch of calls of `f` by `call`. If it is due, try them for `impurity`."""
         if (own := users_function(f)) is None:
             return None
-        key = f.place() if isinstance(f, Continuation) else code_of(own)
+        is_program = isinstance(f, Continuation)
+        key = f.place() if is_program else code_of(own)
         count = self._calls[key] = self._calls.get(key, 0) + 1
-        if count > FIRST_CALLS and isqrt(count) ** 2 != count:
+        is_due = count <= FIRST_CALLS or not count & (count - 1)
+        if not is_due and (is_program or count > SQUARES or isqrt(count) ** 2 != count):
             return None
         if error := impurity(owner, own, call, cases[:: -max(1, len(cases) // CASES)]):
             del self._calls[key]

@@ -10,7 +10,9 @@ from scipy import stats
 
 import ppl
 from ppl import CPD, Apply, Chain, DiscreteUniform, Flip, If, Normal, Uniform
-from tests.objects.running import assert_mean, draws
+from ppl.objects import walks
+from ppl.objects.laws import law_of
+from tests.objects.running import assert_mean, draws, start
 
 
 def test_a_line_of_tied_coins():
@@ -153,3 +155,15 @@ def test_a_start_far_from_the_prior():
     n = ppl.Poisson(5)
     ppl.Binomial(n, 0.5).condition(40)
     assert_mean(draws(n, n=500)[0], 42.5)
+
+
+def test_a_count_too_large_for_an_array_of_integers():
+    rates = ppl.Dist((1, 1.0), (1, 1e25)) * np.ones(3)
+    counts = ppl.Poisson(rates)
+    _, state = start(counts)
+    node = state.kernel.world.node_of(counts)
+    law = law_of(counts, (np.full(3, 1e25),))
+    proposed = [
+        walks.propose(node, law, np.ones(3, int), state.kernel.world.dice) for _ in range(9)
+    ]
+    assert any(np.count_nonzero(new > 1e24) == 1 for new, _, _ in proposed)
