@@ -168,7 +168,7 @@ class ComposedSampler(MHSampler):
         state = super().init(rng, warmup, previous)
         kernel = _Composed(state.kernel.world, self.tops)
         kernel.recipe, kernel.everything = self.recipe, state.kernel.everything
-        state.kernel = kernel
+        kernel.charts, state.kernel = self.charts, kernel
         return state
 
 

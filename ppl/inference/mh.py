@@ -19,6 +19,7 @@ from ppl.model.evidence import CONDITION
 from ppl.model.values import same
 from ppl.objects.catalog import MAX_SHARE, Catalog
 from ppl.objects.change import grow
+from ppl.objects.charts import charts_for
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import Dice
 from ppl.objects.nodes import is_real, value_of
@@ -93,11 +94,14 @@ class MHSampler(Sampler[ChainState]):
         self.columns = self.recorder.columns
         self.plan = (PlanStep("mh", "objects", "all", "the paper's algorithm, as asked"),)
         steps, real = self._measure()
+        with running(setup), paused_collector():
+            self.charts = () if setup.closed else tuple(charts_for(problem, setup))
         self.updates_per_draw = max(LEAST_STEPS, steps)
         if steps > SMALL:
             self.warmup = 300 if real else 100
         else:
-            self.warmup = min(1_000, 250 * max(1, steps)) if real else 200
+            most = 1_000 if setup.closed else 400  # a draw costs far more where Chains make models
+            self.warmup = min(most, 250 * max(1, steps)) if real else 200
 
     def _measure(self) -> tuple[int, bool]:
         """The sites of a typical world, and whether any is real."""
@@ -134,7 +138,7 @@ class MHSampler(Sampler[ChainState]):
             self._resume(kernel, previous.kernel)
         if self.updates_per_draw > SMALL or (self.setup.closed and not self.tops):
             catalog.untuned.joint = CALM
-        search = Search(world)
+        kernel.charts, search = self.charts, Search(world, self.charts)
         with running(self.setup), paused_collector():
             search.start(self._log_evidence)
             for model, proposal in self.setup.proposals.items():
@@ -197,6 +201,7 @@ class MHSampler(Sampler[ChainState]):
                 if kernel.adapting:
                     state.adapting -= 1
                     kernel.block.watch(world, rows_shift=bool(kernel.counts))
+                    world.catalog.habits.watch(world)
                 rows.append(list(map(value_of, nodes)))
                 stats.append((world.log_weight, 1 - kernel.rejected / steps, kernel.failed))
         return self._batch(rows, stats)

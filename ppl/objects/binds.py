@@ -48,9 +48,16 @@ class Bind(Node):
         value = inputs[0].value if inputs else None
         if type(value) is self.by and (found := self.known.get(value)):
             return found  # type: ignore[no-any-return]
-        key, model = self._expanded(update, [node.value for node in inputs])
+        return self.result_for([node.value for node in inputs], update)
+
+    def result_for(self, values: list[Any], update: Any) -> tuple[Any, Model[Any], Node]:
+        """The same as `result`, for these values of the arguments."""
+        value = values[0] if values else None
+        if type(value) is self.by and (found := self.known.get(value)):
+            return found  # type: ignore[no-any-return]
+        key, model = self._expanded(update, values)
         found = key, model, update.world.node_of(model)
-        if self.by is None and self.active and len(inputs) == 1 and _is_own_key(value):
+        if self.by is None and self.active and len(values) == 1 and _is_own_key(value):
             self.by, self.known = type(value), {}
         if type(value) is self.by and len(self.known) < KNOWN:
             self.known[value] = found

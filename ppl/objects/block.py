@@ -64,7 +64,7 @@ class Block:
         if np.all((spread > 0) & (spread < 1e150)):
             variances, axes = np.linalg.eigh(np.corrcoef(draws.T))
             self.factor = spread[:, None] * axes * np.sqrt(np.maximum(variances, 1e-12) / size)
-            self.shapes, self.share = shapes, 0.5 if variances[0] < 0.15 else 0.05
+            self.shapes, self.share = shapes, 0.5 if variances[0] < 0.15 else 0.02
             self.scale.steps = min(self.scale.steps, 100)
 
     def propose(self, world: World) -> Change | None:

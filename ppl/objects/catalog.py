@@ -22,6 +22,7 @@ from ppl.model.values import SCALARS, plain, value_key
 from ppl.objects.binds import Bind
 from ppl.objects.expansions import Expansions
 from ppl.objects.guides import Guide
+from ppl.objects.habits import Habits
 from ppl.objects.heirs import INDICES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
@@ -67,6 +68,7 @@ class Catalog:
         self.guides: dict[Model[Any], Guide] = {}  # besides the setup's
         self.tunings: dict[Hashable, Tuning] = {}
         self.untuned = Tuning()
+        self.habits = Habits()
         self.shared: set[int] = set()  # addresses that two active models were found to have
         self.misses: dict[Hashable, set[float] | None] = {}  # see `routes.Check`
         self.count = 0
@@ -124,6 +126,8 @@ class Catalog:
             node.tuning = self.tunings.get(node.key) or Tuning(own=True)
         else:
             node.tuning = self.tunings.get(node.key, self.untuned)
+        if node.size and self.habits.found:
+            self.habits.guide(node)
         return node
 
     def _kind(self, model: Model[Any]) -> Node:

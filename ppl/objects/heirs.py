@@ -37,6 +37,7 @@ class Heirs:
         self.keeps: bool | None = None
         self.resized = self.drew = False  # a row changed length; an array got new entries
         self.pointed: dict[Node, tuple[Node, int, int]] = {}  # an index: its elder, and two lengths
+        self.merges = False  # an index whose object is taken out goes to the partner
         self._partner: int | None = None
         self._anywhere: bool | None = None
         self._gaps: dict[int, int] = {}
@@ -119,8 +120,9 @@ class Heirs:
     def _repointed(self, rand: Any, low: int, old: int, new: int) -> tuple[Any, float]:
         """An index into a row that has changed length. What it points at must not be taken out."""
         if type(rand) is not np.ndarray:
-            at = self._moved(rand - low, old, new)
-            return (low + self._partner_in(new), NEVER) if at is None else (low + at, 0.0)
+            if (at := self._moved(rand - low, old, new)) is not None:
+                return low + at, 0.0
+            return low + self._partner_in(new), 0.0 if self.merges else NEVER
         gap = self._gap(old, new)
         after = rand >= low + gap.start
         if new < old and np.any(after & (rand < low + gap.stop)):

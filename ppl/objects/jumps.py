@@ -4,13 +4,14 @@ A new object that nothing points at is hardly ever accepted, as every index pays
 choice. So at a birth each index that points at one old object, the partner, is offered the new one
 in turn. It takes it with probability r / (1 + r), for that step's own ratio r, and either way the
 move's ratio gains the factor 1 + r. A death takes the same steps backwards.
+
+A death's ratio is at most that of merging in one step, so that step's ratio rejects most deaths at
+little cost. Births answer to the same bound, which keeps the move exact even where it is too low.
 """
 
 from __future__ import annotations
 
 import math
-
-import numpy as np
 
 from ppl.objects.change import Change, one_site
 from ppl.objects.heirs import Heirs
@@ -32,11 +33,22 @@ class Jump:
         self.indices: list[Node] = []  # those whose row changes length, as nodes of the longer
         self.born = False
 
-    def run(self, way: int) -> float:
-        """Add `way`, 1 or -1, to the count, and return the log of its acceptance ratio."""
-        self.old = self.count.rand
-        new = self.old + way
-        step, gain = self._try(self.count, new, self.heirs)
+    def run(self, way: int) -> bool:
+        """Add `way`, 1 or -1, to the count, and say whether that is accepted."""
+        old, self._dart = self.count.rand, self.world.dice.random()
+        log_ratio = self._move(old + way)
+        if not (self._passes(log_ratio) and self.born):
+            return self._passes(log_ratio)
+        step, bound = self._set_count(old, merges=True)  # as a death from here would begin
+        found = self._finds_the_same() and not self._drew(step)
+        step.undo()
+        return found and self._passes(log_ratio + bound)
+
+    def _passes(self, log_ratio: float) -> bool:
+        return log_ratio >= 0 or self._dart < math.exp(log_ratio)
+
+    def _move(self, new: int) -> float:
+        step, gain = self._set_count(new, merges=True)
         self.indices, lengths = self.heirs.moved_indices()
         if not self.indices:
             return self._keep(step, gain)
@@ -49,19 +61,16 @@ class Jump:
             return gain + self._split(*self.heirs.pair(before)) if gain > NEVER else NEVER
         drew = self._drew(step)
         step.undo()
-        if drew or (merged := self._merge(*self.heirs.pair(after))) == NEVER:
+        if drew or not self._passes(gain):
             return NEVER
-        gain = self._keep(*self._try(self.count, new, self.heirs))
+        if (merged := self._merge(*self.heirs.pair(after))) == NEVER:
+            return NEVER
+        gain = self._keep(*self._set_count(new, merges=False))
         return gain + merged if self._finds_the_same() else NEVER
 
-    def has_reverse(self) -> bool:
-        """Whether a death from here would find the indices that this birth did."""
-        if not self.born:
-            return True
-        step, _ = self._try(self.count, self.old, self.heirs)
-        found = self._finds_the_same() and not self._drew(step)
-        step.undo()
-        return found
+    def _set_count(self, new: int, merges: bool) -> tuple[Step, float]:
+        self.heirs.pointed, self.heirs.drew, self.heirs.merges = {}, False, merges
+        return self._try(self.count, new, self.heirs)
 
     def revert(self) -> None:
         """Put the world back as it was."""
@@ -80,7 +89,7 @@ class Jump:
             if not _is_free(node):
                 return NEVER
             step, gain = self._try(node, node.law.support.low + newcomer)
-            total += (factor := float(np.logaddexp(0.0, gain)))
+            total += (factor := _log_one_plus(gain))
             self._keep(step, gain if random() < math.exp(gain - factor) else NEVER)
         return total
 
@@ -97,7 +106,7 @@ class Jump:
                 step.undo()
             if gain == math.inf:
                 return NEVER
-            total -= float(np.logaddexp(0.0, gain))
+            total -= _log_one_plus(gain)
         return total
 
     def _pointing_at(self, *places: int) -> list[Node]:
@@ -108,8 +117,6 @@ class Jump:
     def _try(self, node: Node, new: int, heirs: Heirs | None = None) -> tuple[Step, float]:
         """A step that sets one site, and its log ratio. An error counts as weight zero."""
         world, shortcut = self.world, Shortcut(self.world)
-        if heirs:
-            heirs.pointed, heirs.drew = {}, False
         if (gain := shortcut.run(node, new, heirs)) is not None:
             return shortcut, gain
         change = one_site(world, node, new, 0.0, shortcut)
@@ -123,6 +130,10 @@ class Jump:
         self.kept.append(step)
         step.commit_for_now()
         return gain
+
+
+def _log_one_plus(log_ratio: float) -> float:
+    return max(0.0, log_ratio) + math.log1p(math.exp(-abs(log_ratio)))
 
 
 def _is_free(node: Node) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 
 from ppl.model.core import Model
 from ppl.model.values import same
-from ppl.objects import cascade, scheme, walks
+from ppl.objects import cascade, parses, scheme, walks
 from ppl.objects.block import Block
 from ppl.objects.change import Change, one_site
+from ppl.objects.charts import Chart
 from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
 from ppl.objects.jumps import Jump
@@ -29,6 +30,7 @@ FROM_THE_TOP = 0.02  # the share of steps that run the scheme of a model with a 
 JUMPS, MOST_JUMPS = 2, 0.15  # births and deaths in a sweep, and their greatest share of its steps
 FAIR = 0.03  # they are made less often if fewer than this are accepted
 MOST_SWAPS = 0.4  # the greatest share of a switch's steps in which its results swap parameters
+MOST_PARSED = 0.9  # the greatest share of sweeps that only draw parses
 OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
 NEGLIGIBLE = -30.0  # an error is raised in a proposed state whose log weight falls by less
 
@@ -46,8 +48,9 @@ class Kernel:
     ) -> None:
         self.world, self.tops, self.on = world, tops, on
         self.block = Block()
+        self.charts: Sequence[Chart] = ()
         self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
-        self.jumped, self.swapped = Rate(), Rate()
+        self.jumped, self.swapped, self.parsed = Rate(), Rate(), Rate()
         self.adapting = False
         self.strict = True  # a model's error in a proposed state is raised, and not just rejected
         self.rejected = self.failed = 0
@@ -65,6 +68,8 @@ class Kernel:
         jumps = self._jump_share(steps) if self.counts and shortcut else 0.0
         if self.heat:
             self._heat = self.heat()
+        if self.charts and steps and shortcut and not self.on and self._parse():
+            return
         for _ in range(steps if sites else 0):
             if jumps and random() < jumps:
                 self._jump()
@@ -91,15 +96,29 @@ class Kernel:
                     continue
                 log_ratio, learner = logs[old] - logs[new], None
             else:
+                if jumps and node.key in self.counts and self._leaves_to_jumps(node):
+                    continue
                 new, log_ratio, learner = walks.propose(node, law, old, world.dice)
-            if not shortcut or (gain := shortcut.run(node, new)) is None:
+                if shortcut and type(new) is int and new == old:
+                    continue
+            gain = shortcut.run(node, new) if shortcut else None
+            if not shortcut or gain is None:
                 accepted = self._alone(node, new, log_ratio, shortcut)
             elif shortcut.switched or shortcut.heirs:
                 accepted = self._finish(shortcut, log_ratio + gain)
             elif not (accepted := log_ratio + gain >= 0 or self._accepts(log_ratio + gain)):
                 shortcut.undo()
             if adapting:
+                node.tuning.walled |= gain is None or gain == NEVER
                 node.tuning.learn(accepted, learner)
+
+    def _parse(self) -> bool:
+        """Draw each parse afresh. True if that stands for the sweep, as it leaves no site out."""
+        world = self.world
+        drawn = sum([parses.step(world, chart, self._decide) for chart in self.charts])
+        if self.adapting:
+            self.parsed.learn(drawn >= len(world.sites))
+        return world.dice.random() < min(MOST_PARSED, 2 * self.parsed.value - 1)
 
     def _start_tuning(self, node: Node) -> None:
         if node.tuning is self.world.catalog.untuned:
@@ -146,6 +165,10 @@ class Kernel:
             return 0.0
         return min(MOST_JUMPS, JUMPS / steps) * min(1.0, max(0.1, self.jumped.value / FAIR))
 
+    def _leaves_to_jumps(self, count: Node) -> bool:
+        """A count's own steps cost as much as births and deaths, so few are made if they fail."""
+        return self.world.dice.random() > max(0.1, count.tuning.alone.value / self.jumped.value)
+
     def _jump(self) -> None:
         """A birth or a death. A count goes on one way until it is rejected, and then turns."""
         world = self.world
@@ -155,10 +178,11 @@ class Kernel:
         jump, accepted = Jump(world, node), False
         way = self.counts[key] or 2 * world.dice.pick(2) - 1
         try:
-            accepted = self._accepts(jump.run(way)) and jump.has_reverse()
+            accepted = jump.run(way)
         finally:
             if not accepted:
                 jump.revert()
+        self.rejected += not accepted
         self.counts[key] = way if accepted else -way
         if self.adapting:
             self.jumped.learn(accepted)

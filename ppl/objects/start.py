@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from ppl.model.conditions import Between, Equals
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
 from ppl.model.values import kind_of, show
-from ppl.objects import walks
+from ppl.objects import parses, walks
 from ppl.objects.change import Change, grow
+from ppl.objects.charts import Chart
 from ppl.objects.guides import Guide
 from ppl.objects.heirs import Heirs
 from ppl.objects.laws import NEVER, Family, Table
@@ -45,8 +46,8 @@ class _Mending(Change):
 class Search:
     """Adds the evidence piece by piece, and mends what has weight zero by local moves."""
 
-    def __init__(self, world: World) -> None:
-        self.world = world
+    def __init__(self, world: World, charts: Sequence[Chart] = ()) -> None:
+        self.world, self.charts = world, charts
         self.work = 0  # nodes evaluated while mending
         self.shapes: Counter[tuple[int, ...]] = Counter()
 
@@ -56,6 +57,9 @@ class Search:
         for fact in setup.evidence:
             self._add([world.weigher(fact)])
         self._add([world.node_of(model) for model in setup.report])
+        for chart in [*self.charts] * AT_ONCE:
+            if world.broken:
+                parses.mend(world, chart)
         for _ in range(FIRST_TRIES + 20 * len(world.broken)):
             if not world.broken or not self._mend(self._target()) or self.work > WORK:
                 break

@@ -6,6 +6,7 @@ TARGET = 0.44  # the best acceptance rate for a random walk in one dimension
 CALM, TROUBLED = 0.004, 0.5  # the least and the greatest share of joint moves
 UNTRIED, WARY = 0.02, 0.1  # that share before warm-up; the same if a start was hard to find
 DEARER = 5  # a joint move costs about this many single ones
+USEFUL = 0.1  # the acceptance rate that earns joint moves their whole share, where no wall is met
 
 
 class Scale:
@@ -53,6 +54,7 @@ class Tuning:
         self.alone, self.priors, self.kept, self.renewed = Rate(), Rate(), Rate(), Rate()
         self.switches = False  # a step of this model has changed the result of a Chain
         self.joined = Rate()  # of joint moves that changed this model
+        self.walled = False  # a step of this model has led to a state of weight zero
 
     def scale(self, entry: int) -> Scale:
         """The scale for an entry."""
@@ -71,7 +73,9 @@ class Tuning:
     def settle(self) -> None:
         """Set the shares from the rates."""
         if self.alone.tried and not self.own:
-            single = DEARER * self.alone.accepted / self.alone.tried
+            single = max(
+                DEARER * self.alone.accepted / self.alone.tried, USEFUL * (not self.walled)
+            )
             worth = min(1.0, self.joined.value / single) ** 2 if single else 1.0
             self.joint = max(CALM, TROUBLED * worth * (1 - self.alone.value / 0.15))
         if self.priors.tried:

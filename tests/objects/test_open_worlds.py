@@ -20,7 +20,7 @@ from tests.objects.stationary import distance
         lambda: open_worlds.aircraft((-4.6, 3.2, 2.1, -3.3)),
         lambda: open_worlds.urn((True, True, False, True)),
         lambda: open_worlds.change_points((2, 1, 9, 7, 3)),
-        lambda: open_worlds.grammar("a b"),
+        lambda: open_worlds.grammar("a b a a b"),
         open_worlds.restaurant,
     ],
     ids=["aircraft", "urn", "change_points", "grammar", "restaurant"],
@@ -136,3 +136,14 @@ def test_an_observed_chain_with_plain_and_computed_results():
     Chain(kind, lambda k: results[k]()).condition(1.0)
     plain, doubled = math.exp(-0.5), math.exp(-0.125) / 2
     assert_mean(draws(kind, n=700)[0], doubled / (plain + doubled))
+
+
+def test_fresh_draws_go_where_warm_up_found_their_line():
+    is_near = Flip(0.5)
+    place = Chain(is_near, lambda near: Normal(0, 100) if near else ppl.Uniform(-50, 50) + 0)
+    Normal(place, 1).condition(3.0)
+    sampler, state = start(is_near, warmup=600)
+    sampler.advance(state, 600)
+    assert any(state.kernel.world.catalog.habits.found.values())
+    odds = math.exp(-4.5 / 10_001) / math.sqrt(2 * math.pi * 10_001) / 0.01
+    assert_mean(draws(is_near, n=1_000, warmup=600)[0], odds / (1 + odds))
