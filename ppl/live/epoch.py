@@ -1,5 +1,6 @@
 """An epoch: inference under one set of evidence, knobs and settings. No draw outlives its epoch."""
 
+import math
 import time
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ MAX_WARMUP_KEPT = 512  # draws a chain
 MAX_OBJECT_WARMUP = 200  # draws a chain, since someone is waiting on the slow engine
 MAX_BATCH_CELLS = 2**20  # in one call to `advance`
 GROWTH = 8  # a batch has at most this many times the draws of the one before it
+AMORTISED = 4  # a batch may last this many times the quickest one, which may be all fixed cost
+MAX_OVERRUN = 0.08  # seconds that a batch may last for that reason
 
 
 class Draws(NamedTuple):
@@ -77,6 +80,7 @@ class Epoch:
         self.seconds = 0.0  # spent sampling
         self.warmup = self.retunes = 0
         self._cost, self._size = 1.0, 1  # seconds for one draw of all chains; the last batch
+        self._quickest = math.inf  # seconds for one batch of all chains
 
     @property
     def draws(self) -> Draws | None:
@@ -117,9 +121,8 @@ class Epoch:
             began = time.perf_counter()
             warmup = self.warmup - self._warm.made
             wanted = draws if warmup <= 0 else warmup if hurry else min(draws, warmup)
-            size = max(
-                1, int(min(wanted, (deadline - began) / self._cost, GROWTH * self._size, most))
-            )
+            room = max(deadline - began, min(AMORTISED * self._quickest, MAX_OVERRUN))
+            size = max(1, int(min(wanted, room / self._cost, GROWTH * self._size, most)))
             batches = [self.sampler.advance(state, size) for state in self.states]
             if self.turns != Universe.knob_turns:  # a function may have read the new value
                 return
@@ -127,6 +130,7 @@ class Epoch:
             draws -= 0 if hurry and warmup > 0 else size
             now = time.perf_counter()
             self._cost, self._size = (now - began) / size, max(size, self._size)
+            self._quickest = min(self._quickest, now - began)
             if self._warm.made + self._kept.made == 1:  # its cost was mostly that of starting
                 deadline = now + seconds
             elif now + self._cost > deadline:
