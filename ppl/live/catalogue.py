@@ -48,7 +48,7 @@ class Catalogue:
         if holder := self._holders.get(model):
             return f"the {kind} in {holder}"
         args = [self._known(arg) or "…" for arg in model.args[:3]] + ["…"] * (len(model.args) > 3)
-        return f"{kind}({', '.join(args)})"
+        return re.sub(r"(, …)+\)$", ", …)", f"{kind}({', '.join(args)})")
 
     @cached_property
     def _holders(self) -> dict[Model[Any], str]:

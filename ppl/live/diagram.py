@@ -77,7 +77,8 @@ class Diagram:
     def _title(self, name: str, keys: list[str]) -> str:
         copies = max(self._nodes[key].copies for key in keys)
         if copies > 1:
-            return f"{name.replace('[…]', '')} × {copies:,}"
+            is_said = self._catalogue.name(self._nodes[keys[0]].model) == name  # by its one node
+            return f"{'' if is_said else name.replace('[…]', '')} × {copies:,}".strip()
         return "" if keys == [name] else name
 
     def _block(self, title: str, keys: list[str]) -> tuple[Point, dict[str, Box]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ppl.live.catalogue import Catalogue, family
+from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
@@ -41,8 +42,15 @@ class Outline:
     def _is_drawn(self, model: Model[Any]) -> bool:
         if model in self._catalogue.ids or isinstance(model, Knob):
             return True
-        is_data = model in self.facts and isinstance(model, Distribution)
-        return is_data or (self._is_named(model) and not isinstance(model, Constant))
+        return self._is_data(model) or (self._is_named(model) and not isinstance(model, Constant))
+
+    def _is_data(self, model: Model[Any]) -> bool:
+        """Whether evidence on a model reads as data, rather than as a tie between its causes."""
+        facts = self.facts.get(model, ())
+        if isinstance(model, Distribution):
+            return bool(facts)
+        is_measured = model.kind == "real" or bool(model.shape)
+        return is_measured and any(isinstance(fact.payload, Equals) for fact in facts)
 
     def _is_named(self, model: Model[Any]) -> bool:
         return bool(model.name) and not (model.name or "").startswith(HELPERS)

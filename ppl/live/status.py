@@ -1,5 +1,7 @@
 """The verdict on a run, in plain words, and the ways out of an error."""
 
+import math
+
 from ppl.errors import ImpossibleEvidence, SearchExhausted, Unsupported
 from ppl.live.cards import Data
 from ppl.live.epoch import Draws, Epoch
@@ -108,10 +110,12 @@ def likelihood(epoch: Epoch) -> Data | None:
     """The probability of the evidence, where a method has found it."""
     draws = epoch.draws
     source = epoch.exact or (draws.posterior if draws else None)
-    if source is None or source.log_evidence is None or not source.problem.evidence:
+    if source is None or source.log_evidence is None:
         return None
     facts = source.problem.evidence
-    if any(fact.kind != CONDITION for fact in facts):
+    if not facts and math.isclose(source.log_evidence, 0, abs_tol=1e-9):  # nor any in programs
+        return None
+    if not facts or any(fact.kind != CONDITION for fact in facts):
         name = "Weight of the evidence"
     elif any(isinstance(f.payload, Equals) and f.model.kind == "real" for f in facts):
         name = "Density of the evidence"

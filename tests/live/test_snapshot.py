@@ -12,6 +12,7 @@ from ppl.live import outline, traces
 from ppl.live.layout import place
 from ppl.live.run import Run
 from ppl.live.snapshot import PANELS, Snapshots
+from ppl.live.status import likelihood
 
 
 @pytest.fixture
@@ -133,6 +134,31 @@ def test_the_graph_groups_objects_and_folds_repeats(runs, settled):
     names = {node["name"] for node in graph["nodes"]}
     assert names == {"rain", "ann.out", "ann.wet", "crowd[7].out", "crowd[0].wet"}
     assert [edge["directed"] for edge in graph["edges"]] == [True] * 6 + [False]
+
+
+def test_the_graph_draws_censored_and_repeated_data_as_nodes(runs, settled):
+    mean, sd = ppl.Normal(0, 1, name="mean"), ppl.HalfNormal(1, name="sd")
+    clipped = np.maximum(ppl.Normal(mean, sd, shape=3), 0)
+    clipped.condition([0, 0.4, 1.2])
+    for y in (0.1, 0.5):
+        ppl.Normal(mean, sd).condition(y)
+    graph = settled(runs(mean, sd), panels=["graph"])["graph"]
+    assert [node["mark"] for node in graph["nodes"]] == [None, None, "observed", "observed"]
+    assert [edge["directed"] for edge in graph["edges"]] == [True] * 4
+    assert [group["label"] for group in graph["groups"]] == ["× 2"]
+
+
+def test_evidence_inside_a_program_has_its_weight_shown(runs):
+    @ppl.program
+    def biased():
+        heads = yield ppl.Flip(0.25)
+        yield ppl.require(heads)
+        return heads
+
+    for model, shown in ((biased(), "0.25"), (ppl.Flip(0.3), None)):
+        run = runs(model, method="exact")
+        run.wait()
+        assert (likelihood(run.epoch) or {}).get("text") == shown
 
 
 def test_a_large_graph_shows_the_neighbours_of_the_selected_model(runs, settled):
