@@ -9,7 +9,8 @@ import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.errors import SearchExhausted
-from ppl.inference.continuous.sampler import MAX_RETUNES, NEGLIGIBLE
+from ppl.inference.continuous.rescue import GLARING
+from ppl.inference.continuous.sampler import MAX_RETUNES
 from ppl.inference.continuous.start import RADIUS, scatter_integers
 from ppl.inference.metropolis import SliceSampler
 from ppl.inference.nuts import NutsSampler
@@ -160,7 +161,7 @@ class OpaqueSampler(Sampler[State]):
         best = max((state.walker for state in states), key=lambda walker: walker.lp)
         for state in states:
             walker = state.walker
-            if walker.lp < best.lp - NEGLIGIBLE - len(best.inputs) - len(best.free):
+            if walker.lp < best.lp - GLARING - len(best.inputs) - len(best.free):
                 walker.position, walker.lp = best.position.copy(), best.lp
                 walker.axes, walker.white, walker.centre = best.axes.copy(), best.white, best.centre
                 walker.caller.set_integers(best.caller.integers)
