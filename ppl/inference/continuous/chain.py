@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ppl.compiler.program import Program
 from ppl.inference.continuous.metric import diagonal
+from ppl.inference.continuous.price import price_of
 from ppl.kernels.continuous.integers import Moves, sweep
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.parts import address
@@ -122,7 +123,7 @@ def new_chain(program: Program, rng: np.random.Generator) -> Chain:
     )
     layout = {model.serial: place for model, place in program.slots.items()}
     metric, widths = diagonal(np.ones(size)), np.full(size, FIRST_WIDTH)
-    tuning, price = np.zeros(TUNING_SIZE), len(held.work) + len(program.tape.constants)
+    tuning, price = np.zeros(TUNING_SIZE), price_of(program.tape)
     return Chain(np.zeros(size), held, moves, metric, tuning, widths, layout, price)
 
 
