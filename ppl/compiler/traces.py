@@ -21,6 +21,7 @@ from ppl.structure.replay import Test, extremes
 CHECKED_MODELS = 8  # of those that share a function's code
 SMALL_TRACES = 200  # models in all the checked traces, up to which every batch is checked
 SEARCHED_CELLS = 50_000  # of a batch's arguments, among which the extremes are looked for
+SPREAD = 16  # other draws at which small traces are checked, as rarely as large ones
 FEW_LATENTS = 10  # with more, loops and programs are tested only at the last draw of a batch
 RARER = 4  # larger traces are checked each time the number of draws has grown by this factor
 
@@ -59,7 +60,10 @@ class Check:
         ).results
         for model, active, steps in self.cases:
             counting = np.flatnonzero(results[active])
-            chosen = counting[extremes([results[i][counting] for i in steps], len(counting))]
+            places = extremes([results[i][counting] for i in steps], len(counting))
+            if is_due and self.small:
+                places += range(0, len(counting), 1 + len(counting) * len(self.cases) // SPREAD)
+            chosen = counting[places]
             kinds = [self.graph.source(arg).kind for arg in model.args]
             columns = [typed(results[i][chosen], k) for i, k in zip(steps, kinds, strict=True)]
             for args in zip(*columns, strict=True):

@@ -68,11 +68,21 @@ class Afterwards(Sampler[Any]):
         for at, model in enumerate(self.later):
             for arg in model.args:
                 if arg not in known:
-                    known[arg] = list(map(plain, trace.values(arg)[0]))
+                    known[arg] = _as_given(trace, arg)
             for row, values in enumerate(zip(*(known[arg] for arg in model.args), strict=True)):
                 try:
-                    block[row, at] = model.compute_value(None, *values)
+                    block[row, at] = result = model.compute_value(None, *values)
+                    if isinstance(result, float) and result != result:
+                        raise ValueError("the result is NaN")
                 except Exception as error:
                     raise failure(model, values, error) from error
             known[model] = block[:, at]
         return Batch((block, *batch.blocks), batch.stats)
+
+
+def _as_given(trace: Trace, model: Model[Any]) -> list[Any]:
+    """A model's values in their own types, which an array of 1 and 2.5 would not keep."""
+    column = trace.columns[model]
+    if column.domain is None or column.shape:
+        return list(map(plain, trace.values(model)[0]))
+    return [column.domain[int(code)] for code in trace.cells(model).ravel()]

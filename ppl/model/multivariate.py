@@ -132,10 +132,10 @@ class MultivariateNormal(Distribution[Any]):
         super().check(*params)
         self.check_form(params[1])
 
-    def check_form(self, matrix: Any) -> None:
+    def check_form(self, matrix: Any, tolerance: float = 1e-8) -> None:
         """Raise `BadValue` unless a covariance is symmetric, or a factor lower triangular."""
         wanted = np.tril(matrix) if self.factored else np.swapaxes(matrix, -1, -2)
-        if np.max(abs(matrix - wanted)) > 1e-8 * np.max(abs(matrix)):
+        if np.max(abs(matrix - wanted)) > tolerance * np.max(abs(matrix)):
             demand = (
                 "cholesky must be lower triangular" if self.factored else "cov must be symmetric"
             )

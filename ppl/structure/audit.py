@@ -19,6 +19,8 @@ from ppl.model.values import SCALARS, show, value_key
 from ppl.structure.graph import Graph
 from ppl.structure.replay import Examples
 
+GROSS = 0.01  # a misfit that rounding does not explain, even at a wild draw from the prior
+
 
 def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
     """Raise `ImpossibleEvidence` for a value that its model can never take."""
@@ -124,7 +126,7 @@ def check_matrices(models: Iterable[Model[Any]], graph: Graph) -> None:
             with np.errstate(all="ignore"):
                 for (matrix,) in Examples(graph, 1).of(model.args[1:]):
                     if np.ndim(matrix) > 1 and len(set(np.shape(matrix)[-2:])) == 1:
-                        model.check_form(np.asarray(matrix, float))
+                        model.check_form(np.asarray(matrix, float), GROSS)
 
 
 def repeated_data(facts: Iterable[Fact], *, scalars: bool) -> list[str]:

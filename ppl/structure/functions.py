@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ppl.model.chain import Chain, Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition, Predicate
 from ppl.model.core import Model
+from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.program import Continuation, is_program
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from ppl.structure.graph import Graph
 
 TRIED = 8  # combinations on which a function is watched for random numbers of its own
+UNLIKELY = 4  # worlds in which rare outcomes are common, to check a trace on
+WIDELY_TRIED = 4  # of the functions that share their code are checked on those
 MAX_FAILURES = 8  # of the functions that share their code, after which none is traced thoroughly
 
 _MISMATCH = "its trace did not match it"
@@ -35,6 +39,10 @@ def spread(domains: list[Domain]) -> Iterator[Sequence[Any]]:
     """The last combination of some domains, and then the first few."""
     yield [domain[-1] for domain in domains]
     yield from itertools.islice(itertools.product(*domains), TRIED)
+
+
+def _is_choice(model: Model[Any]) -> bool:
+    return type(model) in (Flip, Select)
 
 
 def _works_by_entry(model: Distribution[Any], worlds: list[list[Any]]) -> bool:
@@ -60,6 +68,7 @@ class Functions:
         self.pure: dict[Hashable, Any] = {}  # one of the functions that have passed, by key
         self._hard: set[Hashable] = set()  # only a thorough trace has worked
         self._by_entry: dict[type, bool] = {}
+        self._traced: Counter[Hashable] = Counter()
         self._failures: dict[Hashable, int] = {}
 
     def check(
@@ -109,7 +118,16 @@ class Functions:
         """A stand-in for a model, or in words why it has none."""
         examples = self._graph.examples.of(model.args)
         self.check(model, model.f, model.expand if isinstance(model, Chain) else model.f, examples)
+        code = code_of(model.f)
+        self._traced[code] += 1
+        if self._traced[code] <= WIDELY_TRIED and any(map(_is_choice, self._graph.domains)):
+            examples = examples + self._unlikely.of(model.args)
         return self.tried(model, examples)
+
+    @cached_property
+    def _unlikely(self) -> replay.Examples:
+        """Worlds with rare outcomes in them. An exact answer has no later check of a trace."""
+        return replay.Examples(self._graph, UNLIKELY, draw=replay.even_draw)
 
     def tried(self, model: Apply[Any] | Chain[Any], examples: list[list[Any]]) -> Model[Any] | str:
         """As `trace`, but checked on these values of the arguments, and not for purity."""

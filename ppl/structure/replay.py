@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
 from ppl.model.core import Constant, Model, NoRandModel
+from ppl.model.discrete import Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.structure.callables import agree
 from ppl.structure.tracing import Cases, Fork, Resolved, is_container
@@ -64,11 +65,23 @@ def prior_draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -
     return model.init_rand(rng, *values)
 
 
+def even_draw(rng: np.random.Generator, model: Model[Any], values: list[Any]) -> Any:
+    """As `prior_draw`, but the possible outcomes of a coin or a choice are equally likely."""
+    if type(model) is Flip:
+        [p] = values
+        values = [p * 0] if model.by_logit else [np.where((p > 0) & (p < 1), 0.5, p)[()]]
+    elif type(model) is Select:
+        values = [np.sign(np.asarray(values[0], float))]
+    return prior_draw(rng, model, values)
+
+
 class Examples:
     """A few joint draws from the prior, made on demand from a fixed seed, some `given`."""
 
-    def __init__(self, graph: Graph, worlds: int = 3, given: Values | None = None) -> None:
-        self._graph, self._draw = graph, functools.partial(prior_draw, np.random.default_rng(0))
+    def __init__(
+        self, graph: Graph, worlds: int = 3, given: Values | None = None, draw: Any = prior_draw
+    ) -> None:
+        self._graph, self._draw = graph, functools.partial(draw, np.random.default_rng(0))
         self._worlds: list[Values] = [(given or {}) | graph.forced for _ in range(worlds)]
 
     def of(self, models: Sequence[Model[Any]]) -> list[list[Any]]:

@@ -57,3 +57,15 @@ def test_a_trace_that_fails_where_the_chains_go_moves_the_run_to_the_objects():
 def test_a_method_that_does_not_fit_is_refused(options, message):
     with pytest.raises(ppl.ModelError, match=message):
         ppl.sample(Flip(0.5, name="coin"), **options)
+
+
+def test_a_function_applied_to_the_draws_gets_values_in_their_own_types():
+    size, x = ppl.Dist((0.5, 2), (0.5, 0.5)), ppl.Normal(0, 1)
+    text = ppl.Apply(size, x, lambda size, x: f"{size} {x}".split()[0])
+    assert set(ppl.sample(text, draws=50, seed=1).draws(text).flat) == {"2", "0.5"}
+
+
+def test_a_function_applied_to_the_draws_may_not_give_nan():
+    parsed = ppl.Apply(ppl.Normal(0, 1), lambda x: float(str(x) if x > 0 else "nan"), name="parsed")
+    with pytest.raises(ppl.BadValue, match=r"parsed.*NaN"):
+        ppl.sample(parsed, draws=50, seed=1)

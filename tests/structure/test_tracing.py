@@ -85,3 +85,12 @@ def test_inner_functions_may_close_over_a_continuous_value():
     model = Chain(ppl.Gamma(2, 2), inner)
     graph = Problem.of([model]).graph
     assert not graph.opaque and graph.confirms(model, [0.7])
+
+
+@pytest.mark.parametrize(
+    "count", [lambda cs: sum(c is True for c in cs), lambda cs: sum(c * ~c for c in cs) / -2]
+)
+def test_a_trace_that_is_wrong_only_for_rare_outcomes_is_not_used(count):
+    total = ppl.Apply([ppl.Flip(0.001) for _ in range(20)], count)
+    graph = Problem.of([total]).graph
+    assert total in graph.opaque
