@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ class ChainState:
     start: dict[Model[Any], Any] | None = None  # its first values, while no draw has differed
     still: int = 0  # the steps that it has made with those
     is_only: bool = False  # no other state has any weight
+    weights: list[float] = field(default_factory=list)  # the log weights of its latest warm-up
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether its log weight has left the range of the second half of its warm-up."""
+        late = self.weights[len(self.weights) // 2 :]
+        return not late or not min(late) <= self.kernel.world.log_weight <= max(late)
 
 
 class MHSampler(Sampler[ChainState]):
@@ -200,6 +208,7 @@ class MHSampler(Sampler[ChainState]):
                     self._watch_for_change(state, state.start)
                 if kernel.adapting:
                     state.adapting -= 1
+                    state.weights.append(world.log_weight)
                     kernel.block.watch(world, rows_shift=bool(kernel.counts))
                     world.catalog.habits.watch(world)
                 rows.append(list(map(value_of, nodes)))
@@ -207,7 +216,7 @@ class MHSampler(Sampler[ChainState]):
         return self._batch(rows, stats)
 
     def _batch(self, rows: list[list[Any]], stats: list[tuple[float, float, int]]) -> Batch:
-        lp, rate, failed = np.array(stats, float).reshape(-1, 3).T
+        lp, rate, failed = np.fromiter(chain.from_iterable(stats), float).reshape(-1, 3).T
         figures = {"lp": lp, "acceptance_rate": rate, "failed": failed.astype(np.int64)}
         return Batch(self.recorder.blocks(rows), figures)
 
@@ -230,9 +239,11 @@ class MHSampler(Sampler[ChainState]):
         )
 
     def retune(self, states: list[ChainState]) -> bool:
-        """Adapt for another warm-up, from where the chains are."""
+        """Adapt for another warm-up, from where the chains are, if the last may have been short."""
         if states[0].retunes >= RETUNES or not states[0].warmup:
             return False
+        if not any(state.kernel.block.is_tight or state.has_drifted for state in states):
+            return False
         for state in states:
-            state.retunes, state.adapting = state.retunes + 1, state.warmup
+            state.retunes, state.adapting, state.weights = state.retunes + 1, state.warmup, []
         return True

@@ -98,6 +98,8 @@ class Elementwise:
 
 
 def _power(base: Any, exponent: Any) -> Any:
+    if type(base) is float and type(exponent) in (float, int):
+        return float(np.power(base, float(exponent)))
     if isinstance(base, int) and isinstance(exponent, int):
         return base**exponent
     base = counted(base)

@@ -34,7 +34,7 @@ class Block:
         self.shapes: dict[Any, tuple[int, ...]] = {}
         self.factor = np.zeros((0, 0))
         self.scale = Scale(1.0, 0.25)
-        self.share = 0.0
+        self.share, self.is_tight = 0.0, False
 
     def watch(self, world: World, rows_shift: bool) -> None:
         """Learn from one draw of the warm-up. Models in rows that shift have no lasting key."""
@@ -64,7 +64,8 @@ class Block:
         if np.all((spread > 0) & (spread < 1e150)):
             variances, axes = np.linalg.eigh(np.corrcoef(draws.T))
             self.factor = spread[:, None] * axes * np.sqrt(np.maximum(variances, 1e-12) / size)
-            self.shapes, self.share = shapes, 0.5 if variances[0] < 0.15 else 0.02
+            self.shapes, self.is_tight = shapes, bool(variances[0] < 0.15)
+            self.share = 0.5 if self.is_tight else 0.02
             self.scale.steps = min(self.scale.steps, 100)
 
     def propose(self, world: World) -> Change | None:

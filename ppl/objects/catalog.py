@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import BadType
-from ppl.model.chain import Chain, Scoped, Switch
+from ppl.model.chain import Chain, Dist, Scoped, Switch
 from ppl.model.compose import Apply
 from ppl.model.conditions import Condition
 from ppl.model.core import Constant, Model, NoRandModel
@@ -126,6 +126,7 @@ class Catalog:
             node.tuning = self.tunings.get(node.key) or Tuning(own=True)
         else:
             node.tuning = self.tunings.get(node.key, self.untuned)
+        node.is_bare = node.is_random and not (node.f or node.facts) and node.address is None
         if node.size and self.habits.found:
             self.habits.guide(node)
         return node
@@ -146,6 +147,8 @@ class Catalog:
             ):
                 return self._bind(model)
             f: Any = Lookup(model)
+            if type(model) is Dist and model.args[0] not in self.setup.forced:
+                f = f.values.__getitem__
         elif isinstance(model, Scoped):
             f = first
         else:

@@ -6,9 +6,8 @@ import math
 import random
 from bisect import bisect
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -18,11 +17,12 @@ from ppl.model.core import Model
 from ppl.model.discrete import DiscreteUniform, Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.supports import Integers, Support
-from ppl.model.univariate import Univariate
 from ppl.model.values import plain, show
-from ppl.objects.hooks import hooks, is_built_in
+from ppl.objects.formulas import formulas_of
+from ppl.objects.hooks import hooks
 
 NEVER = -math.inf
+NUMBERS = frozenset({float, int})
 TABLE_SIZE = 64  # the values of a distribution with constant arguments that make a `Table`
 EVEN_SHARE = 0.2  # of a table's proposals ignore the prior, so that rare values are tried
 
@@ -110,7 +110,7 @@ class Family(Law):
         self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
-        if not self.batch and _is_single(type(model)) and model.continuous:
+        if not self.batch and formulas_of(type(model)) and model.continuous:
             self.values = tuple(map(float, self.values))
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
@@ -177,20 +177,26 @@ class Family(Law):
 
 
 class Single(Family):
-    """The law of one number from a built-in family, whose parameters are valid plain numbers."""
+    """The law of one number from a family that has `Formulas`, whose parameters are valid."""
 
     batch = shape = ()
 
     def __init__(self, model: Distribution[Any], values: tuple[Any, ...]) -> None:
         self.model, self.values = model, values
-        self.support = model.support(*values)
+
+    def draw(self, dice: Dice) -> Any:
+        drawn = self.model.draw(dice.rng, None, *self.values)
+        return drawn if type(drawn) is float else plain(drawn)
 
     def log_density(self, rand: Any) -> float:
         if rand is self._latest[0]:
             return self._latest[1]
-        if type(rand) is np.ndarray or not self.support.contains(rand):
-            return NEVER
-        total = float(self.model.log_density(rand + 0.0, *self.values))
+        if type(rand) not in NUMBERS:
+            return super().log_density(rand)
+        try:
+            total = formulas_of(type(self.model)).log_density(rand, *self.values)  # type: ignore[union-attr]
+        except (ValueError, ArithmeticError):
+            return super().log_density(rand)
         self._latest = rand, (total := total if total < math.inf else NEVER)
         return total
 
@@ -236,8 +242,10 @@ class Table(Family):
         return self.outcomes[bisect(self.edges, dice.random())]
 
     def log_density(self, rand: Any) -> float:
-        chance = type(rand) is not np.ndarray and self.chances.get(rand)
-        return math.log(chance) if chance else NEVER
+        try:
+            return math.log(self.chances[rand])
+        except (KeyError, TypeError):
+            return NEVER
 
     log_drawn = log_density
 
@@ -271,10 +279,15 @@ def _may_meet(value: Any, condition: Condition) -> bool:
 def law_of(model: Model[Any], values: tuple[Any, ...], lasting: bool = False) -> Law:
     """The law of a model. One that is `lasting` is worth more preparation."""
     kind: Any = type(model)
-    if _is_single(kind) and (single := _single(model, values)):
-        if model.continuous or single.finite:
-            return single
-        law = single
+    law: Family
+    formulas, family = formulas_of(kind), cast("Distribution[Any]", model)
+    is_plain = formulas and not family.size and NUMBERS.issuperset(map(type, values))
+    if is_plain and not (kind is Flip and family.by_logit) and formulas.valid(*values):  # type: ignore[union-attr, attr-defined]
+        if kind is Flip:
+            return Table(family, values, {False: 1 - values[0], True: values[0]})
+        law = Single(family, values)
+        if model.continuous:
+            return law
     elif not isinstance(model, Distribution) or hooks(model).values:
         return Law(model, values)
     else:
@@ -288,30 +301,6 @@ def law_of(model: Model[Any], values: tuple[Any, ...], lasting: bool = False) ->
         weights = law.values[0]
         return Table(law.model, law.values, dict(enumerate((weights / weights.sum()).tolist())))
     return _tabulated(law) if lasting or kind is Flip else law
-
-
-@lru_cache(maxsize=1024)
-def _is_single(cls: Any) -> bool:
-    """Whether a class is a built-in family whose parameters and draws are single numbers."""
-    if not (is_built_in(cls) and issubclass(cls, Univariate) and cls.proper):
-        return False
-    return type(cls.parameters) is tuple and not any(rule.ndim for _, rule in cls.parameters)
-
-
-def _single(model: Any, values: tuple[Any, ...]) -> Family | None:
-    """The law for plain numbers that are valid, which most are. `Family` deals with any others."""
-    at = 0
-    for _, rule in model.parameters:
-        if type(value := values[at]) not in (float, int) or rule.test(value) is not True:
-            return None
-        at += 1  # noqa: SIM113
-    if model.size or model.consistent(*values)[0] is not True:
-        return None
-    if model.continuous:
-        return Single(model, tuple(map(float, values)))  # NumPy is far slower on Python's integers
-    if type(model) is Flip and not model.by_logit:
-        return Table(model, values, {False: 1 - value, True: value})
-    return Single(model, values)
 
 
 def _tabulated(law: Family) -> Family:

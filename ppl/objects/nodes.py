@@ -14,7 +14,7 @@ from ppl.errors import BadValue, ModelError
 from ppl.model.chain import Switch
 from ppl.model.evidence import CONDITION, CONSTRAINT
 from ppl.model.values import kind_of, plain, show, unshared
-from ppl.objects.laws import NEVER, Law, law_of
+from ppl.objects.laws import NEVER, NUMBERS, Law, law_of
 
 if TYPE_CHECKING:
     from ppl.objects.guides import Guide
@@ -51,11 +51,11 @@ def weigh(facts: tuple[Any, ...], value: Any) -> float:
     """The log of the factor that some facts give a value."""
     total = 0.0
     for fact in facts:
-        result = fact.payload(value)
-        if fact.kind == CONDITION:
+        result, kind = fact.payload(value), fact.kind
+        if kind == CONDITION:
             if not result:
                 return NEVER
-        elif fact.kind == CONSTRAINT and type(result) in (float, int) and 0 < result < INF:
+        elif kind == CONSTRAINT and type(result) in NUMBERS and 0 < result < INF:
             total += math.log(result)
         else:
             total += fact.log_of(result, value)
@@ -82,13 +82,14 @@ class Node:
         "guide",
     )
     __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
-    __slots__ += ("place", "handed", "table")
+    __slots__ += ("place", "handed", "table", "is_bare")
 
     is_random = False
 
     def __init__(self, model: Any, uid: int) -> None:
         self.model, self.uid = model, uid
         self.active = self.root = self.queued = self.dynamic = False
+        self.is_bare = False  # random, and with no evidence, address or function of its randomness
         self.value: Any = None
         self.rand: Any = None
         self.law: Any = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Recorder:
         cells = rows if len(self._blocks) == 1 else [[row[at] for at in places] for row in rows]
         size = len(rows), len(places) * math.prod(shape)
         if kind is None:
-            flat = (value for row in cells for value in row)
+            flat = chain.from_iterable(cells)
             return np.fromiter(flat, object, math.prod(size)).reshape(size)
         block: NDArray[Any] = np.array(cells, None if kind == "int" else _TYPES[kind]).reshape(size)
         if kind == "int" and block.dtype != np.int64:

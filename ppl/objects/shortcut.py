@@ -77,8 +77,9 @@ class Shortcut:
         node.value = node.rand = new
         node.lp, weight, trail = lp, 0.0, self.trail
         heap: list[tuple[int, int, Node]] = []
+        children = node.children
         while True:
-            for child in node.children:
+            for child in children:
                 if child not in trail:
                     trail[child] = child.value, child.rand, child.law, child.lp
                     heappush(heap, (child.height, child.uid, child))
@@ -86,10 +87,13 @@ class Shortcut:
                 node = heappop(heap)[2]
                 old, lp = node.value, node.lp
                 if node.dynamic:
-                    self._follow(node)
+                    if not isinstance(node, Bind):
+                        raise Detour
+                    if len(parents := node.parents) != 2 or parents[0] in trail:
+                        self._follow(node)
                 node.evaluate(self)
                 weight += node.lp - lp
-                if not node.children or (new := node.value) is old:
+                if not (children := node.children) or (new := node.value) is old:
                     continue
                 if type(new) is not type(old) or type(new) not in PLAIN or new != old:
                     break
@@ -97,13 +101,12 @@ class Shortcut:
                 self.weight += weight
                 return
 
-    def _follow(self, node: Node) -> None:
+    def _follow(self, node: Bind) -> None:
         """Give a Chain the result for its arguments' values."""
-        if not isinstance(node, Bind):
-            raise Detour
-        node.rand, node.law, result = node.result(self)
         parents = node.parents
-        if result is parents[-1]:
+        found = type(value := parents[0].value) is node.by and node.known.get(value)
+        node.rand, node.law, result = found or node.result(self)
+        if result is (old := parents[-1]):
             return
         if node.handed and result.handed is not node.handed:
             raise Detour
@@ -112,53 +115,65 @@ class Shortcut:
             self._grow(result, node.height)
         elif result.height >= node.height and result not in self.born:
             raise Detour
-        inputs, old = parents[:-1], parents[-1]
-        if old.children and old not in inputs:
-            del old.children[node]
+        inputs = parents[:-1]
+        if (users := old.children) and old not in inputs:
+            del users[node]
             self.loose.append(old)
-        if result.children is not None:
-            result.children[node] = True
+        if (users := result.children) is not None:
+            users[node] = True
         node.parents = inputs + (result,)  # noqa: RUF005
 
-    def _grow(self, top: Node, ceiling: int) -> None:
+    def _grow(self, node: Any, ceiling: int) -> None:
         """Make a node active, with all that it needs. Nodes below `ceiling` are settled."""
-        waiting, born = [top], self.born
-        while waiting:
-            node: Any = waiting[-1]
-            parents = node.inputs
+        waiting, born = [], self.born
+        while True:
+            parents, highest = node.inputs, -1
             if parents is None:
                 parents = self.world.inputs_of(node)
-            highest = -1
             for parent in parents:
                 if not parent.active:
-                    waiting.append(parent)
                     break
-                if parent.height > highest:
-                    highest = parent.height
-                if parent.height >= ceiling and parent not in born:
+                if (height := parent.height) > highest:
+                    highest = height
+                if height >= ceiling and parent not in born:
                     raise Detour
             else:
+                parent = None
                 if node.dynamic:
                     if not isinstance(node, Bind):
                         raise Detour
                     key, model, result = node.result(self)
                     if not result.active:
-                        waiting.append(result)
-                        if len(waiting) > MAX_WAITING:
-                            raise Detour
-                        continue
-                    if result.height >= ceiling and result not in born:
+                        parent = result
+                    elif result.height >= ceiling and result not in born:
                         raise Detour
-                    node.rand, node.law, parents = key, model, (*parents, result)
-                    highest = max(highest, result.height) + GAP - 1
-                born[waiting.pop()] = None
-                node.active, node.parents, node.height = True, parents, highest + 1
-                for parent in parents:
-                    if parent.children is not None:
-                        parent.children[node] = True
+                    else:
+                        node.rand, node.law, parents = key, model, (*parents, result)
+                        highest = max(highest, result.height) + GAP - 1
+            if parent is not None:
+                waiting.append(node)
+                if len(waiting) > MAX_WAITING:
+                    raise Detour
+                node = parent
+                continue
+            born[node] = None
+            node.active, node.parents, node.height = True, parents, highest + 1
+            for parent in parents:
+                if (users := parent.children) is not None:
+                    users[node] = True
+            self.sites += node.size
+            if node.is_bare and not (node.pin or node.guide):
+                node.law = law = node.fixed or node.find_law()
+                node.rand = node.value = rand = law.draw(self.world.dice)
+                node.lp, self.drawn[node] = law.log_density(rand), (law, rand)
+                if node.lp == NEVER or not law.proper:
+                    raise Detour
+            else:
                 node.evaluate(self)
                 self.weight += node.lp
-                self.sites += node.size
+            if not waiting:
+                return
+            node = waiting.pop()
 
     def randomness(self, node: Node, law: Any) -> Any:
         """The randomness of a node that is being evaluated."""
@@ -200,17 +215,22 @@ class Shortcut:
         """Unlink what has lost its last user, and score it as the reverse move would draw it."""
         dead, born, trail = self.dead, self.born, self.trail
         elders = {elder for elder in born.values() if elder} if self.heirs else ()
+        weight, sites = 0.0, 0
         for node in (loose := self.loose):
             if node.children or node.root or node in dead:
                 continue
-            if node in trail or node in born or (node.dynamic and not isinstance(node, Bind)):
+            if node in trail or node in born:
                 raise Detour
             dead[node] = None
             for parent in node.parents:
-                if parent.children and parent.children.pop(node, False):
+                if (users := parent.children) and users.pop(node, False):
                     loose.append(parent)
-            self.weight -= node.lp
-            self.sites -= node.size
+            sites += node.size
+            if node.is_bare and not (node.pin or node.guide) and node.law.proper:
+                continue  # its density and that of drawing it cancel
+            if node.dynamic and not isinstance(node, Bind):
+                raise Detour
+            weight += node.lp
             if node.pin:
                 if node.pin.missing is not None:
                     raise Detour
@@ -220,6 +240,8 @@ class Shortcut:
                     self.proposal += guides.log_drawn(node.law, node.guide, node.rand, dice)
                 else:
                     self.proposal += node.lp
+        self.weight -= weight
+        self.sites -= sites
         if elders and (len(elders) < sum(map(bool, born.values())) or not elders <= dead.keys()):
             self.proposal = NEVER
 

@@ -117,26 +117,27 @@ class World:
                 active.pop(node, None)
                 if node.slots:
                     self._strike(node)
-                if node.address is not None and self.holders.get(node.address) is node:
-                    del self.holders[node.address]
+                if (address := node.address) is not None and self.holders.get(address) is node:
+                    del self.holders[address]
                 continue
             active[node] = None
-            if node.pin and node.pin.missing is None:
+            if (pin := node.pin) and pin.missing is None:
                 if node.slots:
                     self._strike(node)
-            elif node.size == 1 and not node.slots:
+            elif (size := node.size) == 1 and not node.slots:
                 node.slots = (len(sites),)
                 sites.append(node)
-            elif node.size and not node.slots:
-                node.slots = tuple(range(len(sites), len(sites) + node.size))
-                sites += [node] * node.size
+            elif size and not node.slots:
+                node.slots = tuple(range(len(sites), len(sites) + size))
+                sites += [node] * size
             if node.address is not None:
                 self._hold_address(node)
 
     def _strike(self, node: Node) -> None:
-        for slot in node.slots if node.size == 1 else sorted(node.slots, reverse=True):
-            if (last := self.sites.pop()) is not node:
-                self.sites[slot] = last
+        sites, slots = self.sites, node.slots
+        for slot in slots if len(slots) == 1 else sorted(slots, reverse=True):
+            if (last := sites.pop()) is not node:
+                sites[slot] = last
                 last.slots = (slot,) if last.size == 1 else (*sorted(last.slots)[:-1], slot)
         node.slots = ()
 
@@ -160,7 +161,8 @@ class World:
                 for node in kept.values():
                     node.forget()
             self._room = 2 * len(kept) + SPARE_NODES
-        self.catalog.expansions.trim(self._room - SPARE_NODES)
+        if (expansions := self.catalog.expansions).size:
+            expansions.trim(self._room - SPARE_NODES)
 
     def copy(self) -> World:
         """An independent world with the same state. It shares the catalog and the dice."""
