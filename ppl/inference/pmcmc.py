@@ -105,13 +105,14 @@ class ParticleSampler(Sampler[State]):
 def _filtered(setup: Setup, size: int, rng: np.random.Generator, values: Values) -> Draw | None:
     """Run a filter with the parameters held, and pick a particle by its weight."""
     population = Population(setup, size, FastGenerator(rng.bit_generator), values)
-    swarm = sequential(population, moves=0).swarm()
-    if not len(swarm.log_weights):
+    rows, log_weights, order = sequential(population, moves=0).survivors()
+    if not len(rows):
         return None
-    log_total = np.logaddexp.reduce(swarm.log_weights)
-    at = np.argmax(swarm.log_weights + rng.gumbel(size=len(swarm.log_weights)))
-    batch = Batch(tuple(block[at : at + 1].copy() for block in swarm.blocks), {})
-    return Draw(batch, float(log_total - math.log(size)), swarm.order)
+    population.crowd.check(rows)
+    at = np.argmax(log_weights + rng.gumbel(size=len(rows)))
+    blocks = setup.layout.blocks(population.crowd.report(rows[at : at + 1]), 1)
+    log_evidence = float(np.logaddexp.reduce(log_weights) - math.log(size))
+    return Draw(Batch(tuple(block.copy() for block in blocks), {}), log_evidence, order)
 
 
 class ParticleMH:

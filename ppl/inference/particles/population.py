@@ -13,13 +13,14 @@ from ppl.errors import BadValue
 from ppl.inference.asking import count
 from ppl.inference.latents import with_latents
 from ppl.inference.particles.crowds import Chosen, Crowd, OneByOne, Vectorised
+from ppl.inference.particles.families import LEAST_FAMILIES, lineage
 from ppl.inference.particles.gaps import heated
 from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.setup import Setup
 from ppl.inference.particles.stages import CHEAP_STAGES
 from ppl.inference.particles.stretches import run_stretch
-from ppl.inference.particles.swarms import LEAST_FAMILIES, Swarm, families, pooled
+from ppl.inference.particles.swarms import Swarm, pooled
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.weights import balanced, next_step
 from ppl.inference.particles.world import Floats
@@ -270,8 +271,8 @@ class Population:
                 self._move(rounds or (1 if is_hasty else None), None, local)
         self.heat = 1.0
 
-    def swarm(self) -> Swarm:
-        """Draw the reported models, and sum the run up."""
+    def survivors(self) -> tuple[Rows, Floats, int]:
+        """Meet all the evidence. Returns who is left, their log weights, and their densities."""
         if self.crowd.has_more:
             self.complete()
         if self.ess and (gain := self.crowd.finish()) is not None:
@@ -281,14 +282,20 @@ class Population:
         if (densities := self.crowd.densities) is not None and len(rows):
             order = int(densities[rows].min())
             rows = rows[densities[rows] == order]
+        return rows, log_weights[rows], order
+
+    def swarm(self) -> Swarm:
+        """Draw the reported models, and sum the run up."""
+        rows, log_weights, order = self.survivors()
         blocks = self.setup.layout.blocks(self.crowd.report(rows), len(rows))
-        founders, kin = families(self._parents, rows, log_weights[rows], self._memory())
+        tree = lineage(self._parents, rows, log_weights, self._memory(), self._is_local)
+        founders, kin, variance, narrowest = tree
         if self.crowd.mixed and len(rows) and founders[0] == founders[-1]:
             kin = founders  # one family took over, and may have mixed only in a corner
         counts = {"lost": self.crowd.lost, "tempered": self.tempered, "moved": self.moved}
         return Swarm(
-            self.size, blocks, log_weights[rows], order, founders, kin, self._variance,
-            self.stage_ess, counts | {"resampled": len(self._parents)},
+            self.size, blocks, log_weights, order, founders, kin, max(variance, self._variance),
+            narrowest, self.stage_ess, counts | {"resampled": len(self._parents)},
         )  # fmt: skip
 
     def posterior(self) -> Posterior:

@@ -14,7 +14,7 @@ from ppl.inference.particles.bounds import Bounds
 from ppl.inference.particles.detours import Detour
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.spans import Span
-from ppl.inference.particles.stages import advance
+from ppl.inference.particles.stages import CHEAP_STAGES, advance
 from ppl.inference.particles.world import FAULT, Floats, World
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
@@ -26,6 +26,7 @@ SOUGHT = 1.5  # a detour led there if it made the place likelier by this much, i
 RELIABLE = 3  # effective scouts in such a place, below which a detour through numbers is no help
 FLOOR = 10  # effective scouts, from which the weights have a floor that may hide a peak
 HALVINGS, MOST_HALVED = 48, 4  # in the search for a model's peak, and the models searched
+BOUNDED_FACTS = 48  # pieces of evidence, times the models searched
 _AT_LEAST = math.log(8)
 
 Detours = dict[Model[Any], Detour]
@@ -76,12 +77,21 @@ def search(script: Script, thorough: bool = False) -> Findings:
         if not drawn or (party := _sent(script, size, _detours(bounds, drawn, {}))) is None:
             return Findings({})
         goal = party.merits.max() + _AT_LEAST
-        if 1 / np.square(party.weights).sum() > FLOOR and bounds.log_weight()[1] > goal:
-            single = [m for m in party.detours if m.continuous and m.shape == ()][:MOST_HALVED]
+        most = _most_halved(script) if 1 / np.square(party.weights).sum() > FLOOR else 0
+        if most and bounds.log_weight()[1] > goal:
+            single = [m for m in party.detours if m.continuous and m.shape == ()][:most]
             peaks = {m: _peak(bounds, m, party.detours[m], goal) for m in single}
             if any(peaks.values()):
                 party = _sent(script, size, _detours(bounds, drawn, peaks)) or party
         return _findings(party)
+
+
+def _most_halved(script: Script) -> int:
+    """Each halving bounds all the evidence, and in a filter no one number can make a peak."""
+    facts = len(script.facts) + len(script.nested)
+    if facts > CHEAP_STAGES and not script.has_parameters:
+        return 0
+    return min(MOST_HALVED, BOUNDED_FACTS // max(facts, 1))
 
 
 def _detours(

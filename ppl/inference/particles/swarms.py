@@ -1,13 +1,8 @@
-"""Finished populations, pooled into a `Posterior` and judged by their family trees.
-
-Particles with a common ancestor are not independent, so errors are found by summing within each
-family and comparing between families (Chan and Lai's estimator).
-"""
+"""Finished populations, pooled into a `Posterior` and judged by their family trees."""
 
 from __future__ import annotations
 
 import math
-from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import ImpossibleEvidence, ModelError, SearchExhausted
+from ppl.inference.particles.families import (
+    BOTTLENECK,
+    LEAST_FAMILIES,
+    effective,
+    evidence_variance,
+)
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats
 from ppl.inference.posterior import Posterior
@@ -28,7 +29,6 @@ from ppl.structure.problem import Problem
 if TYPE_CHECKING:
     from ppl.inference.particles.setup import Setup
 
-LEAST_FAMILIES = 40  # effective ones, below which their spread says too little
 TAIL = 100  # the largest weights, whose Pareto shape is estimated
 HEAVY_TAIL = 0.5  # past this shape the weights have infinite variance
 LEAST_GAP = 0.02  # in the log evidence, between a run and the scouts, that counts as a miss
@@ -44,7 +44,8 @@ class Swarm(NamedTuple):
     order: int  # how many observations they met by a density
     founders: Rows  # each one's first ancestor
     kin: Rows  # its earliest ancestor in a generation that has enough families
-    variance: float  # of the evidence, relative, if each resampling had mixed perfectly
+    variance: float  # of the log evidence, at the least
+    narrowest: float  # the fewest effective families that a window of a long filter left
     stage_ess: list[float]
     counts: dict[str, int]
 
@@ -55,38 +56,6 @@ class Weighted(Posterior):
     @property
     def effective_draws(self) -> float:
         return min(super().effective_draws, self.verdict.ess)
-
-
-def effective(labels: Rows, weights: Floats) -> float:
-    """The effective number of families."""
-    totals = np.bincount(labels, weights)
-    return float(totals.sum() ** 2 / np.square(totals).sum())
-
-
-def families(
-    parents: Sequence[Rows], rows: Rows, log_weights: Floats, memory: int
-) -> tuple[Rows, Rows]:
-    """Some particles' `founders` and `kin`, who go back `memory` generations or more."""
-    if not parents or not len(rows):
-        return rows, rows
-    sums = np.append(0.0, np.cumsum(np.exp(log_weights - log_weights.max())))
-    ancestors, starts, trail = rows, np.arange(len(rows)), []
-    for generation in reversed(parents):  # each family is a run of neighbours, kept as its start
-        ancestors = generation.take(ancestors)
-        is_new = np.ones(len(ancestors), bool)
-        np.not_equal(ancestors[1:], ancestors[:-1], out=is_new[1:])
-        new = is_new.nonzero()[0]
-        ancestors, starts = ancestors.take(new), starts.take(new)
-        trail.append((ancestors, starts))
-
-    def is_too_few(back: int) -> bool:
-        edges = sums.take(trail[back][1])
-        squares = np.square(edges[1:] - edges[:-1]).sum() + (sums[-1] - edges[-1]) ** 2
-        return bool(sums[-1] ** 2 < 2 * LEAST_FAMILIES * squares)
-
-    kin = trail[max(1, memory, bisect(range(len(trail)), False, key=is_too_few)) - 1]
-    founders, kin_labels = (np.repeat(a, np.diff(s, append=len(rows))) for a, s in (trail[-1], kin))
-    return founders.astype(np.intp), kin_labels.astype(np.intp)
 
 
 def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) -> Posterior:
@@ -104,8 +73,7 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
     founders = np.concatenate([s.founders + start for s, start in zip(kept, starts, strict=True)])
     kin = np.concatenate([s.kin + start for s, start in zip(kept, starts, strict=True)])
     floor = sum(swarm.variance for swarm in kept) / len(kept) ** 2
-    shared = min(1 / effective(founders, weights), 1) - 1 / size  # it levels off at one family
-    error = math.sqrt(max(-math.log1p(-shared), floor, 0))
+    error = math.sqrt(max(evidence_variance(effective(founders, weights), size), floor, 0))
 
     rows = np.minimum(np.arange(size), len(weights) - 1)  # the dead repeat the last survivor
     blocks = [np.concatenate(block) for block in zip(*(s.blocks for s in kept), strict=True)]
@@ -113,6 +81,12 @@ def pooled(setup: Setup, swarms: Sequence[Swarm], method: str, **extras: Any) ->
     trace = Trace(setup.layout.columns, [batch])
     counts = sum((Counter(swarm.counts) for swarm in swarms), Counter[str]())
     verdict = _judged(problem, trace, weights, kin)
+    shares = np.add.reduceat(weights, np.cumsum([0, *(len(s.kin) for s in kept[:-1])]))
+    crowding = np.square(shares) @ [1 / swarm.narrowest for swarm in kept]
+    if crowding > 1 / BOTTLENECK and verdict.converged:
+        fault = "some evidence was so unexpected that few particles' descendants survived it"
+        figures = f"about {1 / crowding:.0f} of {size:,}, so the log evidence may be far too low"
+        verdict = Verdict(False, f"not converged: {fault} ({figures})", ess=1 / crowding)
     if (gap := setup.least_evidence - log_evidence) > 4 * error + LEAST_GAP:
         error, fault = gap, "much of the posterior lies where these particles did not go"
         verdict = Verdict(False, f"not converged: {fault}; a search found more evidence there")
