@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.inference.particles.gaps import softened
+from ppl.inference.particles.gaps import NEAR, Gaps
 from ppl.inference.particles.lifetimes import NeedsHistory
 from ppl.inference.particles.moves import Mover
 from ppl.inference.particles.setup import Setup
@@ -59,6 +60,9 @@ class Crowd(Protocol):
 
     def soften(self) -> bool:
         """Give a tiny likelihood to those that have just failed a comparison, if there are any."""
+
+    def tighten(self, local: bool) -> bool:
+        """Take that likelihood from those that failed by most. False if none had it."""
 
     def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
         """Make MH moves, with the latest stage's likelihood to the power `heat`.
@@ -125,24 +129,40 @@ class Vectorised:
         self.world.resample(parents)
         if self._mover:
             self._mover.resample(parents)
+            self.likelihood = self._mover.latest
 
     def soften(self) -> bool:
         if self.world.tested and not self._is_soft:
-            hard, self.likelihood = self.likelihood, softened(self.world, self.likelihood)
-            self._is_soft = bool((self.likelihood != hard).any())
+            self.likelihood = Gaps(self.world, self.likelihood).softened({})
+            self._is_soft = bool((self.likelihood == NEAR).any())
+        return self._is_soft
+
+    def tighten(self, local: bool) -> bool:
+        if not self._is_soft:
+            return False
+        with self._moving(local) as mover:
+            self._is_soft = bool((mover.latest == NEAR).any())
+            if self._is_soft:
+                mover.tighten()
+            else:
+                mover.slacks = None
         return self._is_soft
 
     def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:
+        with self._moving(local) as mover:
+            return mover.move(heat, rounds, on)
+
+    @contextmanager
+    def _moving(self, local: bool) -> Iterator[Mover]:
         local = local and self.world.densities is None
         if self.world.forgotten and not local:
             raise NeedsHistory
         reads = self.world.store.oldest_read
         if self._mover is None or self._mover.local != local:
-            self._mover = Mover(self.world, local, self._is_soft)
-        rate = self._mover.move(heat, rounds, on)
+            self._mover = Mover(self.world, local, {} if self._is_soft else None)
+        yield self._mover
         self.likelihood, self.mixed = self._mover.latest, self._mover.mixed
         self.world.store.oldest_read = reads
-        return rate
 
     def finish(self) -> Floats | None:
         if self.world.finished:
@@ -235,6 +255,9 @@ class OneByOne:
         self.alive[:] = True
 
     def soften(self) -> bool:
+        return False
+
+    def tighten(self, local: bool) -> bool:
         return False
 
     def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:

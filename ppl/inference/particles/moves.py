@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.inference.particles.fits import Fit
-from ppl.inference.particles.gaps import softened
+from ppl.inference.particles.gaps import Gaps, Slacks
 from ppl.inference.particles.proposals import Draws, Proposal
 from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import spread
@@ -55,11 +55,11 @@ class Mover:
     """Moves that keep the prior, times the evidence so far, times the latest piece to a power.
 
     Each half of the population is moved by proposals that are shaped on the other half.
-    `local` moves run only the latest stage again, and `soft` ones grade its comparisons.
+    `local` moves run only the latest stage again, and `slacks` loosen its comparisons.
     """
 
-    def __init__(self, world: World, local: bool = False, soft: bool = False) -> None:
-        self.world, self.rng, self.local, self.soft = world, world.rng, local, soft
+    def __init__(self, world: World, local: bool, slacks: Slacks | None) -> None:
+        self.world, self.rng, self.local, self.slacks = world, world.rng, local, slacks
         for key in world.store:
             if type(key) is tuple and key[0] == SCORE:
                 world.store.forget(key)
@@ -76,6 +76,13 @@ class Mover:
 
     def resample(self, parents: NDArray[np.intp]) -> None:
         self.earlier, self.latest = self.earlier[parents], self.latest[parents]
+
+    def tighten(self) -> None:
+        """Shrink the slacks of the latest stage's comparisons."""
+        assert self.slacks is not None
+        other, _, latest = self._run(Proposal(self.world.store), strictly=True)
+        self.slacks = (gaps := Gaps(other, latest)).tightened(self.slacks)
+        self.latest = gaps.softened(self.slacks)
 
     def move(self, heat: float, rounds: int | None, on: Collection[Model[Any]] | None) -> float:
         """Make some rounds of moves, or enough to forget the start. Returns the acceptance rate."""
@@ -199,7 +206,7 @@ class Mover:
 
     # Acceptance
 
-    def _run(self, proposal: Proposal) -> tuple[World, Floats, Floats]:
+    def _run(self, proposal: Proposal, strictly: bool = False) -> tuple[World, Floats, Floats]:
         """The world that a proposal leads to, and its log weights before and in the last stage."""
         other = self.world.rewound() if self.local else self.world.blank()
         other.proposal = proposal
@@ -207,7 +214,9 @@ class Mover:
         for _ in range(self._stages - 1):
             earlier += advance(other)
         latest = advance(other)
-        return other, earlier, softened(other, latest) if self.soft else latest
+        if self.slacks is not None and not strictly:
+            latest = Gaps(other, latest).softened(self.slacks)
+        return other, earlier, latest
 
     def _attempt(self, proposal: Proposal, log_ratio: Any, heat: float) -> float:
         world = self.world

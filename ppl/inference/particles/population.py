@@ -14,7 +14,7 @@ from ppl.inference.asking import count
 from ppl.inference.latents import with_latents
 from ppl.inference.particles.crowds import Chosen, Crowd, OneByOne, Vectorised
 from ppl.inference.particles.families import LEAST_FAMILIES, lineage
-from ppl.inference.particles.gaps import heated
+from ppl.inference.particles.gaps import NEAR
 from ppl.inference.particles.limits import check_size
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.setup import Setup
@@ -258,6 +258,8 @@ class Population:
         self._set(np.where(likelihood > -math.inf, self._earlier + rest, -math.inf))
         self.heat, self.tempered = 0.0, self.tempered + 1
         self._tempered_from, local = len(self._parents), self._is_local
+        if self.crowd.soften():
+            self._close_gaps(rounds, local)
         for left in reversed(range(MAX_TEMPERATURES)):
             if not self.ess or self.heat == 1:
                 break
@@ -265,11 +267,23 @@ class Population:
             if left:
                 step = next_step(self._with(0.0), self.crowd.likelihood, step, share)
             self.heat = 1.0 if step == 1 - self.heat else self.heat + step
-            self._set(self._with(heated(self.crowd.likelihood, step)))
+            self._set(self._with(step * self.crowd.likelihood))
             self.resample()
             if self.ess and not (is_hasty and self.heat == 1):
                 self._move(rounds or (1 if is_hasty else None), None, local)
         self.heat = 1.0
+
+    def _close_gaps(self, rounds: int | None, local: bool) -> None:
+        """Tighten the latest stage's comparisons until every particle meets them."""
+        self.resample()
+        for _ in range(MAX_TEMPERATURES):
+            if not (self.ess and self.crowd.tighten(local)):
+                return
+            self._set(self._with(np.where(self.crowd.likelihood > -math.inf, 0.0, -math.inf)))
+            self.resample()
+            if self.ess and (self.crowd.likelihood == NEAR).any():
+                self._move(rounds, None, local)
+        self._set(np.full(self.size, -math.inf))
 
     def survivors(self) -> tuple[Rows, Floats, int]:
         """Meet all the evidence. Returns who is left, their log weights, and their densities."""

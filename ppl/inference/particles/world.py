@@ -63,7 +63,6 @@ class World:
         self.lines: Mapping[Fact, Line] = {}  # short cuts
         self.tapes: dict[int, tuple[Any, Any]] = {}  # for each form of line: its tape, and memory
         self.tested: list[tuple[Fact, Rows]] = []  # who met each condition of the latest stage
-        self.units: dict[Hashable, float] = {}  # in which each comparison's gaps are measured
         self.pulse: Callable[[], None] = lambda: None  # called often; it may end the run
         self.proposal: Proposal | None = None
         self.expansions: WeakValueDictionary[Hashable, Model[Any]] = WeakValueDictionary()
@@ -83,7 +82,7 @@ class World:
         other = World(self.script, self.size, self.rng)
         other.guide, other.pinned, other.pulse = self.guide, self.pinned, self.pulse
         other.expansions, other.unmatched = self.expansions, self.unmatched
-        other.detours, other.units = self.detours, self.units
+        other.detours = self.detours
         return other
 
     def rewound(self) -> "World":

@@ -9,7 +9,7 @@ from scipy import stats
 import ppl
 from ppl import Chain, Flip, If, Normal, Select
 from ppl.inference import Population, sequential
-from ppl.inference.particles import moves, stages, store, wide
+from ppl.inference.particles import moves, scouts, stages, store, wide
 from ppl.inference.particles.population import Setup
 from ppl.structure.problem import Problem
 from tests.cases import Expect, check, square_about
@@ -367,3 +367,29 @@ def test_a_stray_reading_in_a_long_filter_costs_few_moves():
     population = sequential(Population.of(x, particles=4000, seed=1))
     assert population.tempered == 1 and population.moved <= 2 and not population.lingers
     has_evidence(population.posterior(), truth)
+
+
+@pytest.mark.parametrize(
+    ("step", "readings", "trusted"),
+    [
+        (1.0, [0.0] * 20 + [30.0] + [0.0] * 20, False),
+        (0.1, [0.0] * 40 + [5.0] * 30, False),
+        (1.0, [0.0, 2.0] * 600, True),
+    ],
+    ids=["outlier", "shift", "long"],
+)
+def test_a_filter_whose_past_was_ill_placed_is_not_trusted(step, readings, trusted):
+    x = 0.0
+    for y in readings:
+        Normal(x := Normal(x, step), 1).condition(y)
+    post = ppl.smc(x, particles=4000, seed=1)
+    assert post.converged == trusted
+    assert trusted or "unexpected" in post.verdict.text
+
+
+def test_no_peak_is_sought_in_a_random_walk(monkeypatch):
+    monkeypatch.setattr(scouts, "_peak", lambda *args: pytest.fail("it costs seconds"))
+    x = 0.0
+    for t in range(40):
+        Normal(x := Normal(x, 0.1), 1).condition((-1) ** t)
+    assert ppl.smc(x, seed=1).converged

@@ -2,12 +2,13 @@
 
 import math
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import ppl
 from ppl import Normal
-from ppl.inference.particles import population
+from ppl.inference.particles.moves import Mover
 from tests.inference.particles.test_weighing import close, has_evidence
 
 SF = stats.norm.sf
@@ -45,6 +46,7 @@ WAYS = {
     "negated": lambda total: (total <= 14).condition(False),
     "predicate": lambda total: total.condition(lambda v: v / 2 > 7),
     "interval": lambda total: total.condition(ppl.Between(low=14)),
+    "heavy tail": lambda total: (np.exp(total) > math.exp(14)).condition(True),
     "program": required,
 }
 
@@ -72,17 +74,18 @@ def test_both_sides_of_an_or_are_kept():
     assert 0.3 < post.prob(above) < 0.7
 
 
-def test_the_sides_of_an_or_may_have_any_scales():
-    a, b = (Normal(0, sd, shape=2).sum() / math.sqrt(2) for sd in (1, 1000))
-    ((is_small := a > 5) | (b > 5000)).condition(True)
-    post = ppl.smc(is_small, particles=2000, seed=1)
+@pytest.mark.parametrize("warp", [lambda v: 1000 * v, lambda v: np.exp(4 * v), lambda v: v**3])
+def test_the_sides_of_an_or_may_have_any_scales(warp):
+    total = Normal(0, 1, shape=2).sum() / math.sqrt(2)
+    ((below := total < -5) | (warp(total) > warp(5.0))).condition(True)
+    post = ppl.smc(below, particles=2000, seed=1)
     has_evidence(post, math.log(2 * SF(5)))
-    close(post, is_small, 0.5)
+    close(post, below, 0.5)
 
 
 def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
-    steps, step = [], population.next_step
-    monkeypatch.setattr(population, "next_step", lambda *args: steps.append(1) or step(*args))
+    steps, step = [], Mover.tighten
+    monkeypatch.setattr(Mover, "tighten", lambda mover: steps.append(1) or step(mover))
     (total := ppl.Uniform(0, 1) + ppl.Uniform(0, 1)).condition(lambda v: v > 3)
     with pytest.raises(ppl.SearchExhausted, match="rare or impossible"):
         ppl.smc(total, seed=1)
