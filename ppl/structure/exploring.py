@@ -22,6 +22,7 @@ from ppl.structure import finite
 from ppl.structure.callables import code_of, failure
 from ppl.structure.classes import ANY, DENSITY, PROPOSALS, has_own_values, overrides
 from ppl.structure.functions import spread
+from ppl.structure.recurring import Recurring
 from ppl.structure.tables import BOOLEANS, Domain
 from ppl.structure.tracing import Fork, is_container
 
@@ -60,6 +61,7 @@ class Explorer:
         self._nests: list[_Nest] = []
         self._height = 0
         self._endless: set[Hashable] = set()
+        self._recurring = Recurring(graph.shared)
 
     def explore(self, roots: Iterable[Model[Any]]) -> None:
         """Analyse `roots` and all that they may use."""
@@ -238,6 +240,14 @@ class Explorer:
     def _expanded(self, chain: Chain[Any]) -> Visit:
         results: list[Model[Any] | Exception] = []
         given = [self.domains[arg] or () for arg in chain.args]
+        if (
+            not isinstance(chain, Switch)
+            and (only := self._recurring.result(chain, given)) is not None
+        ):
+            yield only
+            self.graph.results[chain] = [only] * math.prod(map(len, given))
+            self.graph.used[chain] = (*chain.args, only)
+            return self.domains[only]
         for values in itertools.product(*given):
             try:
                 results.append(chain.expand(*values))
@@ -245,6 +255,8 @@ class Explorer:
                 results.append(failure(chain, values, error))
         if not isinstance(chain, Switch):
             self.graph.functions.check(chain, chain.f, chain.expand, spread(given))
+            if not self.graph.forced:
+                self._recurring.note(chain, given, results)
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
         nest = None if isinstance(chain, Switch) else self._nests[-1]
         fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1

@@ -45,8 +45,18 @@ def entries(graph: Graph, model: Distribution[Any]) -> Domain | None:
     """The values of each entry of a distribution, if they are finite."""
     if model.kind != "int" or model.event_ndim:
         return BOOLEANS if model.kind == "bool" else None
+    given = [known(graph, arg) for arg in model.args]
+    shapes = [arg.shape for arg in model.args]
+    if None in shapes or not type(model).__module__.startswith("ppl."):
+        return _entries(graph, model, given)
+    if (key := (model.family, *map(id, given), *shapes)) not in graph.shared.supports:
+        graph.shared.supports[key] = _entries(graph, model, given), given
+    return graph.shared.supports[key][0]
+
+
+def _entries(graph: Graph, model: Distribution[Any], given: list[Domain | None]) -> Domain | None:
     bounds = [math.inf, -math.inf]
-    choices = [known(graph, arg) or [_unknown(graph, arg)] for arg in model.args]
+    choices = [own or [_unknown(graph, arg)] for own, arg in zip(given, model.args, strict=True)]
     if math.prod(map(len, choices)) > MAX_BOUNDS:
         return None
     for params in itertools.product(*choices):

@@ -31,6 +31,7 @@ class Tables:
 
     def __init__(self) -> None:
         self.calls = 0
+        self.supports: dict[Hashable, tuple[Domain | None, Any]] = {}  # of like distributions
         self._domains: dict[Hashable, Domain] = {tuple(map(value_key, BOOLEANS)): BOOLEANS}
         self._codes: dict[int, tuple[dict[Hashable, int], Domain]] = {}
         self._ranges: dict[tuple[int, int], Domain] = {}

@@ -161,27 +161,37 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     """
     try:
         draws, evidence = _trial(program, graph)
-        if evidence and _trial(program, graph)[1] < evidence:
-            graph.faults[program] = _forgetful(program.f.function)
-            return None
-        if draws <= LONG:
-            return None
-        tracer = _Straight(graph)
+        flat = _flattened(program, graph) if draws > LONG else None
+        is_steady = not evidence or (flat is not None and len(flat.evidence) == evidence)
+        if is_steady or _trial(program, graph)[1] >= evidence:
+            return flat
+        graph.faults[program] = _forgetful(program.f.function)
+    except _TooLong:
+        graph.faults[program] = endless(program.f.function, MAX_DRAWS)
+    except Exception:  # as nested Chains it runs on plain values, and any error is then its own
+        return None
+    return None
+
+
+def _flattened(program: Model[Any], graph: Graph) -> Scoped[Any] | None:
+    """The models of one run on stand-ins, if plain runs agree with them."""
+    tracer = _Straight(graph)
+    try:
         run = Run(program, functools.partial(Traced, tracer=tracer), tracer.patch)
         drawn = list(run.draws)
         result = _returned(run.result)
         if not _is_plain(run, drawn, result):
             return None
         worlds = (_Drawer(graph, turn) for turn in range(_checks(drawn)))
-        flat = Scoped(result, tuple(handle.fact for handle in run.evidence))
-        if all(_agrees(program, flat, drawn, world) for world in worlds):
-            graph.rewrites[program] = functools.partial(_holds, program, flat, drawn)
-            return flat
+        flat: Scoped[Any] = Scoped(result, tuple(handle.fact for handle in run.evidence))
+        if not all(_agrees(program, flat, drawn, world) for world in worlds):
+            return None
     except _TooLong:
-        graph.faults[program] = endless(program.f.function, MAX_DRAWS)
-    except Exception:  # as nested Chains it runs on plain values, and any error is then its own
+        raise
+    except Exception:
         return None
-    return None
+    graph.rewrites[program] = functools.partial(_holds, program, flat, drawn)
+    return flat
 
 
 def _trial(program: Model[Any], graph: Graph) -> tuple[int, int]:

@@ -40,8 +40,8 @@ def apply(world: World, model: Apply[Any], rows: Rows, args: Sequence[Values]) -
     """The values of an `Apply` that has no stand-in."""
     if len(rows) == 1 or all(type(values) is Same for values in args):
         return call_each(world, model, model.f, rows, args)
-    if model in world.script.graph.tables and (found := _looked_up(world, model, rows, args)):
-        return found
+    if model in world.script.graph.tables and (found := looked_up(world, model, args)) is not None:
+        return Some(rows, found)
     if is_container(model):
         columns = [items(values, len(rows)) for values in args]
         return Some(rows, np.fromiter(map(model.f, *columns), object, len(rows)))
@@ -58,7 +58,8 @@ def apply(world: World, model: Apply[Any], rows: Rows, args: Sequence[Values]) -
     return join([Some(rows, result).where(~spoilt), again])
 
 
-def _looked_up(world: World, model: Apply[Any], rows: Rows, args: Sequence[Values]) -> Some | None:
+def looked_up(world: World, model: Model[Any], args: Sequence[Values]) -> Coded | None:
+    """A function's values from its table, unless that lacks some. Some argument must vary."""
     graph = world.script.graph
     table = graph.tables[model]
     domains = [graph.domains[arg] or () for arg in model.args]
@@ -66,10 +67,10 @@ def _looked_up(world: World, model: Apply[Any], rows: Rows, args: Sequence[Value
         at = [codes_in(v, d, graph.shared.codes(d)) for v, d in zip(args, domains, strict=True)]
     except KeyError:  # a value was given, or proposed, from outside the domain
         return None
-    codes = table.codes[tuple(slice(None) if np.ndim(k) else k for k in at)]
-    varying = [k for k in at if np.ndim(k)]
+    codes = table.codes[tuple([slice(None) if type(k) is np.ndarray else k for k in at])]
+    varying = [k for k in at if type(k) is np.ndarray]
     codes = codes.take(varying[0]) if len(varying) == 1 else codes[tuple(varying)]
-    return None if table.errors and codes.min() < 0 else Some(rows, Coded(table.domain, codes))
+    return None if table.errors and codes.min() < 0 else Coded(table.domain, codes)
 
 
 def call_each(

@@ -226,6 +226,12 @@ class Script:
 
     # Models
 
+    def only_result(self, model: Model[Any]) -> Model[Any] | None:
+        """The result of a Chain that has the same one for every value of its arguments."""
+        first, *rest = self.graph.results.get(model) or (None,)
+        is_same = rest and isinstance(first, Model) and all(other is first for other in rest)
+        return first if is_same else None  # type: ignore[return-value]
+
     def is_diffuse(self, root: Model[Any]) -> bool:
         """Whether a model's value may have a density."""
         known, passing = self._diffuse, dict[Model[Any], bool]()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.particles.hops import run_hop
 from ppl.inference.particles.script import is_built_in, is_observation
 from ppl.inference.particles.straight import run_line
 from ppl.inference.particles.values import Rows, Same, Some, without
@@ -60,7 +61,9 @@ def _meet_evidence(world: World) -> None:
         if not len(rows := world.awake(everyone)):
             return
         line = world.lines.get(fact := facts[at])
-        if line and len(rows) == world.size and run_line(world, fact, line):
+        if len(rows) == world.size and (
+            run_line(world, fact, line) if line else run_hop(world, fact)
+        ):
             world.first_fact += at == world.first_fact
             return
         if fact.model.shape:

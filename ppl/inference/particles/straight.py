@@ -51,7 +51,7 @@ def run_line(world: World, fact: Fact, line: Line) -> bool:
         elif model is fact.model:
             gain = model.pointwise(fact.payload.value + 0, *args)
             is_sound = type(gain) is np.ndarray and gain.ndim and math.isfinite(gain.sum())
-            return bool(is_sound) and _observe(world, fact, gain)
+            return bool(is_sound) and finish_line(world, fact, gain, fact.model)
         else:
             values = model.draw(world.rng, (world.size,), *args)
         store.put_all(model, values)
@@ -67,7 +67,7 @@ def _run_fused(world: World, fact: Fact, line: Line) -> bool:
     for step, rows in fused.rows.items():
         if rows.stop <= sound:
             put_rows(world, line.models[step], values[rows])
-    return sound > len(values) and _observe(world, fact, gain)
+    return sound > len(values) and finish_line(world, fact, gain, fact.model)
 
 
 def columns_of(world: World, line: Line) -> Floats | None:
@@ -120,12 +120,13 @@ def _numbers(world: World, models: Iterable[Model[Any]]) -> list[Any] | None:
     return found
 
 
-def _observe(world: World, fact: Fact, gain: Floats) -> bool:
-    store, model = world.store, fact.model
+def finish_line(world: World, fact: Fact, gain: Floats, source: Model[Any]) -> bool:
+    """Note that every particle has met an observation, which was passed down to `source`."""
     world.gain = gain if world.gain is None else world.gain + gain
-    store.put_all(model, Same(fact.payload.value))
-    if model.continuous:
-        store.put_all((DENSE, model), ONE)
-    store.put_all(fact, YES)
+    for model in {source, fact.model}:
+        world.store.put_all(model, Same(fact.payload.value))
+        if source.continuous:
+            world.store.put_all((DENSE, model), ONE)
+    world.store.put_all(fact, YES)
     world.paused = world.all_asleep = True
     return True

@@ -1,5 +1,6 @@
 """Finite distributions whose particles share a few rows of parameters, as in a Markov chain."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,15 @@ class Table:
 
     def __init__(self, few: Site, domain: tuple[Any, ...]) -> None:
         self.few, self.domain = few, domain
+        self._likelihoods: dict[Any, NDArray[np.float64] | None] = {}
+
+    def likelihoods(self, value: Any) -> NDArray[np.float64] | None:
+        """Each row's log density at a number, if all are finite."""
+        known = self._likelihoods if self.domain else {}
+        if value not in known:
+            logs = self.few.log_density(value)
+            known[value] = logs if np.isfinite(logs).all() else None
+        return known[value]
 
     @cached_property
     def edges(self) -> NDArray[np.float64]:
@@ -40,7 +50,7 @@ class Tabled(Site):
 
     def __init__(self, model: Distribution[Any], table: Table, codes: Rows) -> None:
         self.model, self.size, self.batch, self.shape = model, len(codes), (), ()
-        self.table, self.codes = table, np.array(codes, np.intp)
+        self.table, self.codes = table, np.require(codes, np.intp, "CW")
 
     @cached_property
     def params(self) -> list[Any]:  # type: ignore[override]
@@ -65,28 +75,41 @@ class Tabled(Site):
 def tabled(
     script: Script, model: Distribution[Any], args: Sequence[Values], size: int
 ) -> Tabled | None:
-    """For a finite model that has one varying parameter, with few values that are all valid."""
-    if size < LEAST_TABLED or not (domain := script.graph.domains.get(model)):
+    """For a finite model that has `few_rows`."""
+    domain = script.graph.domains.get(model)
+    if size < LEAST_TABLED or not domain or len(domain) > MOST_OPTIONS:
         return None
-    varying = [values for values in args if type(values) is not Same]
-    if len(varying) != 1 or type(coded := varying[0]) is not Coded:
-        return None
-    if len(domain) > MOST_OPTIONS or size < len(coded.domain) * len(domain):
-        return None
-    is_shared = len(args) == 1 and coded.domain is script.graph.domains[model.args[0]]
-    memo = script.memo if is_shared and is_built_in(model) else {}
-    if (key := (Table, model.family, id(coded.domain), id(domain))) not in memo:
-        memo[key] = _table(model, args, coded, domain)
-    return memo[key] and Tabled(model, memo[key], coded.codes)
+    found = few_rows(script, model, args, size // len(domain))
+    return found and Tabled(model, *found)
 
 
-def _table(
-    model: Distribution[Any], args: Sequence[Values], coded: Coded, domain: tuple[Any, ...]
-) -> Table | None:
-    count = len(coded.domain)
-    given = operands([Coded(v.domain, np.arange(count)) if v is coded else v for v in args])
-    few = None if given is None else Site(model, given, count)
-    return Table(few, domain) if few and not few.shape and is_valid(model, few.params) else None
+def few_rows(
+    script: Script, model: Distribution[Any], args: Sequence[Values], most: int
+) -> tuple[Table, Rows] | None:
+    """A table and each particle's row, if the varying parameters have few values, all valid."""
+    graph, varying = script.graph, [values for values in args if type(values) is not Same]
+    if not varying or any(type(values) is not Coded for values in varying):
+        return None
+    coded: list[Coded] = varying  # type: ignore[assignment]
+    sizes = [len(values.domain) for values in coded]
+    if math.prod(sizes) > most:
+        return None
+    domains, domain = [*map(graph.domains.get, model.args)], graph.domains.get(model) or ()
+    is_shared = is_built_in(model) and all(
+        own and (values.domain is own if type(values) is Coded else len(own) == 1)
+        for values, own in zip(args, domains, strict=True)
+    )
+    memo = script.memo if is_shared else {}
+    if (key := (Table, model.family, id(domain), *map(id, domains))) not in memo:
+        rows = iter(np.indices(sizes).reshape(len(sizes), -1))
+        given = operands([Coded(v.domain, next(rows)) if type(v) is Coded else v for v in args])
+        few = None if given is None else Site(model, given, math.prod(sizes))
+        is_sound = few and not few.shape and is_valid(model, few.params)
+        memo[key] = Table(few, domain) if few and is_sound else None
+    codes = coded[0].codes
+    for values in coded[1:]:
+        codes = codes.astype(np.intp) * len(values.domain) + values.codes
+    return memo[key] and (memo[key], codes)
 
 
 def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: int) -> Tabled | None:

@@ -220,6 +220,8 @@ class Walk:
         rows, args = yield from self._hinted_arguments(chain, rows, want.hint)
         if not len(rows):
             return NONE
+        if (only := self.script.only_result(chain)) is not None:
+            return (yield from self._as(chain, only, rows, want))
         if (some := self._at_one_site(chain, rows, args, want)) is not None:
             return some
         hidden = not isinstance(chain, Switch) and chain not in self.graph.results

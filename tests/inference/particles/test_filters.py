@@ -382,7 +382,7 @@ def test_a_filter_whose_past_was_ill_placed_is_not_trusted(step, readings, trust
     x = 0.0
     for y in readings:
         Normal(x := Normal(x, step), 1).condition(y)
-    post = ppl.smc(x, particles=4000, seed=1)
+    post = ppl.smc(x, particles=4000 if step == 1 else 50_000, seed=1)
     assert post.converged == trusted
     assert trusted or "unexpected" in post.verdict.text
 
@@ -393,3 +393,23 @@ def test_no_peak_is_sought_in_a_random_walk(monkeypatch):
     for t in range(40):
         Normal(x := Normal(x, 0.1), 1).condition((-1) ** t)
     assert ppl.smc(x, seed=1).converged
+
+
+@pytest.mark.parametrize("by_chain", [False, True])
+def test_a_hop_makes_the_draws_that_the_walk_would(monkeypatch, by_chain):
+    moves, means = np.array([[8, 2, 0], [1, 6, 3], [3, 0, 7]]), np.array([-1.0, 0.0, 2.0])
+    state = Select(moves[1])
+    for y in np.sin(np.arange(12.0)).tolist():
+        if by_chain:
+            state = Chain(state, lambda k: Select(moves[k]))
+            Chain(state, lambda k: Normal(means[k], 1 + k)).condition(y)
+        else:
+            state = Select(ppl.Constant(moves)[state])
+            Normal(ppl.Constant(means)[state], 1 + state).condition(y)
+    hops, hop = [], stages.run_hop
+    monkeypatch.setattr(stages, "run_hop", lambda *args: hops.append(hop(*args)) or hops[-1])
+    quick = ppl.smc(state, particles=2000, seed=1)
+    monkeypatch.setattr(stages, "run_hop", lambda *args: False)
+    assert ppl.smc(state, particles=2000, seed=1).log_evidence == pytest.approx(quick.log_evidence)
+    assert sum(hops) >= 6
+    has_evidence(quick, ppl.exact(state).log_evidence)
