@@ -9,15 +9,16 @@ Further arguments go to JupyterLab or pytest.
 
 import hashlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+VERSION = (ROOT / ".python-version").read_text().strip()
 EXTRAS = {"lab": "networks", "test": "test", "install": "dev"}
 
 
@@ -28,22 +29,30 @@ def python(*arguments):
         sys.exit(status)
 
 
+def base_python():
+    """A Python of the version for which every dependency has a build."""
+    if sys.version.startswith(f"{VERSION}."):
+        return sys.executable
+    return shutil.which(f"python{VERSION}") or sys.exit(
+        f"ppl-workbench needs Python {VERSION}, but this is {sys.version.split()[0]}. "
+        f"Install Python {VERSION}, and run this file with it."
+    )
+
+
 def install(extra):
     """Install the project and one extra, unless that was done for this pyproject.toml."""
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
-    stamp = ENVIRONMENT / f"installed-{extra}"
+    stamp = ENVIRONMENT / f"installed-{VERSION}-{extra}"
     if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing ppl-workbench into {ENVIRONMENT}. This happens once.", flush=True)
-    if not (PYTHON.exists() and any(ENVIRONMENT.glob("installed-*"))):
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    if not (PYTHON.exists() and any(ENVIRONMENT.glob(f"installed-{VERSION}-*"))):
+        subprocess.run([base_python(), "-m", "venv", "--clear", ENVIRONMENT], check=True)
     python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-e", f".[{extra}]")
     stamp.write_text(wanted)
 
 
 def main(command="", *arguments):
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"ppl-workbench needs Python 3.11 or later, but this is {sys.version.split()[0]}.")
     if command not in EXTRAS:
         sys.exit(__doc__)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the child to answer

@@ -98,7 +98,7 @@ def run_once(system, case, work):
 def median(runs, read):
     try:
         return statistics.median(map(read, runs))
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return None
 
 

@@ -127,7 +127,7 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
         raise BadValue(f"{path} cannot be read ({error}). Check the path and the file.") from error
 
 
-def _model(variable: "Variable", parents: list[Model[str]], rows: Rows) -> Model[str]:
+def _model(variable: Variable, parents: list[Model[str]], rows: Rows) -> Model[str]:
     """A choice by the row that the parents select, named by its state."""
     weights: Model[tuple[float, ...]] | NDArray[np.float64] = variable.table
     if parents:

@@ -50,7 +50,7 @@ class Choices:
             return context.call(np.where, args[0], *ends)
         rows = tuple([places[r] if isinstance(r, Model) else Failed(r) for r in results])
         domains = [self.graph.domains[arg] or () for arg in chain.args]
-        args = list(map(context.finite, chain.args, args))
+        args = list(map(context.finite, chain.args, args, strict=True))
         return self.algebra.apply(
             (rows, *map(id, domains)), partial(self._row, rows, domains), args
         )

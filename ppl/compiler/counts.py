@@ -1,7 +1,5 @@
 """Lowers latent whole numbers that have no finite domain: arrays of them, and unbounded counts."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass

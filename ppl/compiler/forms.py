@@ -69,7 +69,7 @@ class Forms:
         results = []
         for row in rows:
             if row not in done:
-                done[row] = call(cell, list(map(getitem, options, row)))
+                done[row] = call(cell, list(map(getitem, options, row, strict=False)))
             results.append(done[row])
         return self.form(dims, results)
 

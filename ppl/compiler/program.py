@@ -1,7 +1,5 @@
 """What a problem is lowered to: flat arrays for the kernels, and the way back to its models."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -84,7 +84,7 @@ class Report:
         self._derived = derived
         return watched
 
-    def beside(self) -> "Report":
+    def beside(self) -> Report:
         """A report with no steps yet but those of the derived variables, for the same states."""
         other = Report(self.context, [])
         other._places, other._derived = self._places, self._derived

@@ -38,7 +38,7 @@ class Route:
     gated: bool
     private: bool
     dense: bool
-    above: "Route | None" = None
+    above: Route | None = None
     place: int = 0
     data: Any = None
     gate: Any = None

@@ -192,7 +192,7 @@ def pin_all(context: Context, count: int) -> Sum:
         if variable not in variables.definitions:
             variables.pin(variable)
         variable += variables.lengths.get(variable) or 1
-    tables = [*map(Table, weights.scopes[:count], weights.forms[:count])]
+    tables = [*map(Table, weights.scopes[:count], weights.forms[:count], strict=True)]
     tables = [algebra.apply("total", algebra.total, [table]) for table in tables] + weights.plated
     forms = {table.form: None for table in tables if type(table) is Table}
     known = {nodes.of(c).index: None for form in forms for c in form.cells if not values.varies(c)}

@@ -122,7 +122,7 @@ class Traces:
         self.cases = {m: [choices.active(m), *(known[arg] for arg in m.args)] for m in models}
         self.wanted = [value for values in self.cases.values() for value in values]
         self.rewrites = [test for model, test in self.graph.rewrites.items() if model in known]
-        self.latents = {
+        self.latents: dict[Model[Any], Node] = {
             model: value
             for model, value in (known.items() if self.rewrites else ())
             if type(value) is Node and isinstance(model, Distribution)

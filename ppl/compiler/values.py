@@ -84,7 +84,7 @@ class Total:
     As a log weight it is many small factors.
     """
 
-    def __init__(self, own: Sequence[Any], earlier: "Total | None" = None) -> None:
+    def __init__(self, own: Sequence[Any], earlier: Total | None = None) -> None:
         self._own, self._earlier = own, earlier
 
     @property

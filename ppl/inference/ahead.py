@@ -1,7 +1,7 @@
 """Samplers that draw in blocks, so that their draws do not depend on how they are asked for."""
 
 from abc import abstractmethod
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ppl.inference.sampler import Sampler
 from ppl.inference.trace import cut, join, length
@@ -14,10 +14,7 @@ class Stocked(Protocol):
     ahead: Batch | None
 
 
-State = TypeVar("State", bound=Stocked)
-
-
-class InBlocks(Sampler[State]):
+class InBlocks[State: Stocked](Sampler[State]):
     """A subclass gives `next_block`."""
 
     def advance(self, state: State, n: int) -> Batch:

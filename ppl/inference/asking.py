@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ppl.errors import BadValue, LimitExceeded, Restart
 from ppl.structure.problem import Problem
-
-T = TypeVar("T")
 
 MAX_RESTARTS = 100
 
@@ -24,7 +22,7 @@ def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     raise BadValue(f"{name} must be a whole number {span}, but it is {value!r}.")
 
 
-def restarting(
+def restarting[T](
     run: Callable[[Problem], T],
     problem: Problem,
     run_on: Callable[[Executor], Callable[[Problem], T]] | None = None,

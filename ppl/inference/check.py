@@ -1,7 +1,5 @@
 """Tests a user's model class and proposal scheme for bias."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -34,17 +34,17 @@ class Kernel(ABC):
     True
     """
 
-    parts: tuple["Kernel", ...] = ()
+    parts: tuple[Kernel, ...] = ()
 
     @abstractmethod
-    def steps(self, random: Callable[[], float]) -> Iterator["MH"]:
+    def steps(self, random: Callable[[], float]) -> Iterator[MH]:
         """The steps of one draw. They may depend on `random`, but not on the state."""
 
-    def sampler(self, problem: Problem) -> "ComposedSampler":
+    def sampler(self, problem: Problem) -> ComposedSampler:
         """The sampler for a problem."""
         return ComposedSampler(problem, self)
 
-    def leaves(self) -> list["MH"]:
+    def leaves(self) -> list[MH]:
         """Every step that may run."""
         found: list[Kernel] = [self]
         for kernel in found:
@@ -72,7 +72,7 @@ class MH(Kernel):
         self.proposal = proposal
         self.count = len(self.models) if steps is None else count("steps", steps)
 
-    def steps(self, random: Callable[[], float]) -> Iterator["MH"]:
+    def steps(self, random: Callable[[], float]) -> Iterator[MH]:
         yield self
 
     def __repr__(self) -> str:

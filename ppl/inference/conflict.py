@@ -66,7 +66,7 @@ def is_impossible(problem: Problem) -> bool:
     return bool(_examined(problem)[0])
 
 
-def _examined(problem: Problem) -> "Verdict":
+def _examined(problem: Problem) -> Verdict:
     from ppl.compiler.lower import lower
     from ppl.inference.finite.outline import outline
     from ppl.inference.finite.subsets import examine
@@ -86,7 +86,7 @@ def _examined(problem: Problem) -> "Verdict":
 class _Search:
     """Looks for a smallest conflict, within a budget, by a check of any subset of the facts."""
 
-    def __init__(self, check: Callable[[list[Fact]], "Verdict"]) -> None:
+    def __init__(self, check: Callable[[list[Fact]], Verdict]) -> None:
         self.check = check
         self.work = self.count = 0
         self.decided = True  # every check so far had an answer
@@ -126,7 +126,7 @@ def conflict(problem: Problem) -> Conflict:
     scoped = any(isinstance(model, Scoped) and model.evidence for model in problem.models)
     report = problem.report if scoped else ()  # these may be what makes that evidence count
 
-    def check(facts: list[Fact]) -> "Verdict":
+    def check(facts: list[Fact]) -> Verdict:
         return _examined(problem.part(report, facts))
 
     if not problem.evidence or (scoped and check([])[0]):

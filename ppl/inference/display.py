@@ -12,7 +12,7 @@ MAX_ROWS = 30
 MAX_LINES = 8  # of evidence, and of the plan
 
 
-def as_text(post: "Posterior") -> str:
+def as_text(post: Posterior) -> str:
     """The verdict, the table, the evidence and the plan."""
     lines = [f"Posterior: {post.verdict}", _table(post).to_string()]
     for title, entries in _sections(post):
@@ -20,7 +20,7 @@ def as_text(post: "Posterior") -> str:
     return "\n".join(lines)
 
 
-def as_html(post: "Posterior") -> str:
+def as_html(post: Posterior) -> str:
     """The same for a notebook. Names and values are escaped."""
     colour = "--jp-success-color1, #1b7837" if post.converged else "--jp-warn-color0, #b35806"
     parts = [
@@ -35,7 +35,7 @@ def as_html(post: "Posterior") -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _table(post: "Posterior") -> Summary:
+def _table(post: Posterior) -> Summary:
     table = summarise(post, post.problem.names, MAX_ROWS + 1)
     if len(table) <= MAX_ROWS:
         return table
@@ -44,7 +44,7 @@ def _table(post: "Posterior") -> Summary:
     return shortened
 
 
-def _sections(post: "Posterior") -> list[tuple[str, list[str]]]:
+def _sections(post: Posterior) -> list[tuple[str, list[str]]]:
     facts, sections = post.facts, []
     if post.log_evidence is not None:
         error = f" ± {post.log_evidence_error:.2g}" if post.log_evidence_error else ""

@@ -177,7 +177,7 @@ class _Trial:
         try:
             self._executor = local_processes(workers)
             self._future = self._copy.start(self._executor, draws)
-        except (ModelError, OSError, AssertionError):  # no pickle, or no child processes allowed
+        except ModelError, OSError, AssertionError:  # no pickle, or no child processes allowed
             pass
         self.local = chain.walker.advance(draws)
 

@@ -28,7 +28,7 @@ SMALL_JOINT = 2**12  # an array with more entries in its joint values is summari
 CHAINS, DRAWS, CHECKED_DRAWS = 4, 1000, 8
 
 
-def exact(*models: Any, evidence: str | None = None, **named: Any) -> "ExactPosterior":
+def exact(*models: Any, evidence: str | None = None, **named: Any) -> ExactPosterior:
     """The exact posterior of finite models, given by position, by keyword or inside objects.
 
     The cost is worked out first. If it is too high, or a model is not finite, the error comes at
@@ -44,7 +44,7 @@ def exact(*models: Any, evidence: str | None = None, **named: Any) -> "ExactPost
     return solve(problem or Problem.of(models, named, evidence=evidence))
 
 
-def solve(problem: Problem, budget: float = MAX_CELLS) -> "ExactPosterior":
+def solve(problem: Problem, budget: float = MAX_CELLS) -> ExactPosterior:
     """A problem's exact posterior. Raises `Unsupported`, or `LimitExceeded` past `budget` cells."""
 
     def run(problem: Problem) -> ExactPosterior:

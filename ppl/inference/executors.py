@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ppl.errors import BadType, ModelError
 
 if TYPE_CHECKING:
     from ppl.inference.posterior import Posterior
 
-T = TypeVar("T")
 
 WATCH = 0.5  # seconds between a worker's looks at whether its parent lives
 
@@ -29,7 +28,7 @@ class WorkerLost(ModelError):
     True
     """
 
-    posterior: "Posterior | None" = None
+    posterior: Posterior | None = None
 
 
 def cores() -> int:
@@ -71,7 +70,7 @@ def shares_memory(executor: Executor) -> bool:
     )
 
 
-def submit(executor: Executor, function: Callable[..., T], *arguments: Any) -> Future[T]:
+def submit[T](executor: Executor, function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Start a job. A thread sees the caller's universe."""
     try:
         if shares_memory(executor):
@@ -81,7 +80,7 @@ def submit(executor: Executor, function: Callable[..., T], *arguments: Any) -> F
         raise _lost(error) from error
 
 
-def collect(future: Future[T]) -> T:
+def collect[T](future: Future[T]) -> T:
     """The result of a job in another process. Such a job returns its errors, and raises none."""
     try:
         return future.result()
@@ -98,7 +97,9 @@ def _lost(error: Exception) -> WorkerLost:
     )
 
 
-def run_all(executor: Executor | None, function: Callable[..., T], jobs: Iterable[Any]) -> list[T]:
+def run_all[T](
+    executor: Executor | None, function: Callable[..., T], jobs: Iterable[Any]
+) -> list[T]:
     """`[function(*job) for job in jobs]`, on an executor if one is given.
 
     An object that is sent to another process comes back as the original, so a job returns new
@@ -107,9 +108,9 @@ def run_all(executor: Executor | None, function: Callable[..., T], jobs: Iterabl
     return list(run_each(executor, function, jobs))
 
 
-def run_each(
+def run_each[T](
     executor: Executor | None, function: Callable[..., T], jobs: Iterable[Any]
-) -> Generator[T, None, None]:
+) -> Generator[T]:
     """The results of `run_all`, in order, as they come. Closing it cancels the jobs that wait."""
     check_executor(executor)
     if executor is None:

@@ -1,10 +1,9 @@
-"""The bridge to ArviZ and netCDF. Only this module knows how ArviZ 0.23 and 1.x differ."""
+"""The bridge to ArviZ and netCDF."""
 
 import os
 import re
 import secrets
 import shutil
-import warnings
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -28,19 +27,8 @@ SAMPLE_DIMS = ("chain", "draw")
 UNNAMED = "observed"
 
 
-def for_arviz(tree: xr.DataTree) -> Any:
-    """What the installed ArviZ takes: the tree itself from 1.0 on, and before it InferenceData."""
-    if not version("arviz").startswith("0."):
-        return tree
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-        import arviz
-
-    return arviz.from_datatree(tree)
-
-
 def to_tree(
-    post: "Posterior", log_likelihood: bool = False, posterior_predictive: bool = False
+    post: Posterior, log_likelihood: bool = False, posterior_predictive: bool = False
 ) -> xr.DataTree:
     """ArviZ's groups. Weighted draws are resampled, and every variable holds numbers."""
     trace, observed = post.trace, _observed(post)
@@ -84,7 +72,7 @@ def save(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def _observed(post: "Posterior") -> dict[str, list[Fact]]:
+def _observed(post: Posterior) -> dict[str, list[Fact]]:
     """Observations by variable. Those that share a name, or have none, share a variable."""
     variables: dict[str, list[Fact]] = {}
     for fact in post.problem.evidence:
@@ -103,7 +91,7 @@ def _data(fact: Fact) -> NDArray[Any]:
 
 
 def _likelihoods(
-    post: "Posterior", observed: dict[str, list[Fact]]
+    post: Posterior, observed: dict[str, list[Fact]]
 ) -> Iterable[tuple[str, NDArray[Any]]]:
     """LOO wants a single variable, so several single observations share one."""
     facts = [fact for group in observed.values() for fact in group]
@@ -124,7 +112,7 @@ def _join(arrays: list[NDArray[Any]], leading: int) -> NDArray[Any]:
 
 
 def _dataset(
-    post: "Posterior",
+    post: Posterior,
     arrays: Iterable[tuple[str, NDArray[Any]]],
     leading: tuple[str, ...] = SAMPLE_DIMS,
 ) -> xr.Dataset:
@@ -143,7 +131,7 @@ def _dataset(
     return xr.Dataset(variables)
 
 
-def _encode(post: "Posterior", values: NDArray[Any]) -> tuple[NDArray[Any], dict[str, Any]]:
+def _encode(post: Posterior, values: NDArray[Any]) -> tuple[NDArray[Any], dict[str, Any]]:
     """Booleans become 0 and 1, and other values indices into the attribute `categories`."""
     numbers = as_numbers(values)
     if numbers is not None:
@@ -154,7 +142,7 @@ def _encode(post: "Posterior", values: NDArray[Any]) -> tuple[NDArray[Any], dict
     return codes.reshape(values.shape), {"categories": labels}
 
 
-def _provenance(post: "Posterior") -> dict[str, Any]:
+def _provenance(post: Posterior) -> dict[str, Any]:
     facts = {
         "inference_library": "ppl-workbench",
         "inference_library_version": version("ppl-workbench"),

@@ -123,7 +123,7 @@ class IndependenceSampler(_Forwards):
             swarm = _weighted(self.setup, size * len(rngs), rngs[0])
             proposed = Batch(swarm.blocks, {"lp": swarm.log_weights})
             ends = swarm.founders.searchsorted(size * np.arange(len(rngs) + 1))
-            for state, own in zip(states, map(slice, ends, ends[1:]), strict=True):
+            for state, own in zip(states, map(slice, ends, ends[1:], strict=False), strict=True):
                 if len(steps := swarm.founders[own] % size):
                     state.ahead = self._walk(
                         state, cut(proposed, own), steps, state.rng.random(size)

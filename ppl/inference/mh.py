@@ -1,7 +1,5 @@
 """The paper's Metropolis-Hastings algorithm, on the model's own objects."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -25,7 +25,7 @@ class Outcomes(NamedTuple):
         """Whether each entry has weights of its own."""
         return self.weights is not None and self.weights.ndim > 1
 
-    def entries(self, count: int) -> "Outcomes":
+    def entries(self, count: int) -> Outcomes:
         """The first `count` entries of an array's values, along one axis."""
 
         def flat(array: Any) -> Any:
@@ -33,7 +33,7 @@ class Outcomes(NamedTuple):
 
         return Outcomes(flat(self.values), flat(self.weights) if self.by_entry else self.weights)
 
-    def possible(self) -> "Outcomes":
+    def possible(self) -> Outcomes:
         """Without the values of weight zero, which may be undefined."""
         if self.weights is None or self.by_entry or (kept := self.weights > 0).all():
             return self
@@ -43,7 +43,7 @@ class Outcomes(NamedTuple):
         """The values as a user's function takes them."""
         return self.values.tolist() if self.values.ndim == 1 else list(self.values)
 
-    def merged(self) -> "Outcomes":
+    def merged(self) -> Outcomes:
         """Each distinct value once, in increasing order if there is one. Marginals are pooled."""
         if self.by_entry:
             return Outcomes(self.values.ravel(), np.asarray(self.weights).ravel()).merged()
@@ -56,7 +56,7 @@ class Outcomes(NamedTuple):
         totals = np.bincount(codes, self.weights)
         return Outcomes(distinct, totals / totals.sum())
 
-    def numeric(self, label: str) -> "Outcomes":
+    def numeric(self, label: str) -> Outcomes:
         """The same, with the values as an array of numbers."""
         numbers = as_numbers(self.values)
         if numbers is None:
@@ -135,6 +135,6 @@ def _order(values: list[Any]) -> list[int]:
     if all(isinstance(value, (str, tuple, list, *NUMBERS)) for value in values):
         try:
             return sorted(positions, key=values.__getitem__)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
     return positions

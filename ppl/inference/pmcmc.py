@@ -51,7 +51,7 @@ class ParticleSampler(Sampler[State]):
 
     releases_gil = False
 
-    def __init__(self, problem: Problem, method: "ParticleMH") -> None:
+    def __init__(self, problem: Problem, method: ParticleMH) -> None:
         self.setup = Setup(problem, method.guide, method.engine)
         self.parameters = [
             drawn_model(self.setup.script, m, "`parameters`") for m in method.parameters

@@ -203,7 +203,7 @@ class Posterior:
 
     # Other forms
 
-    def summary(self, *models: Key) -> "pd.DataFrame":
+    def summary(self, *models: Key) -> pd.DataFrame:
         """A table with a row for each number, and for each outcome of what is not a number.
 
         >>> coin = ppl.Flip(0.25, name="coin")
@@ -224,9 +224,9 @@ class Posterior:
         >>> ppl.sample(x, draws=50).to_arviz().posterior["x"].shape
         (4, 50)
         """
-        from ppl.inference.export import for_arviz, to_tree
+        from ppl.inference.export import to_tree
 
-        return for_arviz(to_tree(self, log_likelihood, posterior_predictive))
+        return to_tree(self, log_likelihood, posterior_predictive)
 
     def save(self, path: str | os.PathLike[str], **groups: bool) -> None:
         """Write a netCDF file for `arviz.from_netcdf`. `groups` are as for `to_arviz`.

@@ -46,7 +46,7 @@ class Moment(NamedTuple):
     read: dict[Hashable, Snapshot]
 
     @classmethod
-    def now(cls, problem: Problem) -> "Moment":
+    def now(cls, problem: Problem) -> Moment:
         graph = (problem.rolled if isinstance(problem, Looped) else problem).graph
         read = {code: Snapshot([f]) for code, f in graph.functions.pure.items()}
         return cls(next(serials), knob_settings(), read)
@@ -218,7 +218,7 @@ class Recall:
         try:
             with pinned_knobs(self.knobs), entered(scope.get()._replace(made=None)):
                 again = self._replay(self.problem.reporting(models)) if self._replay else None
-        except (ModelError, Restart):  # the model has changed since, or these cannot be recorded
+        except ModelError, Restart:  # the model has changed since, or these cannot be recorded
             again = None
         compared = [model for model in self.problem.names.values() if model in self.trace.columns]
         if again is None or not same_values(self.trace, again, compared):

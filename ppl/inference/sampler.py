@@ -1,7 +1,7 @@
 """The contract between a Markov chain sampler and whatever drives it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from ppl.structure.draws import Batch, Column
 
 if TYPE_CHECKING:
     from ppl.model.core import Model
-
-State = TypeVar("State")
 
 
 class PlanStep(NamedTuple):
@@ -22,7 +20,7 @@ class PlanStep(NamedTuple):
     reason: str
 
 
-class Sampler(ABC, Generic[State]):
+class Sampler[State](ABC):
     """`init` plus `advance`. One sampler serves all chains, each of which owns a state.
 
     Samplers and states pickle, and `advance` may run on several threads at once for different
@@ -36,7 +34,7 @@ class Sampler(ABC, Generic[State]):
     (10, 1)
     """
 
-    columns: "dict[Model[Any], Column]"  # where each reported model lies in a batch
+    columns: dict[Model[Any], Column]  # where each reported model lies in a batch
     plan: tuple[PlanStep, ...]
     warmup: int = 0  # the warm-up draws that this sampler wants by default
     independent: bool = False  # draws are exact and independent by construction
@@ -60,7 +58,7 @@ class Sampler(ABC, Generic[State]):
         """The states of all the chains, if they are cheaper together. None leaves one to `init`."""
         return [None] * len(rngs)
 
-    def hasten(self) -> None:
+    def hasten(self) -> None:  # noqa: B027
         """Prefer prompt draws to many, since someone is watching. Call it before `init`."""
 
     def retune(self, states: list[State]) -> bool:

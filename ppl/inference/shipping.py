@@ -128,7 +128,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._visited: set[str] = set()
         self._registered: list[ModuleType] = []
 
-    def __enter__(self) -> "_Packer":
+    def __enter__(self) -> _Packer:
         _registry.acquire()
         self._visited = set(cloudpickle.list_registry_pickle_by_value())
         return self

@@ -3,9 +3,6 @@
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
-
-T = TypeVar("T")
 
 HITTING_STEPS = 400_000  # sets that all the searches for a hitting set may look at
 
@@ -14,7 +11,7 @@ class Spent(Exception):
     """A search has done all the work that it may."""
 
 
-def quick_explain(items: list[T], impossible: Callable[[list[T]], bool]) -> list[T]:
+def quick_explain[T](items: list[T], impossible: Callable[[list[T]], bool]) -> list[T]:
     """Junker's QuickXplain: drop runs of items, the last first, halving a run that is needed."""
     needed: list[T] = []
     runs = [(0, len(items))] if items else []
@@ -30,7 +27,7 @@ def quick_explain(items: list[T], impossible: Callable[[list[T]], bool]) -> list
     return needed
 
 
-def smallest(
+def smallest[T](
     items: list[T], found: list[T], impossible: Callable[[list[T]], bool]
 ) -> tuple[list[T], bool]:
     """A conflict that is no larger than `found`, and whether none is smaller.

@@ -109,7 +109,7 @@ def _choices(graph: Graph, scale: Model[Any]) -> Sequence[Any]:
     try:
         with np.errstate(all="ignore"):
             return [_if_all(graph, choice, scale, DEPTH) for choice in (False, True)]
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+    except ArithmeticError, LookupError, TypeError, ValueError:
         return []
 
 

@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
 
 def summarise(
-    post: "Posterior", names: Mapping[str, Model[Any]], limit: int | None = None
+    post: Posterior, names: Mapping[str, Model[Any]], limit: int | None = None
 ) -> Summary:
     """The table of the named models, cut off after `limit` rows."""
     tables, any_numeric = [], False
@@ -69,7 +69,7 @@ def summarise(
 
 
 def _grouped(
-    post: "Posterior", names: Mapping[str, Model[Any]], limit: int | None
+    post: Posterior, names: Mapping[str, Model[Any]], limit: int | None
 ) -> Iterator[list[Rows]]:
     """Models' rows, in groups large enough to measure efficiently."""
     group: list[Rows] = []
@@ -87,13 +87,13 @@ def _grouped(
         yield group
 
 
-def _is_markov(post: "Posterior") -> bool:
+def _is_markov(post: Posterior) -> bool:
     if post.exact or post.independent or post.trace_weights is not None:
         return False
     return post.trace.draws >= MIN_DRAWS
 
 
-def _rows(post: "Posterior", name: str, model: Model[Any], room: int) -> Rows:
+def _rows(post: Posterior, name: str, model: Model[Any], room: int) -> Rows:
     outcomes = post.outcomes(model).possible()
     draws = post.draws(model) if _is_markov(post) else None
     numbers = as_numbers(outcomes.values)
@@ -115,7 +115,7 @@ def _rows(post: "Posterior", name: str, model: Model[Any], room: int) -> Rows:
 
 
 def _outcome_rows(
-    post: "Posterior", name: str, merged: Outcomes, draws: NDArray[Any] | None, fixed: bool
+    post: Posterior, name: str, merged: Outcomes, draws: NDArray[Any] | None, fixed: bool
 ) -> Rows:
     weights, values = np.asarray(merged.weights), merged.items()
     shown = np.sort(np.argsort(-weights, kind="stable")[:MAX_OUTCOMES])
@@ -140,7 +140,7 @@ def _codes(values: list[Any], draws: NDArray[Any]) -> NDArray[np.intp]:
     return categories([*values, *Outcomes(draws).items()])[1][len(values) :]
 
 
-def _table(post: "Posterior", group: list[Rows]) -> pd.DataFrame:
+def _table(post: Posterior, group: list[Rows]) -> pd.DataFrame:
     figures = np.concatenate([rows.figures for rows in group], axis=1)
     columns: dict[str, Any] = dict(zip(["mean", "sd", *LEVELS], figures, strict=True))
     fixed = np.repeat([rows.fixed or post.exact for rows in group], [len(r.labels) for r in group])

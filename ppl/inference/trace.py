@@ -22,19 +22,19 @@ NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 class Trace:
     """Chains of equal length, and where each recorded model lies in them."""
 
-    def __init__(self, columns: "Mapping[Model[Any], Column]", chains: Sequence[Batch]) -> None:
+    def __init__(self, columns: Mapping[Model[Any], Column], chains: Sequence[Batch]) -> None:
         self.columns = columns
         self.batches = tuple(chains)
         self.chains = len(chains)
         self.draws = length(chains[0])
 
-    def cells(self, model: "Model[Any]") -> NDArray[Any]:
+    def cells(self, model: Model[Any]) -> NDArray[Any]:
         """A model's raw cells, shaped (chain, draw, cell)."""
         column = self.columns[model]
         span = slice(column.start, column.start + math.prod(column.shape))
         return np.array([batch.blocks[column.block][:, span] for batch in self.batches])
 
-    def values(self, model: "Model[Any]") -> NDArray[Any]:
+    def values(self, model: Model[Any]) -> NDArray[Any]:
         """A model's values, shaped (chain, draw, ...)."""
         column = self.columns[model]
         cells = self.cells(model).reshape(self.chains, self.draws, *column.shape)
@@ -107,7 +107,7 @@ def as_numbers(values: NDArray[Any]) -> NDArray[Any] | None:
         return None
     try:
         numbers = np.array(values.tolist())
-    except (ValueError, TypeError):  # ragged, or holding models
+    except ValueError, TypeError:  # ragged, or holding models
         return None
     if numbers.dtype == object and all(isinstance(n, NUMBERS) for n in numbers.flat):
         return numbers.astype(float)  # Python's integers may be too large for NumPy's
@@ -139,7 +139,7 @@ def equality_key(value: Any) -> Hashable:
     return kind, equality_key(vars(value)) if hasattr(value, "__dict__") else id(value)
 
 
-def same_values(first: Trace, second: Trace, models: "Iterable[Model[Any]]") -> bool:
+def same_values(first: Trace, second: Trace, models: Iterable[Model[Any]]) -> bool:
     """Whether two traces agree in their log densities and in these models' numbers and strings."""
     if (first.chains, first.draws) != (second.chains, second.draws):
         return False

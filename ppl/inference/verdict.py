@@ -53,8 +53,8 @@ class Group(NamedTuple):
 
 def judge(
     trace: Trace,
-    names: "Mapping[str, Model[Any]]",
-    is_fixed: "Callable[[Model[Any]], bool]" = lambda model: False,
+    names: Mapping[str, Model[Any]],
+    is_fixed: Callable[[Model[Any]], bool] = lambda model: False,
     independent: bool = False,
     after: Verdict | None = None,
 ) -> Verdict:
@@ -133,7 +133,7 @@ def _judge_figures(figures: Figures, owners: list[str], divergences: int) -> Ver
     return Verdict(False, text, rhat, ess, worst, divergences)
 
 
-def cell_groups(trace: Trace, names: "Mapping[str, Model[Any]]") -> Iterator[Group]:
+def cell_groups(trace: Trace, names: Mapping[str, Model[Any]]) -> Iterator[Group]:
     """The log density and every cell of the named models, as numbers."""
     if "lp" in trace.stat_names:
         yield Group([LOG_DENSITY], lambda: trace.stat("lp").round(LP_DIGITS)[None])
@@ -174,7 +174,7 @@ def _raw_cells(trace: Trace, block: int, cells: list[int]) -> NDArray[Any]:
     return out
 
 
-def _decoded_cells(trace: Trace, model: "Model[Any]") -> NDArray[Any]:
+def _decoded_cells(trace: Trace, model: Model[Any]) -> NDArray[Any]:
     return numeric_cells(trace.values(model))
 
 

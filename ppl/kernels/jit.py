@@ -11,12 +11,10 @@ import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Fast-math without the flags that assume no NaN and no infinity: both carry meaning here.
 FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
@@ -45,7 +43,7 @@ def fingerprint(module: str) -> str:
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
 
 
-def kernel(**options: Any) -> Callable[[F], F]:
+def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
     """Compile a function on first use, cached on disk and releasing the GIL.
 
     `options` go to `numba.njit`, over the defaults.
@@ -65,7 +63,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
     return decorate
 
 
-def inner(**options: Any) -> Callable[[F], F]:
+def inner[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
     """A kernel that counts no references, and that only kernels may call.
 
     It compiles sooner, since it has no entry from Python and is cached only as part of its callers.

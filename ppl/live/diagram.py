@@ -33,7 +33,7 @@ class Diagram:
         for key in nodes:
             members.setdefault(self._owner(key) or key, []).append(key)
         self._titles = [self._title(name, keys) for name, keys in members.items()]
-        blocks = list(map(self._block, self._titles, members.values()))
+        blocks = list(map(self._block, self._titles, members.values(), strict=True))
         self._block_of = {key: i for i, keys in enumerate(members.values()) for key in keys}
         between = [(self._block_of[a], self._block_of[b]) for a, b in self._arrows]
         sizes = [size for size, _ in blocks]

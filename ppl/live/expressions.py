@@ -101,7 +101,7 @@ def is_identifier(name: str) -> bool:
 def _parses(text: str) -> bool:
     try:
         ast.parse(text.strip(), mode="eval")
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return False
     return True
 

@@ -37,7 +37,7 @@ class Marginal:
         self.values, self.weights, self.listed = values, weights, listed
 
     @classmethod
-    def of(cls, posterior: Posterior, model: Model[Any]) -> "Marginal":
+    def of(cls, posterior: Posterior, model: Model[Any]) -> Marginal:
         if posterior.exact:
             found = posterior.outcomes(model)
             values, shares = found.entries(MAX_ENTRIES) if found.by_entry else found
@@ -53,7 +53,7 @@ class Marginal:
         return cls(values.reshape(trace.chains * trace.draws, *values.shape[2:]), weights)
 
     @classmethod
-    def _counted(cls, codes: NDArray[Any], weights: Any, domain: Sequence[Any]) -> "Marginal":
+    def _counted(cls, codes: NDArray[Any], weights: Any, domain: Sequence[Any]) -> Marginal:
         counts = np.bincount(codes.ravel().astype(np.intp), weights, len(domain))
         return cls(as_array(domain), counts / counts.sum(), listed=True)
 

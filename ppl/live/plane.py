@@ -43,7 +43,7 @@ def density(trace: Trace, x: Series, y: Series) -> Data | None:
     across, up = np.meshgrid(np.linspace(box[0], box[1], GRID), np.linspace(box[3], box[2], GRID))
     try:
         cells = gaussian_kde(points)([across.ravel(), up.ravel()])
-    except (np.linalg.LinAlgError, ValueError):  # the points lie on a line
+    except np.linalg.LinAlgError, ValueError:  # the points lie on a line
         return None
     cells = zoom(cells.reshape(GRID, GRID), FINER).clip(0).ravel()
     ordered = np.sort(cells)

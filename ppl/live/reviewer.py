@@ -34,7 +34,7 @@ class Reviewer:
     Each kind of errand, such as a plot, has a further thread, so that none holds up another.
     """
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self.worker = Worker("ppl-live-review", self._turn)
         self._runners: dict[str, Worker] = {}
         self._errands: dict[str, Callable[[], None]] = {}

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import asdict
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ppl.inference.trace import Trace
 from ppl.live import plane
@@ -23,8 +23,6 @@ from ppl.live.steps import Story, can_explain
 from ppl.live.table import table
 from ppl.live.traces import Series
 from ppl.structure.problem import Problem
-
-T = TypeVar("T")
 
 PANELS = ("beliefs", "chains", "diagnostics", "graph", "step")
 VISIBLE = 0.004  # the growth in the draws, about a pixel of a trace, that is worth drawing
@@ -68,10 +66,10 @@ class Snapshots:
         with self.lock:
             return self._frame(self.run.epoch, self.run.shown)
 
-    def _keep(self, name: str, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
+    def _keep[T](self, name: str, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
         """`make()`, unless it was last made from the very same sources."""
         old, made = self._kept.get(name, ((), None))
-        if len(old) != len(sources) or not all(map(_same, old, sources)):
+        if len(old) != len(sources) or not all(map(_same, old, sources, strict=True)):
             self._kept[name] = sources, (made := make())
         return cast(T, made)
 

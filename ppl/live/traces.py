@@ -47,7 +47,7 @@ def entry_series(card: Card, entry: int = 0) -> Series:
 
 def lane_series(card: Card) -> Series:
     """A finite model's values, as shades from 1 for its first bar to 0 for its last."""
-    shades = dict(zip(card.rows, np.linspace(1, 0, len(card.rows)), strict=True))
+    shades = dict(zip(card.rows, np.linspace(1, 0, len(card.rows)).tolist(), strict=True))
     caption = f"solid while {card.label(next(iter(card.rows)))}" if len(shades) == 2 else ""
     return Series(card.name, card.name, caption, LANES, lambda t: _mapped(t, card, shades))
 
@@ -87,7 +87,7 @@ class Stretch(NamedTuple):
     made: int
     stride: int
 
-    def reduced(self) -> "Stretch":
+    def reduced(self) -> Stretch:
         """A small copy, which does not hold on to the whole."""
         if self.trace is None:
             return self

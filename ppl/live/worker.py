@@ -130,7 +130,7 @@ def _courteous() -> Iterator[None]:
                 sys.setswitchinterval(usual)
 
 
-_WORKERS: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+_WORKERS: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
 @atexit.register

@@ -1,16 +1,14 @@
 """`Chain`, the probability monad's bind, and the classes that inherit from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from ppl.errors import BadType, BadValue
-from ppl.model.compose import A, B, Inverter, Inverters, gather, split_function
+from ppl.model.compose import Inverter, Inverters, gather, split_function
 from ppl.model.conditions import Condition
-from ppl.model.core import Model, NoRandModel, T_co, as_model
+from ppl.model.core import Model, NoRandModel, as_model
 from ppl.model.discrete import Select
 from ppl.model.evidence import Evidence, Fact
 from ppl.model.move import Move
@@ -21,7 +19,7 @@ from ppl.model.values import show
 _KINDS = ("bool", "int", "real")
 
 
-class Chain(NoRandModel[T_co]):
+class Chain[T](NoRandModel[T]):
     """The value of the model that `f` returns for the values of `args`.
 
     Evidence that `f` attaches counts only while its result is the active one.
@@ -36,21 +34,21 @@ class Chain(NoRandModel[T_co]):
     results: tuple[Model[Any], ...] | None = None  # all of them, where they exist beforehand
 
     @overload
-    def __init__(
+    def __init__[A](
         self,
         a: Model[A],
-        f: Callable[[A], Model[T_co]],
+        f: Callable[[A], Model[T]],
         /,
         *,
         inverter: Inverters = None,
         name: str | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B](
         self,
         a: Model[A],
         b: Model[B],
-        f: Callable[[A, B], Model[T_co]],
+        f: Callable[[A, B], Model[T]],
         /,
         *,
         inverter: Inverters = None,
@@ -67,11 +65,11 @@ class Chain(NoRandModel[T_co]):
         self.opens = True
         super().__init__(*map(gather, args), name=name)
 
-    def expand(self, *values: Any) -> Model[T_co]:
+    def expand(self, *values: Any) -> Model[T]:
         """The result for these values of the arguments. Engines cache it for the run."""
         return branch(self, self.f, values)
 
-    def compute_value(self, rand: Any, *values: Any) -> T_co:
+    def compute_value(self, rand: Any, *values: Any) -> T:
         """The last of `values`, which is the active result's."""
         return values[-1]  # type: ignore[no-any-return]
 
@@ -127,26 +125,26 @@ def _in_force(handles: list[Evidence]) -> tuple[Fact, ...]:
     return tuple(h.fact for h in latest.values() if h.enabled)
 
 
-class Scoped(NoRandModel[T_co]):
+class Scoped[T](NoRandModel[T]):
     """A Chain's result together with `evidence`, which counts while this model is active.
 
     The first argument is the result, and the others are the models of the evidence. A fact that
     is in several active models counts once.
     """
 
-    def __init__(self, result: Model[T_co], evidence: tuple[Fact, ...]) -> None:
+    def __init__(self, result: Model[T], evidence: tuple[Fact, ...]) -> None:
         super().__init__(result, *(fact.model for fact in evidence))
         self.evidence = evidence
         self.shape, self.kind, self.continuous = result.shape, result.kind, result.continuous
 
-    def compute_value(self, rand: Any, *values: Any) -> T_co:
+    def compute_value(self, rand: Any, *values: Any) -> T:
         return values[0]  # type: ignore[no-any-return]
 
     def proposal_scheme(self, move: Move, condition: Condition | None) -> None:
         move.propose_arg(self.args[0], condition)
 
 
-class Switch(Chain[T_co]):
+class Switch[T](Chain[T]):
     """A Chain that picks among results made beforehand. A subclass defines `pick`."""
 
     results: tuple[Model[Any], ...]
@@ -164,7 +162,7 @@ class Switch(Chain[T_co]):
         """The index in `results` for these values of the arguments."""
         raise NotImplementedError
 
-    def expand(self, *values: Any) -> Model[T_co]:
+    def expand(self, *values: Any) -> Model[T]:
         return self.results[self.pick(*values)]
 
     @property
@@ -173,7 +171,7 @@ class Switch(Chain[T_co]):
         return self.expand
 
 
-class If(Switch[T_co]):
+class If[T](Switch[T]):
     """`then` where `test` is true, else `otherwise`. An array-valued test picks by entry.
 
     >>> wet = ppl.If(ppl.Flip(0.5), ppl.Flip(0.5), False)
@@ -198,8 +196,8 @@ class If(Switch[T_co]):
     def __init__(
         self,
         test: Any,
-        then: Model[T_co] | T_co,
-        otherwise: Model[T_co] | T_co,
+        then: Model[T] | T,
+        otherwise: Model[T] | T,
         *,
         name: str | None = None,
     ) -> None:
@@ -224,7 +222,7 @@ def _is_fraction(value: Any) -> bool:
     return isinstance(value, float) and 0 < value < 1
 
 
-class Dist(Switch[T_co]):
+class Dist[T](Switch[T]):
     """One of several `(weight, model)` clauses, chosen in proportion to its weight.
 
     >>> mission = ppl.Dist((1, "attack"), (3, "defend"))
@@ -246,7 +244,7 @@ class Dist(Switch[T_co]):
         return int(values[0])
 
 
-class CPD(Switch[T_co]):
+class CPD[T](Switch[T]):
     """A table from the values of the parents to a model. With one parent the keys are bare.
 
     >>> rain = ppl.Flip(0.5)
@@ -273,7 +271,7 @@ class CPD(Switch[T_co]):
         key = values if len(values) > 1 else values[0]
         try:
             return self.rows[key]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise BadValue(
                 f"The table of {self.label} has no row for {show(key)}. Its rows are "
                 f"{show(list(self.rows))}. Add the missing one."

@@ -1,17 +1,12 @@
 """`Apply`, and the classes that inherit from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from ppl.errors import BadType
 from ppl.model.conditions import Condition, Equals, PairCondition
-from ppl.model.core import Model, NoRandModel, T, T_co
+from ppl.model.core import Model, NoRandModel
 from ppl.model.values import show
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 # From a condition on a result to one on an argument, which every satisfying state must meet.
 Inverter = Callable[..., Any]
@@ -40,7 +35,7 @@ def split_function(
     return args, f, inverters
 
 
-class Apply(NoRandModel[T_co]):
+class Apply[T](NoRandModel[T]):
     """The result of a plain function of the values of other models.
 
     >>> total = ppl.Apply(ppl.Flip(0.5), ppl.Flip(0.5), lambda a, b: a + b)
@@ -51,21 +46,21 @@ class Apply(NoRandModel[T_co]):
     inverters: tuple[Inverter | None, ...] | None = None
 
     @overload
-    def __init__(
+    def __init__[A](
         self,
         a: Model[A],
-        f: Callable[[A], T_co],
+        f: Callable[[A], T],
         /,
         *,
         inverter: Inverters = None,
         name: str | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B](
         self,
         a: Model[A],
         b: Model[B],
-        f: Callable[[A, B], T_co],
+        f: Callable[[A, B], T],
         /,
         *,
         inverter: Inverters = None,
@@ -83,7 +78,7 @@ class Apply(NoRandModel[T_co]):
             self.inverters = inverters
         super().__init__(*(map(gather, args) if _has_lists(args) else args), name=name)
 
-    def compute_value(self, rand: Any, *values: Any) -> T_co:
+    def compute_value(self, rand: Any, *values: Any) -> T:
         return self.f(*values)  # type: ignore[no-any-return]
 
 
@@ -123,7 +118,7 @@ def _half(position: int) -> Inverter:
     return invert
 
 
-class Pair(Apply[tuple[A, B]]):
+class Pair[A, B](Apply[tuple[A, B]]):
     """The pair of two models' values.
 
     >>> both = ppl.Pair(ppl.Flip(0.5), ppl.Flip(0.5))
@@ -149,7 +144,7 @@ def _second(pair: Any) -> Any:
     return pair[1]
 
 
-class First(Apply[T_co]):
+class First[T](Apply[T]):
     """The first half of a pair.
 
     >>> left = ppl.First(ppl.Pair(ppl.Flip(0.25), "x"))
@@ -159,11 +154,11 @@ class First(Apply[T_co]):
 
     inverters = (lambda condition: PairCondition(condition, None),)
 
-    def __init__(self, pair: Model[tuple[T_co, Any]], *, name: str | None = None) -> None:
+    def __init__(self, pair: Model[tuple[T, Any]], *, name: str | None = None) -> None:
         super().__init__(pair, _first, name=name)
 
 
-class Second(Apply[T_co]):
+class Second[T](Apply[T]):
     """The second half of a pair.
 
     >>> right = ppl.Second(ppl.Pair("x", ppl.Flip(0.25)))
@@ -173,11 +168,11 @@ class Second(Apply[T_co]):
 
     inverters = (lambda condition: PairCondition(None, condition),)
 
-    def __init__(self, pair: Model[tuple[Any, T_co]], *, name: str | None = None) -> None:
+    def __init__(self, pair: Model[tuple[Any, T]], *, name: str | None = None) -> None:
         super().__init__(pair, _second, name=name)
 
 
-class ListModel(Apply[list[T]]):
+class ListModel[T](Apply[list[T]]):
     """The list of several models' values.
 
     >>> coins = ppl.ListModel(ppl.Flip(0.5) for _ in range(3))

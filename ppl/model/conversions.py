@@ -1,7 +1,5 @@
 """What a model does where Python or NumPy asks for a plain value: mostly, it says what to write."""
 
-from __future__ import annotations
-
 import dis
 import sys
 from collections.abc import Iterator

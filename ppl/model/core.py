@@ -1,13 +1,11 @@
 """`Model`, the class that all models derive from, and the models that have no arguments."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from sys import modules
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -24,11 +22,8 @@ from ppl.model.polars import notice_polars
 from ppl.model.universe import Universe, scope, serials
 from ppl.model.values import SCALARS, kind_of, plain, show
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Model(Conversions, Generic[T_co]):
+class Model[T](Conversions):
     """A process that produces a value from its own randomness and the values of its `args`.
 
     A model holds no sampler's state: each method of the protocol is given what it needs.
@@ -83,11 +78,11 @@ class Model(Conversions, Generic[T_co]):
         """
         return Evidence(self, CONDITION, condition)
 
-    def constrain(self, f: Callable[[T_co], Any]) -> Evidence:
+    def constrain(self, f: Callable[[T], Any]) -> Evidence:
         """Weight each value `v` by `f(v)`, beside any other constraints."""
         return Evidence(self, CONSTRAINT, f)
 
-    def log_constrain(self, f: Callable[[T_co], Any]) -> Evidence:
+    def log_constrain(self, f: Callable[[T], Any]) -> Evidence:
         """Weight each value `v` by `exp(f(v))`, beside any other constraints."""
         return Evidence(self, LOG_CONSTRAINT, f)
 
@@ -121,7 +116,7 @@ class Model(Conversions, Generic[T_co]):
         density = self.density_rand(rand, *values)
         return math.log(density) if density != 0 else -math.inf
 
-    def compute_value(self, rand: Any, *values: Any) -> T_co:
+    def compute_value(self, rand: Any, *values: Any) -> T:
         """The value, given the randomness. By default they are the same."""
         return rand  # type: ignore[no-any-return]
 
@@ -198,7 +193,7 @@ class Model(Conversions, Generic[T_co]):
         place = f" ({describe(self.origin)})" if self.origin else ""
         return self.name or type(self).__name__ + place
 
-    def named(self, name: str) -> Model[T_co]:
+    def named(self, name: str) -> Model[T]:
         """Give this model a name, and return it: `(a + b).named("total")`."""
         self.name = str(name)
         return self
@@ -226,7 +221,7 @@ def _operators() -> ModuleType:
     return operators
 
 
-class NoRandModel(Model[T_co]):
+class NoRandModel[T](Model[T]):
     """A model with no randomness of its own: a subclass defines `compute_value`.
 
     >>> class Twice(ppl.NoRandModel):
@@ -247,7 +242,7 @@ class NoRandModel(Model[T_co]):
         move.propose_any_arg(condition)
 
 
-class Constant(NoRandModel[T_co]):
+class Constant[T](NoRandModel[T]):
     """Always `value`. An array is copied.
 
     >>> ppl.Constant(np.eye(2)).shape
@@ -256,7 +251,7 @@ class Constant(NoRandModel[T_co]):
 
     fixed = True
 
-    def __init__(self, value: T_co, *, name: str | None = None) -> None:
+    def __init__(self, value: T, *, name: str | None = None) -> None:
         held: Any = value
         if type(held) not in SCALARS:
             if isinstance(held, Evidence):
@@ -269,11 +264,11 @@ class Constant(NoRandModel[T_co]):
             self.name = str(name)
 
     @property
-    def value(self) -> T_co:
+    def value(self) -> T:
         """The value."""
         return self._value  # type: ignore[no-any-return]
 
-    def compute_value(self, rand: Any, *values: Any) -> T_co:
+    def compute_value(self, rand: Any, *values: Any) -> T:
         return self._value  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Any) -> Model[Any]:

@@ -1,7 +1,5 @@
 """Turns data, as people hold it, into the arrays and observations that engines read."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Distributions of Booleans and whole numbers."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from ppl.model.tails import log_beta_tail, log_gamma_tail
 from ppl.model.univariate import Univariate
 from ppl.model.values import everywhere
 
-T_co = TypeVar("T_co", covariant=True)
-
 HUGE = 2.0**62  # counts beyond this are floats, as NumPy's integers cannot hold them
 
 
@@ -46,7 +44,7 @@ def _log_tail(x: Any, upper: bool, tail: Any, low: Any, high: Any) -> Any:
     return np.where(x < low, before, np.where(x >= high, after, tail))
 
 
-class Discrete(Univariate[T_co]):
+class Discrete[T](Univariate[T]):
     """A distribution of whole numbers."""
 
     kind = "int"

@@ -1,7 +1,5 @@
 """`Distribution`: a model whose randomness is its value, drawn from a named family."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence
@@ -12,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import OTHER_MODEL, BadType, BadValue, Unsupported
-from ppl.model.core import Constant, Model, T_co
+from ppl.model.core import Constant, Model
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
 from ppl.model.values import SCALARS, Identity, everywhere, plain, show, value_key
@@ -22,7 +20,7 @@ ShapeLike = int | Sequence[int] | None
 Rng = np.random.Generator
 
 
-class Distribution(Model[T_co]):
+class Distribution[T](Model[T]):
     """A family of distributions. A subclass gives `parameters`, `log_density` and `draw`.
 
     `log_density` is a NumPy expression, so one definition serves every engine and has a gradient.
@@ -193,7 +191,7 @@ class Distribution(Model[T_co]):
             raise BadType(f"{self.label}: a function gave a model as its {key}.{OTHER_MODEL}")
         try:
             holds = rule.test(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             holds = False
         if holds is True or everywhere(holds):
             return

@@ -1,7 +1,5 @@
 """Evidence: the handles that users hold, and the frozen facts that engines read."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 

@@ -1,20 +1,18 @@
 """`lazy`: the paper's `lazy val`."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, overload
+from typing import Any, overload
 
 from ppl.errors import LimitExceeded, ModelError
-from ppl.model.core import Model, T
+from ppl.model.core import Model
 from ppl.model.universe import Scope, current_universe, entered
 
 _lock = threading.RLock()
 _evaluating: dict[tuple[int, str], str] = {}
 
 
-class lazy(Generic[T]):
+class lazy[T]:
     """An attribute that is made at its first use, so that objects can depend on each other.
 
     Evidence that it attaches counts from then on, whichever cell or Chain used it first.

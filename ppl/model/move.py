@@ -1,7 +1,5 @@
 """`Move`: the proposal steps that a model's `proposal_scheme` is written in."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The models that operators and NumPy's functions build, and their shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any

@@ -3,8 +3,6 @@
 A model's ancestors are written before it, oldest first, so pickle never recurses along a chain.
 """
 
-from __future__ import annotations
-
 import copyreg
 import threading
 import weakref

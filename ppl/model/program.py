@@ -5,8 +5,6 @@ other runs it again from the start with the values drawn so far. The models that
 again become aliases of the originals, and its evidence is dropped, so that each counts once.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Generator, Iterable
@@ -19,7 +17,7 @@ from ppl.errors import BadType, LimitExceeded, ModelError
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import gather
 from ppl.model.conditions import Between, Equals
-from ppl.model.core import Constant, Model, T, as_model
+from ppl.model.core import Constant, Model, as_model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op
@@ -35,7 +33,7 @@ PLACES = 32  # the draws of a program after each of which it is checked for rand
 _STEADY = (np.generic, Model, Equals, Between)
 
 
-def identity(value: T) -> T:
+def identity[T](value: T) -> T:
     """The value itself."""
     return value
 
@@ -239,7 +237,7 @@ def run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
     return as_model(gather(step)), None
 
 
-def program(function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[T]]:
+def program[T, **P](function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[T]]:
     """Make a generator function return a model: `x = yield m` draws from `m`.
 
     >>> @ppl.program

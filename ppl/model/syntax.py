@@ -1,7 +1,5 @@
 """Python's operators and NumPy's functions, for objects that stand for a value not yet known."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 

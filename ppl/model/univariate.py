@@ -1,7 +1,5 @@
 """`Univariate`: a distribution of single numbers, with its tails and their inverses."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -10,7 +8,6 @@ from numpy.typing import NDArray
 
 from ppl.errors import Unsupported
 from ppl.model.conditions import Between, Condition, Equals, OneOf
-from ppl.model.core import T_co
 from ppl.model.distribution import Distribution, Rng, Shape
 from ppl.model.tails import search
 from ppl.model.values import kind_of, plain
@@ -18,7 +15,7 @@ from ppl.model.values import kind_of, plain
 FAR = -25.0  # the log of a tail beyond which SciPy's quantiles lose their precision
 
 
-class Univariate(Distribution[T_co]):
+class Univariate[T](Distribution[T]):
     """A distribution of single numbers, with tail probabilities for truncation and intervals."""
 
     def scipy(self, *params: Any) -> tuple[Any, ...]:

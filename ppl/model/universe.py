@@ -1,7 +1,5 @@
 """Universes, which hold evidence, and the scope in which new models and evidence land."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 from collections.abc import Collection, Iterator

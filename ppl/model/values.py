@@ -68,7 +68,7 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return np.array_equal(a, b)
     if isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
-        return len(a) == len(b) and all(map(same, a, b))
+        return len(a) == len(b) and all(map(same, a, b, strict=True))
     return not isinstance(a, SEQUENCES) and not isinstance(b, SEQUENCES) and bool(a == b)
 
 

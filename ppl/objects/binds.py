@@ -1,7 +1,5 @@
 """`Bind`: the node of a Chain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 

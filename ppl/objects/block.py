@@ -1,7 +1,5 @@
 """A random walk of many real values at once, with the covariance that warm-up found."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ The models are changed one by one, each at most once and under the condition pas
 The same procedure is then run back from the new state, to find the chance of the reverse move.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Makes the node for each model, and holds what one run learns about the models."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from functools import partial

@@ -1,7 +1,5 @@
 """`Change`: an update that draws and proposes randomness, and knows its acceptance ratio."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 

@@ -5,8 +5,6 @@ equations, once values that cannot be part of the sentence are dropped. The char
 proposal: where its assumptions fail it is of less use, and the posterior is the same.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Hashable, Iterator
@@ -168,7 +166,8 @@ class _Builder:
     def _outcome(self, entry: _Entry, args: list[_Cell]) -> tuple[Hashable, Way, Any] | None:
         """The key and the way for some arguments, with their cell or their Chain's result."""
         model: Any = entry.model
-        values, weight, target = tuple([cell.value for cell in args]), 1.0, None
+        values, weight = tuple([cell.value for cell in args]), 1.0
+        target: Any = None
         try:
             if isinstance(model, Chain):
                 target = self._result(model, values)
@@ -177,7 +176,7 @@ class _Builder:
                     weight *= math.exp(weigh((fact,), value))
                 if weight:
                     target = self._cell(entry, plain(model.compute_value(None, *values)))
-        except (_Unsuited, RecursionError):
+        except _Unsuited, RecursionError:
             raise
         except Exception:  # a chain raises it, if it reaches these values
             return None
@@ -208,7 +207,7 @@ def _function_key(model: Any) -> Hashable:
 
 
 def _closure_key(f: Any) -> Hashable:
-    return (f.__code__, value_key(captured(f))) if type(f) is FunctionType else f  # type: ignore[no-any-return]
+    return (f.__code__, value_key(captured(f))) if type(f) is FunctionType else f
 
 
 def _is_plain(value: Any) -> bool:
@@ -235,7 +234,7 @@ def _chart(top: Model[Any], sentences: Sentences, setup: Setup) -> Chart | None:
         for cell in builder.settled():
             if weight := cell.weight * math.exp(weigh(setup.facts.get(top, ()), cell.value)):
                 starts[cell.key] = Way(weight, (), result=cell.number)
-    except (_Unsuited, RecursionError, ModelError, ArithmeticError, LookupError, TypeError):
+    except _Unsuited, RecursionError, ModelError, ArithmeticError, LookupError, TypeError:
         return None
     cells: dict[int, dict[Hashable, Way]] = {}
     pending = list(starts.values())

@@ -1,7 +1,5 @@
 """The results of Chains' functions: a bounded cache, and what is known of the models in them."""
 
-from __future__ import annotations
-
 from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -72,7 +70,7 @@ class Expansions:
         mark = model.__dict__.get("_mark")
         if not mark or mark.token is not self.token:
             mark = model.__dict__["_mark"] = Mark(self.token)
-        return mark  # type: ignore[no-any-return]
+        return mark
 
     def key_of(self, value: Any) -> Hashable:
         """The key of a value, which many Chains may ask for in turn."""

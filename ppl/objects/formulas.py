@@ -1,7 +1,5 @@
 """Turns a family's NumPy expressions into plain Python, which is far quicker on numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import lru_cache, reduce

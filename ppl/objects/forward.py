@@ -1,7 +1,5 @@
 """The forward sampler: draws a world from the prior, weighting it by one fact after another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an observation demands of one node: how that is passed down, and whether it is met."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Guides: how fresh randomness is drawn, and with what density."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

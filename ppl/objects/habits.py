@@ -4,8 +4,6 @@ A model that becomes active must at once fit the evidence, which a draw from a w
 does. The models of one line are pooled, as they come and go and take each other's places.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Hashable

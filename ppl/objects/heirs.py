@@ -6,8 +6,6 @@ keeps its value. The gap is in the same place in rows of one length, so an index
 at the same object. The reverse move closes the gap that this one opens.
 """
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -9,8 +9,6 @@ A death's ratio is at most that of merging in one step, so that step's ratio rej
 little cost. Births answer to the same bound, which keeps the move exact even where it is too low.
 """
 
-from __future__ import annotations
-
 import math
 
 from ppl.objects.change import Change, one_site

@@ -1,7 +1,5 @@
 """`Kernel`: Metropolis-Hastings steps on a world."""
 
-from __future__ import annotations
-
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from math import exp, log

@@ -1,13 +1,11 @@
 """The law of a model's randomness, for given values of its arguments."""
 
-from __future__ import annotations
-
 import math
 import random
 from bisect import bisect
-from collections.abc import Callable
+from functools import cached_property
 from itertools import accumulate
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,20 +23,6 @@ NEVER = -math.inf
 NUMBERS = frozenset({float, int})
 TABLE_SIZE = 64  # the values of a distribution with constant arguments that make a `Table`
 EVEN_SHARE = 0.2  # of a table's proposals ignore the prior, so that rare values are tried
-
-
-T = TypeVar("T")
-
-
-class once(Generic[T]):
-    """`functools.cached_property` without the lock that makes it slow before Python 3.12."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-
-    def __get__(self, owner: Any, cls: Any = None) -> T:
-        setattr(owner, self.compute.__name__, value := self.compute(owner))
-        return value
 
 
 class Dice:
@@ -110,12 +94,12 @@ class Family(Law):
         self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
-        if not self.batch and formulas_of(type(model)) and model.continuous:
+        if not self.batch and formulas_of(type(model)) and model.continuous:  # type: ignore[arg-type]
             self.values = tuple(map(float, self.values))
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
 
-    @once
+    @cached_property
     def support(self) -> Support:
         """The set that its values lie in."""
         return self.model.support(*self.values)
@@ -194,8 +178,8 @@ class Single(Family):
         if type(rand) not in NUMBERS:
             return super().log_density(rand)
         try:
-            total = formulas_of(type(self.model)).log_density(rand, *self.values)  # type: ignore[union-attr]
-        except (ValueError, ArithmeticError):
+            total = formulas_of(type(self.model)).log_density(rand, *self.values)  # type: ignore[arg-type, union-attr]
+        except ValueError, ArithmeticError:
             return super().log_density(rand)
         self._latest = rand, (total := total if total < math.inf else NEVER)
         return total
@@ -217,21 +201,21 @@ class Table(Family):
             chances = {value: p for value, p in chances.items() if p}
         self.chances = chances
 
-    @once
+    @cached_property
     def outcomes(self) -> list[Any]:
         """The values that it can take."""
         return list(self.chances)
 
-    @once
+    @cached_property
     def _parts(self) -> dict[Condition, tuple[Table, float] | None]:
         return {}
 
-    @once
+    @cached_property
     def edges(self) -> list[float]:
         """Where a uniform number passes from each outcome to the next."""
         return list(accumulate(self.chances.values()))[:-1]
 
-    @once
+    @cached_property
     def proposal(self) -> tuple[list[float], dict[Any, float]]:
         """The edges of the default proposal, and its log probabilities."""
         even = EVEN_SHARE / len(self.outcomes)
@@ -244,7 +228,7 @@ class Table(Family):
     def log_density(self, rand: Any) -> float:
         try:
             return math.log(self.chances[rand])
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return NEVER
 
     log_drawn = log_density

@@ -1,7 +1,5 @@
 """Walks over the active nodes, to find what to change together."""
 
-from __future__ import annotations
-
 from operator import attrgetter
 from typing import Any
 

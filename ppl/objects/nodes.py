@@ -1,7 +1,5 @@
 """Nodes: the state of one model in one world."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import cache

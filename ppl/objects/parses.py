@@ -1,7 +1,5 @@
 """A move that draws a whole parse of a sentence from its chart."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Callable, Hashable, Iterator

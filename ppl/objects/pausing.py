@@ -4,8 +4,6 @@ Once a result that has evidence is met, each further Chain stops before it draws
 is a fault for the time being, and like any fault that holds up all that depends on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

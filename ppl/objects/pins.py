@@ -32,4 +32,4 @@ def merged(claims: list[tuple[Any, Pin]]) -> Pin | None:
 
 def same_pin(a: Pin | None, b: Pin | None) -> bool:
     """Whether two pins give the same value and weight."""
-    return a is b or bool(a and b and all(map(same, a, b)))
+    return a is b or bool(a and b and all(map(same, a, b, strict=False)))

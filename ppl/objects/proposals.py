@@ -1,7 +1,5 @@
 """Checks a user's proposals and guides against the model, so that a mismatch is a named error."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Lays the values of the reported models out as the blocks of a batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import chain

@@ -1,7 +1,5 @@
 """The record of one Metropolis-Hastings step, as plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

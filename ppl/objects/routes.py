@@ -4,8 +4,6 @@ A `Route` follows an observation down to the distributions that produce it now, 
 values, and pins them. Its `Check` tests the parts that ended in a point mass.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 

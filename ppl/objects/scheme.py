@@ -1,7 +1,5 @@
 """Runs proposal schemes: once to choose what to propose, and again to score the reverse move."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Finds the sentence that a recursion is held to, and tells which values may be part of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any

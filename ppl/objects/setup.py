@@ -1,7 +1,5 @@
 """What is known of a problem before any world exists. All chains share it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -216,7 +214,7 @@ def pin_of(model: Model[Any], seen: Any) -> Pin | None:
             return None
     try:
         typed = observation(model, seen.value)
-    except (BadValue, TypeError, ValueError):
+    except BadValue, TypeError, ValueError:
         return None
     return Pin(typed.value, seen.missing) if typed.missing is None else None
 

@@ -1,7 +1,5 @@
 """`Shortcut`: the usual step of one site, with none of the bookkeeping that rare cases need."""
 
-from __future__ import annotations
-
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 

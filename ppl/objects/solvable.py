@@ -1,7 +1,5 @@
 """Which argument of a function an observation is solved for. Only structure decides it."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A bounded search for a world of positive weight."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ the cluster's parameters go along. A trial of the switch finds which models corr
 stands only if a trial of the way back finds the same, so the trials cancel from its ratio.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`Update`: one change of a world, which touches only what it changes and can be undone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any

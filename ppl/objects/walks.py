@@ -1,7 +1,5 @@
 """The default proposals for a distribution's value: prior draws and random walks."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The setting in which the engine runs users' functions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

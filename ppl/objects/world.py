@@ -1,7 +1,5 @@
 """`World`: the state of one Markov chain or one particle."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from operator import attrgetter

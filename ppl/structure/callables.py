@@ -91,13 +91,13 @@ def agree(a: Any, b: Any) -> bool:
     if a is b or (type(a) is type(b) is float and a == b):
         return True
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(agree, a, b))
+        return len(a) == len(b) and all(map(agree, a, b, strict=True))
     if type(a) is dict and type(b) is dict:
         return agree([*a.values()], [*b.values()])
     if isinstance(a, Model) and isinstance(b, Model):
         if a.fixed and not a.args and b.fixed and not b.args:
             return agree(a.compute_value(None), b.compute_value(None))
-        return type(a) is type(b) and all(map(agree, a.args, b.args))
+        return type(a) is type(b) and all(map(agree, a.args, b.args, strict=False))
     numbers = (int, float, np.number, np.bool_, np.ndarray, list, tuple)
     if isinstance(a, numbers) and isinstance(b, numbers):
         a, b = np.asarray(a), np.asarray(b)
@@ -131,7 +131,7 @@ def _random_states(f: Any) -> list[Any]:
         near += [fields[name] for fields in held for name in names if name in fields]
     states: list[Any] = [hash(random.getstate())]
     if "numpy.random" in sys.modules:
-        near.append(np.random.get_bit_generator())  # type: ignore[attr-defined]
+        near.append(np.random.get_bit_generator())
     for thing in near:
         if isinstance(thing, random.Random):
             states.append(hash(thing.getstate()))

@@ -96,5 +96,5 @@ class _Search:
 def _is_false(model: Model[Any], failed: Model[Any]) -> bool:
     """Whether a model is false where a test has failed. Python's `and` gives that test again."""
     if isinstance(model, Op) and isinstance(failed, Op) and model.f == failed.f:
-        return all(map(operator.is_, model.args, failed.args))
+        return all(map(operator.is_, model.args, failed.args, strict=False))
     return isinstance(model, Constant) and model.value is False

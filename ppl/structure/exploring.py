@@ -1,7 +1,5 @@
 """The walk that fills a `Graph`: it tabulates, expands or traces each function that it meets."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Generator, Hashable, Iterable

@@ -1,7 +1,5 @@
 """Finite domains that follow from a model's kind and support, with no function called."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import TYPE_CHECKING, Any
@@ -62,7 +60,7 @@ def _entries(graph: Graph, model: Distribution[Any], given: list[Domain | None])
     for params in itertools.product(*choices):
         try:
             support = model.support(*map(np.asarray, params))
-        except (IndexError, TypeError):
+        except IndexError, TypeError:
             if isinstance(model, Select) and graph.domains.get(model.args[0]):
                 continue  # a bad parameter, which raises only if it has weight
             return None

@@ -1,7 +1,5 @@
 """Tries the users' functions in a graph: whether they are pure, and whether they can be traced."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -56,7 +54,7 @@ def _works_by_entry(model: Distribution[Any], worlds: list[list[Any]]) -> bool:
         return True  # a flat density may be a plain number
     try:
         return agree(apart, model.log_density(*map(np.array, zip(*rows, strict=True))))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
 
 

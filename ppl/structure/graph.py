@@ -1,7 +1,5 @@
 """The graph of everything that some models use, with their domains, tables and expansions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any

@@ -163,7 +163,7 @@ class _Law(NamedTuple):
     args: tuple[Any, ...] = ()
     options: tuple[tuple[str, Any], ...] = ()
 
-    def __call__(self, *args: Any, **options: Any) -> "_Law":
+    def __call__(self, *args: Any, **options: Any) -> _Law:
         return _Law(self.name, args, tuple(options.items()))
 
     def __getattr__(self, question: str) -> Any:

@@ -1,7 +1,5 @@
 """`Looped`: a problem whose loops of like observations are sampled as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property

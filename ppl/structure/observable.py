@@ -74,7 +74,7 @@ def is_positive(model: Model[Any]) -> bool:
     params = [arg.value if isinstance(arg, Constant) else math.nan for arg in model.args]
     try:
         return bool(np.all(getattr(model.support(*params), "low", -1) >= 0))
-    except (AttributeError, TypeError):  # it needs the shape of a parameter
+    except AttributeError, TypeError:  # it needs the shape of a parameter
         return False
 
 

@@ -102,7 +102,7 @@ class Patcher:
         if self._merger:
             code = rewritten(code)
             changed |= {MERGER: self._merger, PATCH: self.called}
-        if not changed and all(map(operator.is_, closure, cells)):
+        if not changed and all(map(operator.is_, closure, cells, strict=True)):
             return f
         copy = FunctionType(code, f.__globals__ | changed, f.__name__, f.__defaults__, closure)
         copy.__kwdefaults__ = f.__kwdefaults__

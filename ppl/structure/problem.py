@@ -1,7 +1,5 @@
 """`Problem`: a query, frozen together with the evidence that bears on it."""
 
-from __future__ import annotations
-
 import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Tries users' functions during a run, since Chains may make some that no one has seen before."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from math import isqrt
 from typing import Any

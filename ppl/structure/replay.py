@@ -1,7 +1,5 @@
 """Evaluates small pieces of a graph on plain values, to check traces against their functions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -123,7 +121,7 @@ def matches(graph: Graph, model: Model[Any], stand_in: Model[Any], values: Seque
         if isinstance(model, Chain):
             return same_model(plain, stand_in, known)
         return agree(plain, evaluate(stand_in, known))
-    except (Undetermined, ArithmeticError, LookupError, TypeError, ValueError):
+    except Undetermined, ArithmeticError, LookupError, TypeError, ValueError:
         return False
 
 

@@ -33,7 +33,7 @@ class Snapshot:
     def has_changed(self) -> bool:
         """Whether any of them is different now."""
         return any(
-            mark != _mark(thing) or not all(map(is_, items, _items(thing)))
+            mark != _mark(thing) or not all(map(is_, items, _items(thing), strict=False))
             for thing, mark, items in self._seen.values()
         )
 

@@ -66,7 +66,9 @@ def drawn(members: Members, args: list[Column]) -> Column:
     if first.shape is None and (first.event_ndim or first.size or any(a.shape for a in args)):
         raise Unlike
     ranks = [len(batch) + rule.ndim for _, rule in first.parameters]
-    array: Any = copied(members, list(map(lined_up, args, ranks)), (len(members), *shape))
+    array: Any = copied(
+        members, list(map(lined_up, args, ranks, strict=True)), (len(members), *shape)
+    )
     array.size, array.expanded = (len(members), *batch), False
     return Column(array, finite=any(arg.finite for arg in args))
 

@@ -3,8 +3,6 @@
 Each Python `if` on such a stand-in is run both ways and becomes a `Fork`.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

@@ -4,8 +4,6 @@ As nested Chains, a program of n finite draws is a tree of all its paths. This w
 run makes the same draws and attaches the same evidence, whatever values it is given.
 """
 
-from __future__ import annotations
-
 import dis
 import functools
 import operator
@@ -68,7 +66,7 @@ class Run:
 
     def _run(
         self, drawn: Any, give: Callable[[Model[Any]], Any], patch: Callable[[Any], Any]
-    ) -> Generator[Model[Any], None, None]:
+    ) -> Generator[Model[Any]]:
         calls, sent, began = [patch(drawn.f.start)()], None, next(serials)
         for _ in range(MAX_DRAWS):
             with entered(self._scope):

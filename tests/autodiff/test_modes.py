@@ -21,7 +21,7 @@ def test_array_functions_agree_in_both_modes(name):
     rng = np.random.default_rng(3)
     directions = [rng.normal(size=np.shape(arg)) for arg in args]
     weights = rng.normal(size=np.shape(f(*args)))
-    result = f(*map(Dual, args, directions))
+    result = f(*map(Dual, args, directions, strict=True))
     _, _, slope = on_tape(f, *args, weights=weights)
     np.testing.assert_allclose(result.value, f(*args), rtol=1e-11, atol=1e-13)
     expected = slope @ np.concatenate([np.ravel(d) for d in directions])

@@ -19,7 +19,7 @@ def test_indexing_agrees_with_numpy(keys, values):
         try:
             expected = expected[tuple(values[k.sites] if type(k) is Choice else k for k in key)]
             rows = indexed(rows, tuple(key))
-        except (IndexError, NoMatch):
+        except IndexError, NoMatch:
             return
     at = rows.base + sum(stride * values[sites] for sites, stride in rows.terms)
     np.testing.assert_array_equal(np.array(shelf.lookup)[at] // 2, expected, strict=True)

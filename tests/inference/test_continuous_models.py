@@ -126,7 +126,6 @@ def test_simulation_based_calibration_of_a_hierarchical_model():
         assert stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue > 0.001
 
 
-@pytest.mark.arviz
 def test_loo_prefers_the_model_that_made_the_data():
     import arviz as az
 

@@ -7,8 +7,6 @@ from scipy.signal import lfilter
 
 from ppl.inference.diagnostics import NOT_STUCK, ess_of_mean, measure
 
-pytestmark = pytest.mark.arviz
-
 KINDS = {
     "real": lambda x: x,
     "skewed": lambda x: np.exp(x / x.std()),

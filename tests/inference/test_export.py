@@ -10,9 +10,6 @@ from scipy import stats
 import ppl
 from ppl.errors import Unsupported
 
-pytestmark = pytest.mark.arviz
-
-# The object engine needs no kernel but the diagnostics, so these tests are quick on any Python.
 QUICK = {"method": "mh", "draws": 100, "warmup": 20, "seed": 1}
 
 

@@ -163,7 +163,7 @@ def test_later_edits_do_not_change_the_result(method):
     seen.change([7.0, 8.0])
     mean.intervene(3)
     after = repr(post), post.predict(y), post.mean(y), post.mean(mean * noise)
-    assert all(map(np.array_equal, before, after))
+    assert all(map(np.array_equal, before, after, strict=True))
 
 
 def test_an_observation_keeps_its_shape_after_its_data_is_removed():

@@ -135,7 +135,6 @@ def test_the_python_side(coins):
     assert bench.posterior is posterior and not bench.run.running
 
 
-@pytest.mark.arviz
 def test_arviz_draws_every_plot():
     mean, sd = ppl.Normal(0, 5, shape=2, name="mean"), ppl.HalfNormal(1, name="sd")
     ppl.Normal(mean[np.arange(20) % 2], sd, name="y").condition(np.sin(np.arange(20)))

@@ -142,7 +142,7 @@ class Hub:
                 deliver({})
 
 
-_HUBS: "weakref.WeakSet[Hub]" = weakref.WeakSet()
+_HUBS: weakref.WeakSet[Hub] = weakref.WeakSet()
 
 
 def refresh_all(*_: object) -> None:

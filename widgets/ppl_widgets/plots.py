@@ -1,4 +1,4 @@
-"""ArviZ's diagnostic plots, as Matplotlib figures. ArviZ 0.23 and 1.x name them differently."""
+"""ArviZ's diagnostic plots, as Matplotlib figures."""
 
 import io
 import math
@@ -28,41 +28,29 @@ PANE = 3.3, 2.3  # inches
 
 class Plot(NamedTuple):
     label: str
-    old: str  # the function in ArviZ 0.23
-    options: dict[str, Any]  # and what it is told
-    new: str  # the function from ArviZ 1.0 on
+    function: str  # ArviZ's
     advice: str
 
 
 PLOTS = {
-    "rank": Plot(
-        "Ranks", "plot_rank", {}, "plot_rank", "Chains that agree have level ranks, with no trend."
-    ),
+    "rank": Plot("Ranks", "plot_rank", "Chains that agree have level ranks, with no trend."),
     "autocorrelation": Plot(
         "Autocorrelation",
-        "plot_autocorr",
-        {"combined": True, "max_lag": 50},
         "plot_autocorr",
         "The sooner it falls to zero, the more each draw is worth.",
     ),
     "ess": Plot(
         "ESS growth",
-        "plot_ess",
-        {"kind": "evolution"},
         "plot_ess_evolution",
         "In a healthy run the ESS grows in a straight line.",
     ),
     "energy": Plot(
         "Energy",
         "plot_energy",
-        {},
-        "plot_energy",
         "The two curves are alike when the momentum can reach every level of energy.",
     ),
     "predictive": Plot(
         "Posterior predictive",
-        "plot_ppc",
-        {"num_pp_samples": PREDICTED, "random_seed": 0},
         "plot_ppc_dist",
         "The observed data should look like one more of the data sets drawn from the model.",
     ),
@@ -79,11 +67,9 @@ def offered(posterior: Posterior, has_chains: bool) -> list[tuple[str, str]]:
     return [(kind, PLOTS[kind].label) for kind in kinds]
 
 
-def plot(kind: str, posterior: Posterior, models: Iterable[Model[Any]]) -> "Figure":
+def plot(kind: str, posterior: Posterior, models: Iterable[Model[Any]]) -> Figure:
     """One of `PLOTS`, for the first few numbers of `models` that vary."""
     import xarray as xr
-
-    from ppl.inference.export import for_arviz
 
     if kind not in PLOTS:
         raise BadValue(f"A plot is one of {', '.join(PLOTS)}, not {kind!r}.")
@@ -101,9 +87,7 @@ def plot(kind: str, posterior: Posterior, models: Iterable[Model[Any]]) -> "Figu
         )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they would be printed under some other cell
-        data = for_arviz(tree)
-        figure = (_draw_new if data is tree else _draw_old)(PLOTS[kind], data, panes)
-    return figure
+        return _draw(PLOTS[kind].function, tree, panes)
 
 
 def _indexed(dataset: Any) -> Any:
@@ -146,41 +130,21 @@ def _colours(data: Any) -> list[str]:
     return [CHAINS[chain % len(CHAINS)] for chain in range(data.posterior.sizes["chain"])]
 
 
-def _size(panes: int) -> tuple[int, int, tuple[float, float]]:
+def _size(panes: int) -> tuple[int, tuple[float, float]]:
     columns = 2 if panes == 4 else min(panes, 3)
     rows = math.ceil(panes / columns)
-    return rows, columns, (PANE[0] * max(columns, 2), PANE[1] * max(rows, 1.35))
+    return columns, (PANE[0] * max(columns, 2), PANE[1] * max(rows, 1.35))
 
 
-def _draw_old(chosen: Plot, data: Any, panes: int) -> "Figure":
-    import arviz
-    from matplotlib.figure import Figure
-
-    rows, columns, size = _size(panes)
-    figure = Figure(size, layout="constrained")
-    axes = np.array([figure.add_subplot(rows, columns, i + 1) for i in range(panes)])
-    ranked = chosen.old == "plot_rank"
-    scale = {"colors": _colours(data)} if ranked else {"textsize": 10}
-    getattr(arviz, chosen.old)(
-        data, ax=axes if panes > 1 else axes[0], show=False, **chosen.options, **scale
-    )
-    for ax in axes:
-        ax.tick_params(labelsize=8)
-        ax.spines[["top", "right"]].set_visible(False)
-        for text, points in ((ax.title, 10), (ax.xaxis.label, 9), (ax.yaxis.label, 9)):
-            text.set_fontsize(points)
-    return figure
-
-
-def _draw_new(chosen: Plot, data: Any, panes: int) -> "Figure":
+def _draw(function: str, data: Any, panes: int) -> Figure:
     import arviz
     from matplotlib import pyplot
 
-    _, columns, size = _size(panes)
+    columns, size = _size(panes)
     layout = {"figure_kwargs": {"figsize": size, "layout": "constrained"}}
-    wrapped: dict[str, Any] = {} if chosen.new == "plot_energy" else {"col_wrap": columns}
-    wrapped |= {"color": _colours(data)} if chosen.new in ("plot_rank", "plot_autocorr") else {}
-    collection = getattr(arviz, chosen.new)(data, backend="matplotlib", **layout, **wrapped)
+    wrapped: dict[str, Any] = {} if function == "plot_energy" else {"col_wrap": columns}
+    wrapped |= {"color": _colours(data)} if function in ("plot_rank", "plot_autocorr") else {}
+    collection = getattr(arviz, function)(data, backend="matplotlib", **layout, **wrapped)
     figure: Figure = collection.viz["figure"].item()
     pyplot.close(figure)  # or the next cell would show it
     return figure
@@ -191,7 +155,7 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def as_png(figure: "Figure") -> bytes:
+def as_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110, facecolor="white")
     return buffer.getvalue()

@@ -18,7 +18,7 @@ WIDTH, CARD, HEADING = 9.0, 2.0, 0.75  # inches
 MAX_ROWS = 8
 
 
-def figure(snapshot: Data) -> "Figure":
+def figure(snapshot: Data) -> Figure:
     """The verdict, the evidence, and each shown model's belief above its trace."""
     from matplotlib.figure import Figure
 
@@ -56,7 +56,7 @@ def _heading(status: Data, evidence: Data) -> list[tuple[str, dict[str, Any]]]:
     ]
 
 
-def _axes(page: "Figure", *box: float) -> "Axes":
+def _axes(page: Figure, *box: float) -> Axes:
     axes = page.add_axes((box[0], box[1], box[2], box[3]), yticks=[])
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(MUTED)
@@ -65,7 +65,7 @@ def _axes(page: "Figure", *box: float) -> "Axes":
     return axes
 
 
-def _bars(axes: "Axes", belief: Data) -> None:
+def _bars(axes: Axes, belief: Data) -> None:
     likeliest = sorted(belief["rows"], key=lambda row: -row["p"])[:MAX_ROWS]
     rows = [row for row in belief["rows"] if row in likeliest]
     at, size = np.arange(len(rows)), 9 if len(rows) < 6 else 7
@@ -85,7 +85,7 @@ def _bars(axes: "Axes", belief: Data) -> None:
     axes.set_axis_off()
 
 
-def _histogram(axes: "Axes", belief: Data) -> None:
+def _histogram(axes: Axes, belief: Data) -> None:
     edges = np.linspace(belief["low"], belief["high"], len(belief["heights"]) + 1)
     axes.stairs(belief["heights"], edges, fill=True, color=ACCENT)
     if belief["span"]:
@@ -102,7 +102,7 @@ def _histogram(axes: "Axes", belief: Data) -> None:
     )
 
 
-def _intervals(axes: "Axes", belief: Data) -> None:
+def _intervals(axes: Axes, belief: Data) -> None:
     rows = belief["rows"]
     for key, thickness in (("outer", 1), ("inner", 3)):
         lows, highs = zip(*(row[key] for row in rows), strict=True)
@@ -111,7 +111,7 @@ def _intervals(axes: "Axes", belief: Data) -> None:
     axes.set(ylim=(len(rows) - 0.5, -0.5))
 
 
-def _trace(axes: "Axes", trace: Data) -> None:
+def _trace(axes: Axes, trace: Data) -> None:
     now = trace["segments"][-1]
     at = now["stride"] * np.arange(now["values"].shape[1])
     axes.axvspan(0, now["warmup"], color=SHADE, linewidth=0)

@@ -148,7 +148,7 @@ class Reader:
         self.settled[model] = counts
         return counts
 
-    def _mapped(self, model: Model[Any], args: list[Any]) -> "Choice | _Mapped | None":
+    def _mapped(self, model: Model[Any], args: list[Any]) -> Choice | _Mapped | None:
         """A function of one choice that gives single values, such as `topic == 0`."""
         domain, codes, errors = self.graph.tables[model]
         choice = next((arg for arg in args if type(arg) is Choice), None)

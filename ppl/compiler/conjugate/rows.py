@@ -40,12 +40,12 @@ class Rows(NamedTuple):
     width: int
     vector: bool
 
-    def each(self, f: Callable[[Any], Any]) -> "Rows":
+    def each(self, f: Callable[[Any], Any]) -> Rows:
         """These rows, rearranged as `f` rearranges an array."""
         terms = tuple((f(np.asarray(sites)), stride) for sites, stride in self.terms)
         return Rows(f(np.asarray(self.base)), terms, self.width, self.vector)
 
-    def spread(self, shape: tuple[int, ...]) -> "Rows":
+    def spread(self, shape: tuple[int, ...]) -> Rows:
         """These rows, broadcast."""
         return self.each(lambda part: np.broadcast_to(part, shape))
 

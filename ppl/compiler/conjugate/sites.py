@@ -68,5 +68,5 @@ class Sites:
         return parents, strides
 
 
-def _extend(column: "array[int]", *parts: Any) -> None:
+def _extend(column: array[int], *parts: Any) -> None:
     column.frombytes(np.stack(np.broadcast_arrays(*parts), axis=-1).astype(np.int64).tobytes())

@@ -82,12 +82,12 @@ def _count(x: Any, axis: Any) -> int:
 
 
 @composite(np.mean)
-def mean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def mean(x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.sum(x, axis, keepdims=keepdims) / _count(x, axis)
 
 
 @composite(np.var)
-def var(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def var(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: Any = False) -> Any:
     squares = np.square(x - mean(x, axis, keepdims=True))
     return np.sum(squares, axis, keepdims=keepdims) / (_count(x, axis) - ddof)
 
@@ -98,7 +98,7 @@ def std(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> A
 
 
 @composite(np.count_nonzero)
-def count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def count_nonzero(x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.sum(x.astype(bool), axis, keepdims=keepdims)
 
 
@@ -159,7 +159,7 @@ def append(a: Any, b: Any, axis: int | None = None) -> Any:
 
 
 @composite(np.linalg.norm)
-def norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
     return np.sqrt(np.sum(np.square(x), axis, keepdims=keepdims))
 
 

@@ -97,7 +97,7 @@ class Expr(Traced):
         """Where each entry is in the node."""
         return np.arange(self.node.size).reshape(self.shape)
 
-    def at(self, places: NDArray[np.intp]) -> "Expr":
+    def at(self, places: NDArray[np.intp]) -> Expr:
         """The entries at some places in the node."""
         node = self.graph.gather(self.node, np.ravel(places))
         return Expr(self.graph, node, np.shape(places), self.boolean)

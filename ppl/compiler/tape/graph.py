@@ -39,7 +39,7 @@ class Node:
     __slots__ = ("args", "data", "flags", "number", "op", "serial", "single", "size", "value")
 
     def __init__(
-        self, op: str, args: tuple["Node", ...], size: int, data: Any, flags: int, serial: int
+        self, op: str, args: tuple[Node, ...], size: int, data: Any, flags: int, serial: int
     ) -> None:
         self.op, self.args, self.size, self.data = op, args, size, data
         self.flags, self.serial = flags, serial
@@ -109,7 +109,7 @@ class Graph:
 
     def remake(self, node: Node, args: tuple[Node, ...]) -> Node:
         """The same operation on other arguments of equal values."""
-        if all(map(is_, args, node.args)):
+        if all(map(is_, args, node.args, strict=False)):
             return node
         if node.op == "concatenate":
             return self.concatenate(args)

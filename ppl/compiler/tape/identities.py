@@ -3,8 +3,6 @@
 Each takes the graph and the arguments, and returns the simpler node or None.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -220,7 +220,8 @@ class Sum:
         return True
 
     def _squares(self, x: Node, weight: Weight) -> bool:
-        graph, scale = self.graph, 1.0
+        graph = self.graph
+        scale: Weight = 1.0
         if isinstance(weight, np.ndarray):
             if not ((weight > 0).all() or (weight < 0).all()):
                 return False

@@ -114,7 +114,7 @@ class Grouping:
             return singles, np.zeros(self.n, np.bool_)
         atoms, cells = self._whole_atoms()
         loose = self._is_costly(atoms, cells, ATOM_CELLS)
-        self.allowance += np.where(loose, LOOSE_CELLS / max(loose.sum(), 1), cells)
+        self.allowance += np.where(loose, LOOSE_CELLS / max(int(loose.sum()), 1), cells)
         return np.where(loose, singles, atoms), loose
 
     def _affordable(

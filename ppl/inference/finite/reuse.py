@@ -142,7 +142,7 @@ def _keep(problem: Problem) -> Kept | None:
         return None
     try:
         kept = Kept(problem, [f for f in problem.evidence if _is_observation(f, graph)], uses)
-    except (ModelError, LookupError):  # the observations may rule the cause out
+    except ModelError, LookupError:  # the observations may rule the cause out
         return None
     _latest[:] = [kept]
     return kept

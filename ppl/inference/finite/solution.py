@@ -73,14 +73,14 @@ class Solution:
         self._shares: list[float] = []
 
     @classmethod
-    def of(cls, graph: FactorGraph, budget: float) -> "Solution":
+    def of(cls, graph: FactorGraph, budget: float) -> Solution:
         """Settle and plan a graph. Raises `TooCostly` if no plan is within `budget` cells."""
         settled = settle(graph)
         if (found := cheap_form(settled, budget)) is None:
             raise TooCostly(settled.graph)
         return cls(*found, settled.base, budget)
 
-    def having(self, tables: Floats, budget: float) -> "Solution":
+    def having(self, tables: Floats, budget: float) -> Solution:
         """The same plan for other weights."""
         other = object.__new__(Solution)
         vars(other).update(vars(self), _joints={}, _marginals=None, _shares=[], budget=budget)

@@ -110,7 +110,7 @@ class Starts:
         self.plan = None
         self.effort = 0  # the cells that searches have looked at
         if hard.any():
-            cells = settled.incidence.size[hard].sum() + self.graph.cardinality.sum()
+            cells = int(settled.incidence.size[hard].sum() + self.graph.cardinality.sum())
             budget = min(START_CELLS + START_PASSES * cells, MOST_START_CELLS)
             self.plan = plan_elimination(self.graph, budget)
 
@@ -143,7 +143,8 @@ class Starts:
 def aligned_state(settled: Settled) -> Ints | None:
     """The best state in which all variables have one value, or their last, if it has weight."""
     sizes = settled.graph.cardinality
-    states = (np.minimum(sizes - 1, v) for v in range(min(ALIGNED_VALUES, sizes.max(initial=1))))
+    count = min(ALIGNED_VALUES, int(sizes.max(initial=1)))
+    states = (np.minimum(sizes - 1, v) for v in range(count))
     best = max(states, key=lambda state: log_weight(settled, state))
     return best if log_weight(settled, best) > -np.inf else None
 

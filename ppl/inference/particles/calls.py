@@ -85,7 +85,7 @@ def call_all(f: Any, args: Sequence[Values], size: int) -> NDArray[Any] | None:
         result: NDArray[Any] = rule(f.function, size, *fill(f.template, given), **options)
         last = f(*[item(values, size - 1) for values in args])
         return result if len(result) == size and agree(last, result[-1]) else None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
         return None  # a particle's values are at fault, or no rule fits this form of the call
 
 

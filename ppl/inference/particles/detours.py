@@ -28,7 +28,7 @@ class Detour:
         self.chance, self.options, self.edges = chance, options, edges
         self.places: list[tuple[Any, Any, float]] = []  # each with a least distance and a reach
 
-    def fit(self, site: "Site", rng: np.random.Generator) -> None:
+    def fit(self, site: Site, rng: np.random.Generator) -> None:
         """Find the places, at the first meeting with the distribution."""
         if self.options is None and not self.places:
             draws = [site.draw(rng)[:FITTED] for _ in range(-(-FITTED // site.size))]
@@ -64,7 +64,7 @@ class Detour:
 class Widened:
     """A site whose draws may take a detour. No weight rises by more than 1 / (1 - chance)."""
 
-    def __init__(self, site: "Site", detour: Detour, rng: np.random.Generator) -> None:
+    def __init__(self, site: Site, detour: Detour, rng: np.random.Generator) -> None:
         self.site, self.detour, self.batch = site, detour, site.batch
         self.whole = not site.model.continuous
         detour.fit(site, rng)

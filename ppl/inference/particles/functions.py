@@ -44,7 +44,7 @@ def apply(world: World, model: Apply[Any], rows: Rows, args: Sequence[Values]) -
         return Some(rows, found)
     if is_container(model):
         columns = [items(values, len(rows)) for values in args]
-        return Some(rows, np.fromiter(map(model.f, *columns), object, len(rows)))
+        return Some(rows, np.fromiter(map(model.f, *columns, strict=True), object, len(rows)))
     result = call_all(model.f, args, len(rows)) if isinstance(model, Op) else None
     if result is None:
         return call_each(world, model, model.f, rows, args)

@@ -26,7 +26,12 @@ NEAR = -1e100  # the log likelihood of a near miss: zero for all purposes, excep
 KEPT, TOO_MANY = 0.2, 0.9  # shares of the particles that a tightening aims to keep, and may not
 STALLED = 1e-5  # a step that is this share of both the slack and its longest step leads nowhere
 MAX_DEPTH = 24  # of `and`, `or` and `if`, past which a test only holds or fails
-_RISES = {np.greater: True, np.greater_equal: True, np.less: False, np.less_equal: False}
+_RISES: dict[Any, bool] = {
+    np.greater: True,
+    np.greater_equal: True,
+    np.less: False,
+    np.less_equal: False,
+}
 _IS_AND = {np.bitwise_and: True, np.logical_and: True, np.bitwise_or: False, np.logical_or: False}
 
 
@@ -36,7 +41,7 @@ class Slack(NamedTuple):
     gap: float = math.inf
     longest: float = 0.0
 
-    def shrunk(self, gaps: Floats, most: int) -> "Slack":
+    def shrunk(self, gaps: Floats, most: int) -> Slack:
         """One that `most` of the sorted gaps within this one still meet."""
         if most >= len(gaps):
             return self

@@ -115,7 +115,7 @@ def _known_support(model: Distribution[Any]) -> Any:
     ]
     try:
         return model.support(*params)
-    except (IndexError, TypeError):  # it depends on a shape that is not known yet
+    except IndexError, TypeError:  # it depends on a shape that is not known yet
         return None
 
 

@@ -5,8 +5,6 @@ It does what the walk would, in the same order, and leaves to the walk whatever 
 
 from typing import Any
 
-import numpy as np
-
 from ppl.inference.particles.functions import looked_up
 from ppl.inference.particles.script import is_custom, is_observation
 from ppl.inference.particles.straight import finish_line
@@ -77,7 +75,7 @@ def _values(world: World, model: Model[Any], depth: int) -> Values | None:
             values = looked_up(world, model, args)
     elif isinstance(model, Distribution):
         site = _site(world, model, depth)
-        values = site and site.coded(world.rng)
+        values = site.coded(world.rng) if site else None
     elif (result := script.only_result(model)) is not None and _arguments(world, model, depth):
         values = _values(world, result, depth - 1)
     if values is not None:

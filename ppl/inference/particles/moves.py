@@ -47,7 +47,7 @@ class Block:
         log_slope = (points - self.points)[:, self.logged].sum(axis=1)
         points[:, self.logged] = np.exp(points[:, self.logged])
         parts = np.split(points, np.cumsum([math.prod(s[1:]) for s in self.shapes])[:-1], axis=1)
-        values = map(np.reshape, parts, self.shapes)
+        values = map(np.reshape, parts, self.shapes, strict=True)
         return dict(zip(self.models, values, strict=True)), log_slope
 
 

@@ -1,7 +1,5 @@
 """`Population`: weighted particles that stop at each piece of evidence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -44,7 +44,7 @@ class Proposal:
         self,
         world: World,
         model: Distribution[Any],
-        site: "Site | Widened",
+        site: Site | Widened,
         rows: Rows,
         fresh: NDArray[Any],
         log_mass: Any,

@@ -1,7 +1,5 @@
 """What can be worked out about a problem before any particle runs."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections import Counter

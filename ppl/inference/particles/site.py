@@ -28,7 +28,7 @@ class Site:
         else:
             self.shape, self.batch = model.shape, model.shape[: len(model.shape) - model.event_ndim]
         ranks = [len(self.batch) + rule.ndim for _, rule in model.parameters]
-        params = map(lifted, given, ranks)
+        params = map(lifted, given, ranks, strict=False)
         self.params = [p + 0 if kind_of(p) == "bool" else p for p in params]
 
     def draw(self, rng: np.random.Generator) -> NDArray[Any]:

@@ -34,30 +34,30 @@ class Span(NDArrayOperatorsMixin):
     def shape(self) -> tuple[int, ...]:
         return tuple(np.shape(self.low))
 
-    def shaped(self, shape: tuple[int, ...]) -> "Span":
+    def shaped(self, shape: tuple[int, ...]) -> Span:
         """The same span, broadcast."""
         if shape == self.shape:
             return self
         return Span(np.broadcast_to(self.low, shape), np.broadcast_to(self.high, shape))
 
-    def total(self) -> "Span":
+    def total(self) -> Span:
         """The span of the sum of all the entries."""
         return Span(np.sum(self.low), np.sum(self.high))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> "Span":
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Span:
         if method != "__call__" or ufunc.signature or ufunc.nout > 1:
             raise TypeError
         shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
         found = _applied(ufunc, args, options)
         return (ANY if found is None else found).shaped(shape)
 
-    def __array_function__(self, f: Any, types: Any, args: Any, options: Any) -> "Span":
+    def __array_function__(self, f: Any, types: Any, args: Any, options: Any) -> Span:
         """Raises `TypeError` for a function that has no rule."""
         if (found := _applied(f, args, options)) is None:
             raise TypeError
         return found
 
-    def __getitem__(self, key: Any) -> "Span":
+    def __getitem__(self, key: Any) -> Span:
         if type(key) is Span and not key.shape:
             return Span(self.low.min(axis=0), self.high.max(axis=0))
         return Span(self.low[key], self.high[key])

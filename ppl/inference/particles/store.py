@@ -97,7 +97,7 @@ class Store:
         """Begin a new journal."""
         self.journal = {}
 
-    def rewound(self) -> "Store":
+    def rewound(self) -> Store:
         """What the particles' ancestors knew at the last mark."""
         other = copy.copy(self)
         entries = self._entries | self.journal
@@ -124,7 +124,7 @@ class Store:
         self._ancestors = epoch, len(self.parents), found
         return found
 
-    def adopt(self, other: "Store", chosen: np.ndarray, since_mark: bool) -> None:
+    def adopt(self, other: Store, chosen: np.ndarray, since_mark: bool) -> None:
         """Replace what the `chosen` particles know by what they know in another store."""
         epoch, reads = len(self.parents), self.oldest_read
         keys = (self.journal, other.journal) if since_mark else (self._entries, other._entries)

@@ -24,7 +24,7 @@ YES, ONE = Same(True), Same(1)
 LEAST_PARTICLES = 512  # for which a line is worth a tape
 MOST_TAPES = 64
 
-_tapes: dict[Form, "Fused | None"] = {}
+_tapes: dict[Form, Fused | None] = {}
 
 
 def run_line(world: World, fact: Fact, line: Line) -> bool:
@@ -89,7 +89,7 @@ def put_rows(world: World, model: Model[Any], rows: Floats) -> None:
     world.store.put_all(model, rows.T if model.shape else rows[0])
 
 
-def tape_of(world: World, line: Line) -> tuple["Fused | None", Any]:
+def tape_of(world: World, line: Line) -> tuple[Fused | None, Any]:
     """A line's tape, and this world's memory for it."""
     if (key := id(line.form)) not in world.tapes:
         from ppl.inference.particles.fused import fuse  # it loads the interpreter of tapes

@@ -79,7 +79,7 @@ def _alike(world: World) -> tuple[list[Line], list[int]]:
         if len(lines) == 1:
             place_of = {model: place for place, model in enumerate(before)}
             places = [place_of[model] for model in line.columns]
-        if not all(map(operator.is_, map(before.__getitem__, places), line.columns)):
+        if not all(map(operator.is_, map(before.__getitem__, places), line.columns, strict=False)):
             break
         lines.append(line)
     return lines, places

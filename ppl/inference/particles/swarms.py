@@ -1,7 +1,5 @@
 """Finished populations, pooled into a `Posterior` and judged by their family trees."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

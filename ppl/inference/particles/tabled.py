@@ -50,7 +50,7 @@ class Tabled(Site):
 
     def __init__(self, model: Distribution[Any], table: Table, codes: Rows) -> None:
         self.model, self.size, self.batch, self.shape = model, len(codes), (), ()
-        self.table, self.codes = table, np.require(codes, np.intp, "CW")
+        self.table, self.codes = table, np.require(codes, np.intp, ["C", "W"])
 
     @cached_property
     def params(self) -> list[Any]:  # type: ignore[override]

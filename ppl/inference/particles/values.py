@@ -174,12 +174,12 @@ class Some(NamedTuple):
             return self.values
         return take(self.values, self.rows.searchsorted(rows))
 
-    def where(self, test: NDArray[np.bool_]) -> "Some":
+    def where(self, test: NDArray[np.bool_]) -> Some:
         """Those that pass a test."""
         at = np.flatnonzero(test)
         return self if len(at) == len(test) else Some(self.rows[at], take(self.values, at))
 
-    def among(self, rows: Rows) -> "Some":
+    def among(self, rows: Rows) -> Some:
         """Those of `rows` that have a value here."""
         if rows is self.rows or not len(self.rows):
             return self

@@ -77,7 +77,7 @@ class World:
         self.forgotten = 0  # the facts whose expiries have been let go of
         self.paused = self.all_asleep = self.finished = False
 
-    def blank(self) -> "World":
+    def blank(self) -> World:
         """A world like this one, in which nothing has been drawn."""
         other = World(self.script, self.size, self.rng)
         other.guide, other.pinned, other.pulse = self.guide, self.pinned, self.pulse
@@ -85,7 +85,7 @@ class World:
         other.detours = self.detours
         return other
 
-    def rewound(self) -> "World":
+    def rewound(self) -> World:
         """This world as it was before its latest stage."""
         other = self.blank()
         other.store, other.stages = self.store.rewound(), self.stages - 1

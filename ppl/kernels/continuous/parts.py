@@ -6,7 +6,7 @@ it is given.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import cgutils
@@ -14,10 +14,8 @@ from numba.extending import intrinsic
 
 from ppl.kernels.jit import inner
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def part(**options: Any) -> Callable[[F], F]:
+def part[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
     """A piece of a kernel: Python never calls it, and it is not specialised on constants."""
 
     def decorate(function: F) -> F:

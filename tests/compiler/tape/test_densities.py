@@ -64,4 +64,6 @@ def test_gradients_by_both_modes_and_by_differences(make, size):
     np.testing.assert_allclose(slope, differences(density, *free, step=1e-5), rtol=1e-5, atol=1e-5)
     directions = [rng.normal(size=np.shape(arg)) for arg in free]
     expected = slope @ np.concatenate([np.ravel(direction) for direction in directions])
-    assert density(*map(ppl.Dual, free, directions)).derivative == pytest.approx(expected, rel=1e-8)
+    assert density(*map(ppl.Dual, free, directions, strict=True)).derivative == pytest.approx(
+        expected, rel=1e-8
+    )
