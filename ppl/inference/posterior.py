@@ -1,5 +1,7 @@
 """`Posterior`: what every method of inference returns."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 import difflib
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping

@@ -1,5 +1,7 @@
 """What a model does where Python or NumPy asks for a plain value: mostly, it says what to write."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 import dis
 import sys
 from collections.abc import Iterator

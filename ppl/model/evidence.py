@@ -1,5 +1,7 @@
 """Evidence: the handles that users hold, and the frozen facts that engines read."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 

@@ -1,5 +1,7 @@
 """`Move`: the proposal steps that a model's `proposal_scheme` is written in."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

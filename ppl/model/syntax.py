@@ -1,5 +1,7 @@
 """Python's operators and NumPy's functions, for objects that stand for a value not yet known."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """Universes, which hold evidence, and the scope in which new models and evidence land."""
 
+from __future__ import annotations  # `inspect.signature` would look for the names of type checking
+
 import itertools
 import threading
 from collections.abc import Collection, Iterator

@@ -105,7 +105,8 @@ def test_censored_data_counts_by_its_tails(clip, low, high, as_loop):
     weights = stats.norm.pdf(grid) * terms.prod(axis=0)
     expected, post = np.average(grid, weights=weights), ppl.sample(mean, seed=1)
     assert post.mean(mean) == pytest.approx(expected, abs=4.5 * post.std(mean) / math.sqrt(1000))
-    logs = post.to_arviz(log_likelihood=True).log_likelihood.isel(chain=0, draw=0).to_array().sum()
+    saved = post.to_arviz(log_likelihood=True).log_likelihood.dataset
+    logs = saved.isel(chain=0, draw=0).to_dataarray().sum()
     at_draw = np.interp(post.draws(mean)[0, 0], grid, np.log(terms).sum(axis=0))
     assert logs == pytest.approx(at_draw, abs=1e-4)
     if not as_loop:

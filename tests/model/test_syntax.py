@@ -1,5 +1,6 @@
 """Python's built-in functions on models, and columns of data as people hold them."""
 
+import inspect
 import math
 
 import numpy as np
@@ -106,3 +107,13 @@ def test_questions_with_no_meaning_are_refused():
         post.prob(die, {1, 2})
     with pytest.raises(BadValue, match="from 0 to 1"):
         post.quantile(die, 95)
+
+
+def test_every_public_callable_has_a_signature():
+    """Editors and `help` ask for it, which evaluates the annotations."""
+    public = [getattr(module, name) for module in (ppl, ppl.inference) for name in module.__all__]
+    members = [m for cls in public if isinstance(cls, type) for _, m in inspect.getmembers(cls)]
+    getters = [getattr(member, "fget", getattr(member, "func", None)) for member in members]
+    found = [f for f in (*public, *members, *getters) if hasattr(f, "__code__")]
+    assert ppl.Posterior.summary in found
+    assert all(isinstance(inspect.signature(f), inspect.Signature) for f in found)

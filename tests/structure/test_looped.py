@@ -183,7 +183,7 @@ def test_a_loop_of_chains_keeps_the_knobs_of_its_run():
     mean = build(lambda p, i: (ppl.Chain(p.a, lambda a: Normal(a, spread.value)), Y[i])).a
     post = ppl.sample(mean, draws=5, seed=1)
     spread.value = 9
-    terms = post.to_arviz(log_likelihood=True).log_likelihood.to_array().sum()
+    terms = post.to_arviz(log_likelihood=True).log_likelihood.dataset.to_dataarray().sum()
     assert terms == pytest.approx(stats.norm.logpdf(Y, post.draws(mean)[..., None]).sum())
 
 
