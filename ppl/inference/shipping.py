@@ -20,6 +20,7 @@ import cloudpickle
 import numpy as np
 
 from ppl.errors import ModelError, Unsupported
+from ppl.inference.pickler import Cached, Pickler
 from ppl.model import pickling
 from ppl.model.core import Model
 from ppl.model.universe import Universe
@@ -77,7 +78,7 @@ def reply(objects: list[Any], work: Callable[[], Any]) -> bytes:
     """Do the work on a worker, and wrap up its result or its error."""
     numbers = {id(item): number for number, item in enumerate(objects)}
 
-    class Replier(cloudpickle.Pickler):  # type: ignore[misc]
+    class Replier(Pickler):
         def reducer_override(self, item: Any) -> Any:
             if id(item) in numbers:
                 return _original, (numbers[id(item)],)
@@ -116,7 +117,7 @@ def _original(number: int) -> Any:
     raise pickle.UnpicklingError(f"Object {number} of a parcel can be read only by its sender.")
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(Pickler):
     """Lists the objects that it writes, and sends the user's modules by value.
 
     A worker that imported such a module would make its models anew, without their evidence.
@@ -139,7 +140,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         _registry.release()
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, type | FunctionType | ModuleType):
+        if isinstance(item, type | FunctionType | ModuleType | Cached):
             self._visit(item.__name__ if isinstance(item, ModuleType) else item.__module__)
         reduced = super().reducer_override(item)
         by_name = reduced is NotImplemented and isinstance(item, type | FunctionType)

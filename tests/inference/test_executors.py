@@ -1,3 +1,4 @@
+import functools
 import multiprocessing
 import os
 import subprocess
@@ -95,6 +96,51 @@ def test_models_of_an_imported_module_are_not_made_anew_on_a_worker(tmp_path, mo
     with loky.ProcessPoolExecutor(1) as pool:
         post = ppl.sample(my_models.result, my_models.shared, method="mh", executor=pool, **SHORT)
     assert np.array_equal(post.draws(my_models.result), post.draws(my_models.shared))
+
+
+ANNOTATED = """
+import dataclasses, functools, threading, typing, ppl
+if typing.TYPE_CHECKING:
+    from nowhere import Ghost
+lock = threading.Lock()
+type Ghosts = list[Ghost]
+
+@dataclasses.dataclass
+class Box[T: Ghost]:
+    item: Ghost
+    def scaled(self, others: Ghosts, *, by: T = 2):
+        return by * self.item
+
+class Point(typing.NamedTuple):
+    x: Ghost
+
+@functools.lru_cache(8)
+def factorial(n: ppl.Ghost) -> Ghost:
+    return n * factorial(n - 1) if n else 1
+
+def job():
+    return Box(Point(factorial(3)).x).scaled([])
+"""
+
+
+def test_annotations_may_name_what_is_undefined(processes):
+    exec(ANNOTATED, notebook := {"__name__": "__main__"})
+    assert notebook["job"]() == 12
+    assert run_all(processes, notebook["job"], [()]) == [12]
+
+
+def test_a_memoised_model_stays_one_model_on_a_worker(processes):
+    @functools.cache
+    def strength(person):
+        return ppl.Normal(0, 1)
+
+    known = strength("ann"), strength(person="bob")
+    [found] = run_all(processes, lambda: (strength("ann"), strength(person="bob")), [()])
+    assert all(a is b for a, b in zip(found, known, strict=True))
+    bounded = functools.lru_cache(strength.__wrapped__)
+    bounded("ann")
+    with pytest.raises(Unsupported, match="bounded cache of strength"):
+        run_all(processes, bounded, [("ann",)])
 
 
 def test_a_workers_error_is_raised_as_it_is(processes):
