@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 
 @pytest.fixture(autouse=True)

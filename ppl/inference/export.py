@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 SAMPLE_DIMS = ("chain", "draw")
 UNNAMED = "observed"
 
+type Categories = dict[str, list[Any]]  # by name, so that an index means the same in every group
+
 
 def to_tree(
     post: Posterior, log_likelihood: bool = False, posterior_predictive: bool = False
@@ -34,22 +36,30 @@ def to_tree(
     trace, observed = post.trace, _observed(post)
     draws = ((name, post.draws(model)) for name, model in post.problem.names.items())
     stats = {n: post.by_chain(post.resampled(trace.stat(n).ravel())) for n in trace.stat_names}
+    known: Categories = {}
     groups = {
-        "posterior": _dataset(post, draws),
+        "posterior": _dataset(post, draws, known),
         "sample_stats": xr.Dataset({name: (SAMPLE_DIMS, stat) for name, stat in stats.items()}),
     }
-    if observed:
-        data = ((name, _join([_data(f) for f in facts], 0)) for name, facts in observed.items())
-        groups["observed_data"] = _dataset(post, data, leading=())
     if observed and posterior_predictive:
         fresh = ((n, _join([post.predict(f.model) for f in fs], 2)) for n, fs in observed.items())
-        groups["posterior_predictive"] = _dataset(post, fresh)
+        groups["posterior_predictive"] = _dataset(post, fresh, known)
+    if observed:
+        data = ((name, _join([_data(f) for f in facts], 0)) for name, facts in observed.items())
+        groups["observed_data"] = _dataset(post, data, known, leading=())
     if observed and log_likelihood:
-        groups["log_likelihood"] = _dataset(post, _likelihoods(post, observed))
-    for name, group in groups.items():
-        groups[name] = group.assign_coords({d: np.arange(n) for d, n in group.sizes.items()})
+        groups["log_likelihood"] = _dataset(post, _likelihoods(post, observed), {})
     groups["posterior"].attrs = _provenance(post)
-    return xr.DataTree.from_dict(groups)
+    return as_tree(groups)
+
+
+def as_tree(groups: dict[str, xr.Dataset]) -> xr.DataTree:
+    """The groups, with each dimension numbered from 0, as ArviZ expects."""
+    numbered = {
+        name: group.assign_coords({d: np.arange(n) for d, n in group.sizes.items()})
+        for name, group in groups.items()
+    }
+    return xr.DataTree.from_dict(numbered)
 
 
 def save(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -114,12 +124,13 @@ def _join(arrays: list[NDArray[Any]], leading: int) -> NDArray[Any]:
 def _dataset(
     post: Posterior,
     arrays: Iterable[tuple[str, NDArray[Any]]],
+    known: Categories,
     leading: tuple[str, ...] = SAMPLE_DIMS,
 ) -> xr.Dataset:
     variables: dict[str, Any] = {}
     taken = set(SAMPLE_DIMS)
     for name, values in arrays:
-        numbers, attributes = _encode(post, values)
+        numbers, attributes = _encode(post, values, known.setdefault(name, []))
         legal = re.sub(r"[/\x00-\x1f]|^\.*$", "_", name)
         while taken & {legal, f"{legal}_dim_0"}:
             legal += "_"
@@ -131,12 +142,17 @@ def _dataset(
     return xr.Dataset(variables)
 
 
-def _encode(post: Posterior, values: NDArray[Any]) -> tuple[NDArray[Any], dict[str, Any]]:
-    """Booleans become 0 and 1, and other values indices into the attribute `categories`."""
-    numbers = as_numbers(values)
+def _encode(
+    post: Posterior, values: NDArray[Any], distinct: list[Any]
+) -> tuple[NDArray[Any], dict[str, Any]]:
+    """Booleans become 0 and 1, and other values indices into the attribute `categories`.
+
+    `distinct` holds the categories that the variable has so far, and gains the new ones.
+    """
+    numbers = None if distinct else as_numbers(values)
     if numbers is not None:
         return numbers.astype(np.int64) if numbers.dtype == bool else numbers, {}
-    distinct = Outcomes(values.ravel()).merged().items()
+    distinct[:] = categories([*distinct, *Outcomes(values.ravel()).merged().items()])[0]
     codes = categories([*distinct, *values.ravel().tolist()])[1][len(distinct) :]
     labels = [label.replace("\0", "␀") for label in value_labels(post.names_of, distinct)]
     return codes.reshape(values.shape), {"categories": labels}

@@ -1,6 +1,7 @@
 import os
 import resource
 import signal
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -59,6 +60,29 @@ def test_a_saved_posterior_opens_whole_in_plain_arviz(varied, tmp_path):
     assert np.array_equal(opened.observed_data["y"], [1, np.nan], equal_nan=True)
     assert opened.sample_stats["lp"].shape == (4, 100)
     assert os.listdir(tmp_path) == ["run.nc"]
+
+
+@pytest.mark.parametrize("seen", ["cat", "dog", 7])
+def test_an_index_means_the_same_in_the_data_and_its_replicates(seen):
+    p = ppl.Beta(1, 1)
+    ppl.Dist((p, "cat"), (1, "dog"), (1, 7), name="pet").condition(seen)
+    tree = ppl.sample(p=p, **QUICK).to_arviz(posterior_predictive=True)
+    labels = tree.posterior_predictive["pet"].attrs["categories"]
+    assert labels[int(tree.observed_data["pet"])] == str(seen)
+
+
+def test_a_file_from_the_first_release_opens_whole():
+    opened = az.from_netcdf(Path(__file__).parent / "saved" / "0.1.0.nc")  # with ArviZ 0.23
+    draws = opened.posterior
+    assert draws["mean"].values[1, -1].tolist() == [0.6431947473255504, 0.7803555871885856]
+    assert draws["coin"].values.tolist() == [[0, 1, 1, 0], [0, 0, 0, 0]]
+    words = np.array(draws["word"].attrs["categories"])[draws["word"].values]
+    assert words[1].tolist() == ["cat", "cat", "żółw", "żółw"]
+    assert np.array_equal(opened.observed_data["y"], [1, np.nan], equal_nan=True)
+    expected = stats.norm.logpdf(1, draws["mean"].values[..., :1])
+    assert opened.log_likelihood["y"].values == pytest.approx(expected)
+    assert opened.posterior_predictive["y"].shape == (2, 4, 2)
+    assert opened.sample_stats["lp"].shape == (2, 4)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # ArviZ's, on the constant

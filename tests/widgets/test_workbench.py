@@ -135,7 +135,8 @@ def test_the_python_side(coins):
     assert bench.posterior is posterior and not bench.run.running
 
 
-def test_arviz_draws_every_plot():
+def test_arviz_draws_every_plot_and_leaves_pyplot_alone(monkeypatch):
+    monkeypatch.delattr("matplotlib.pyplot.figure")
     mean, sd = ppl.Normal(0, 5, shape=2, name="mean"), ppl.HalfNormal(1, name="sd")
     ppl.Normal(mean[np.arange(20) % 2], sd, name="y").condition(np.sin(np.arange(20)))
     with Workbench(mean, sd, seed=1) as bench:
@@ -144,7 +145,22 @@ def test_arviz_draws_every_plot():
         assert dict(plots.offered(posterior, True)).keys() == plots.PLOTS.keys()
         for kind in plots.PLOTS:
             drawn = [axes for axes in bench.figure(kind).axes if axes.has_data()]
-            assert len(drawn) in ((1, 2) if kind in ("energy", "predictive") else (3,))
+            assert len(drawn) == (1 if kind in ("energy", "predictive") else 3)
+
+
+def test_the_predictive_check_takes_single_missing_and_worded_data():
+    rate, p = ppl.Gamma(2, 1), ppl.Beta(1, 1)
+    ppl.Poisson(rate, name="counts, $x^$").condition([1, 2, None, 5])
+    ppl.Normal(rate, 1, name="one").condition(2.0)
+    ppl.Flip(p, name="coins").condition([0, 1, 1, 1])
+    ppl.Dist((p, "cat"), (1, "dog"), name="pet").condition("dog")
+    figure = plots.plot("predictive", ppl.sample(rate, p, draws=100, seed=1), [])
+    assert plots.as_png(figure).startswith(b"\x89PNG")
+    _, one, coins, pet = figure.axes
+    assert one.lines[0].get_xdata()[0] == 2
+    assert coins.lines[0].get_ydata().tolist() == [0.25, 0.75]
+    labels = [label.get_text() for label in pet.get_xticklabels()]
+    assert dict(zip(labels, pet.lines[0].get_ydata(), strict=True)) == {"cat": 0, "dog": 1}
 
 
 def test_arrays_keep_the_digits_that_tell_them_apart():

@@ -27,7 +27,7 @@ class View(anywidget.AnyWidget):
     _css = style_sheet()
     only = traitlets.Unicode("", read_only=True).tag(sync=True)
 
-    def __init__(self, hub: Hub, only: str = "") -> None:
+    def __init__(self, hub: "Hub", only: str = "") -> None:  # noqa: UP037
         super().__init__(layout={"flex": "0 1 auto" if only == "evidence" else "1 1 auto"})
         self.set_trait("only", only)
         self.frames = 0

@@ -75,7 +75,7 @@ class Workbench(View):
         """The draws so far, for ArviZ. `groups` are as for `Posterior.to_arviz`."""
         return self.posterior.to_arviz(**groups)
 
-    def figure(self, plot: str | None = None) -> Figure:
+    def figure(self, plot: str | None = None) -> "Figure":  # noqa: UP037  (so `signature` works)
         """A Matplotlib figure of the beliefs and traces, or one of ArviZ's plots.
 
         `plot` is "rank", "autocorrelation", "ess", "energy" or "predictive".
