@@ -144,8 +144,6 @@ class Vectorised:
             self._is_soft = bool((mover.latest == NEAR).any())
             if self._is_soft:
                 mover.tighten()
-            else:
-                mover.slacks = None
         return self._is_soft
 
     def move(self, heat: float, rounds: int | None, on: Chosen, local: bool) -> float:

@@ -2,12 +2,16 @@
 
 Each is fitted to a smaller share of the likeliest particles. Evidence that heats up may favour a
 narrow place, such as the neck of a funnel, which a single fit to them all would never propose.
+Particles on the far sides of an `or` get a distribution for each side instead.
 """
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.inference.particles.world import Floats
 
@@ -28,18 +32,24 @@ class Part(NamedTuple):
 class Fit:
     """A mixture fitted to rows of points. Raises `LinAlgError` if they lie in a plane."""
 
-    def __init__(self, points: Floats, merits: Floats) -> None:
-        self.parts = [_part(points)]
-        points = points[np.argsort(-merits)]
-        for _ in range(MOST_PARTS - 1 if np.ptp(merits) else 0):
-            points = points[: len(points) // SHRINK]
-            if len(np.unique(points[:, 0])) < LEAST_PER_NUMBER * (points.shape[1] + 1):
-                break
-            try:
-                self.parts.append(_part(points))
-            except np.linalg.LinAlgError:
-                break
-        inner = [INNER_CHANCE] * (len(self.parts) - 1)
+    def __init__(
+        self, points: Floats, merits: Floats, sides: Sequence[NDArray[np.bool_]] = ()
+    ) -> None:
+        self.parts, inner = [_part(points)], []
+        if sides:
+            total = int(np.sum(sides)) / (1 - INNER_CHANCE)
+            groups = [(points[side], int(side.sum()) / total) for side in sides]
+        else:
+            best, depths = (
+                points[np.argsort(-merits)],
+                range(1, MOST_PARTS if np.ptp(merits) else 0),
+            )
+            groups = [(best[: len(best) // SHRINK**depth], INNER_CHANCE) for depth in depths]
+        for some, chance in groups:
+            if len(np.unique(some[:, 0])) >= LEAST_PER_NUMBER * (points.shape[1] + 1):
+                with suppress(np.linalg.LinAlgError):
+                    self.parts.append(_part(some))
+                    inner.append(chance)
         self.chances = np.array([1 - sum(inner), *inner])
 
     def draw(self, rng: np.random.Generator, size: int) -> Floats:

@@ -40,6 +40,7 @@ class Slack(NamedTuple):
 
     gap: float = math.inf
     longest: float = 0.0
+    is_stalled: bool = False
 
     def shrunk(self, gaps: Floats, most: int) -> Slack:
         """One that `most` of the sorted gaps within this one still meet."""
@@ -48,7 +49,7 @@ class Slack(NamedTuple):
         gap = float(gaps[most]) if most else 0.0
         step = self.gap - gap if self.gap < math.inf else 0.0
         is_stalled = most < TOO_MANY * len(gaps) and step < STALLED * min(gap, self.longest)
-        return Slack(0.0 if is_stalled else gap, max(self.longest, step))
+        return Slack(gap, max(self.longest, step), is_stalled)
 
 
 Slacks = Mapping[Hashable, Slack]
@@ -61,14 +62,12 @@ class Gaps:
         self.world, self.graph, self.gain = world, world.script.graph, gain
         self.slacks: Slacks | None = None  # None while comparisons are strict
         self.gaps: dict[Hashable, Floats] = {}
-        self.is_graded = False  # some comparison of numbers was found
+        self.graded: set[Hashable] = set()  # the comparisons of numbers
         self.missed = []
         for fact, rows in world.tested:
-            failed, self.is_graded = rows[gain[rows] == -math.inf], False
-            if len(failed):
-                holds = self._meets(fact)
-                if self.is_graded:
-                    self.missed.append((fact, failed[~holds[failed]]))
+            failed, holds = rows[gain[rows] == -math.inf], self._meets(fact)
+            if self.graded:
+                self.missed.append((fact, failed[~holds[failed]]))
 
     def softened(self, slacks: Slacks) -> Floats:
         """The stage's gain, with `NEAR` for the particles that fail only within these slacks."""
@@ -94,7 +93,14 @@ class Gaps:
             return float((self.softened(keeping(most)) > -math.inf).sum() / is_alive.sum())
 
         most = bisect_left(range(self.world.size), KEPT, key=share)
-        return keeping(most - 1 if most and share(most) > TOO_MANY else most)
+        found = keeping(most - 1 if most and share(most) > TOO_MANY else most)
+        return {key: Slack(0.0) if slack.is_stalled else slack for key, slack in found.items()}
+
+    def within(self) -> dict[Hashable, Floats]:
+        """Each comparison's gaps, with NaN for those that are past its slack."""
+        return {
+            key: np.where(self._is_within(key), gap, math.nan) for key, gap in self.gaps.items()
+        }
 
     def _meets(self, fact: Fact) -> Any:
         seen, model = fact.payload, fact.model
@@ -104,7 +110,7 @@ class Gaps:
                     low, high = (np.reshape(end, (-1, 1)) for end in (seen.low, seen.high))
                     x = self._value(model)
                     self.gaps[fact] = self._beyond(low, x) + self._beyond(x, high)
-                self.is_graded = True
+                self.graded.add(fact)
                 return self._is_within(fact)
             if (test := self.world.script.test(fact)) is not None:
                 return self._holds(test, True, MAX_DEPTH)
@@ -124,9 +130,9 @@ class Gaps:
         if depth and isinstance(test, If):
             return self._branch_holds(test, wanted, max(depth - 3, 0))
         is_comparison = ufunc in _RISES and (wanted or test.shape == ())
-        self.is_graded |= is_comparison
         if (key := (test, wanted)) not in self.gaps:
             if is_comparison:
+                self.graded.add(key)
                 a, b = map(self._value, test.args)
                 gap = self._beyond(b, a) if _RISES[ufunc] == wanted else self._beyond(a, b)
                 if len(a) == len(b) == 1:  # a tie fails a strict comparison

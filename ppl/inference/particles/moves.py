@@ -1,8 +1,8 @@
 """Metropolis-Hastings moves of a whole population, each made by running the model again."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,16 @@ WATCHED = 1000  # particles, on which that correlation is measured
 MAX_FITTED = 200  # numbers to which a distribution is fitted
 GOOD_RATE = 0.3  # above which the fitted proposal needs little help
 LEAST_RATE = 0.03  # of acceptance, below which the fitted proposal is given up
+MOST_SIDES = 6  # comparisons that shape the proposals of one round
+
+
+class Run(NamedTuple):
+    """A world, its log weights before and in the last stage, and its gaps that are within slack."""
+
+    world: World
+    earlier: Floats
+    latest: Floats
+    gaps: dict[Hashable, Floats]
 
 
 class Block:
@@ -66,9 +76,8 @@ class Mover:
         self.halves = [slice(world.size // 2), slice(world.size // 2, None)]
         self.stride = 1.0
         self.mixed = False  # the latest moves left nothing of where the particles began
-        self.earlier, self.latest = np.zeros(world.size), np.zeros(world.size)
-        other, self.earlier, self.latest = self._run(Proposal(world.store))
-        self._adopt(other, np.ones(world.size, bool), self.earlier, self.latest)
+        _, self.earlier, self.latest, self.gaps = run = self._run(Proposal(world.store))
+        self._adopt(run, np.ones(world.size, bool))
 
     @property
     def _stages(self) -> int:
@@ -76,13 +85,14 @@ class Mover:
 
     def resample(self, parents: NDArray[np.intp]) -> None:
         self.earlier, self.latest = self.earlier[parents], self.latest[parents]
+        self.gaps = {key: gap[parents] for key, gap in self.gaps.items()}
 
     def tighten(self) -> None:
         """Shrink the slacks of the latest stage's comparisons."""
         assert self.slacks is not None
-        other, _, latest = self._run(Proposal(self.world.store), strictly=True)
-        self.slacks = (gaps := Gaps(other, latest)).tightened(self.slacks)
-        self.latest = gaps.softened(self.slacks)
+        run = self._run(Proposal(self.world.store), strictly=True)
+        self.slacks = (gaps := Gaps(run.world, run.latest)).tightened(self.slacks)
+        self.latest, self.gaps = gaps.softened(self.slacks), gaps.within()
 
     def move(self, heat: float, rounds: int | None, on: Collection[Model[Any]] | None) -> float:
         """Make some rounds of moves, or enough to forget the start. Returns the acceptance rate."""
@@ -101,6 +111,8 @@ class Mover:
                 is_enough = fits and rates[-1] > GOOD_RATE and len(smooth) == len(steady)
                 if not (is_enough and done % 3) and (held := [*filter(self._is_even, steady)]):
                     rates.append(self._differences(held if done % 2 else self._few(held), heat))
+                for key in self._comparisons() if smooth else ():
+                    self._towards(key, smooth, heat)
                 if others:
                     rates.append(self._redrawn(others, heat, on))
                 if not all(map(self._is_even, steady)):  # a move has led out of their branch
@@ -141,6 +153,12 @@ class Mover:
         odds = np.array([1.0 + self.world.script.users[model] ** 2 for model in models])
         return [models[self.rng.choice(len(models), p=odds / odds.sum())]]
 
+    def _comparisons(self) -> list[Hashable]:
+        keys = list(self.gaps)
+        if len(keys) > MOST_SIDES:
+            return [keys[at] for at in self.rng.choice(len(keys), MOST_SIDES, replace=False)]
+        return keys
+
     def _features(self, steady: list[Distribution[Any]]) -> Floats | None:
         """The ranks of each particle's numbers, and of its likelihood."""
         if not steady:
@@ -174,9 +192,12 @@ class Mover:
         points, log_ratio = np.empty_like(block.points), np.empty(self.world.size)
         if points.shape[1] > min(MAX_FITTED, self.world.size // 8):
             return 0.0
+        sides = [self.gaps[key] >= 0 for key in self._comparisons()]
+        sides = [side for side in sides if side.any() and not side.all()]
         for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
             try:
-                fit = Fit(block.points[theirs], (self.earlier + self.latest)[theirs])
+                merits = (self.earlier + self.latest)[theirs]
+                fit = Fit(block.points[theirs], merits, [side[theirs] for side in sides])
             except np.linalg.LinAlgError:
                 return 0.0
             points[ours] = fit.draw(self.rng, len(points[ours]))
@@ -199,6 +220,22 @@ class Mover:
         self.stride = min(2.0, self.stride * math.exp(2 * (rate - 0.3)))
         return rate
 
+    def _towards(self, key: Hashable, models: list[Distribution[Any]], heat: float) -> None:
+        """Steps along the line on which a gap closes. They refill the tail that is kept next."""
+        gaps = self.gaps.get(key, np.zeros(0))
+        if not (gaps > 0).any() or not all(map(self._is_even, models)):
+            return
+        block = Block(self.world, models)
+        points = block.points.copy("K")
+        for ours, theirs in zip(self.halves, reversed(self.halves), strict=True):
+            count = np.count_nonzero(gaps[theirs] >= 0)
+            if count >= 4:
+                ranked = block.points[theirs][gaps[theirs].argsort()[:count]]
+                line = ranked[: count // 4].mean(axis=0) - ranked.mean(axis=0)
+                points[ours] += 2 * self.rng.standard_normal((len(points[ours]), 1)) * line
+        moved, log_slope = block.moved_to(points)
+        self._attempt(Proposal(self.world.store, moved), log_slope, heat)
+
     def _redrawn(self, draws: int, heat: float, on: Collection[Model[Any]] | None) -> float:
         """From one of a particle's draws to all of them are made afresh, or nudged."""
         chance = float(draws) ** -np.sqrt(self.rng.random(self.world.size))
@@ -206,36 +243,40 @@ class Mover:
 
     # Acceptance
 
-    def _run(self, proposal: Proposal, strictly: bool = False) -> tuple[World, Floats, Floats]:
-        """The world that a proposal leads to, and its log weights before and in the last stage."""
+    def _run(self, proposal: Proposal, strictly: bool = False) -> Run:
         other = self.world.rewound() if self.local else self.world.blank()
         other.proposal = proposal
         earlier = np.zeros(other.size)
         for _ in range(self._stages - 1):
             earlier += advance(other)
         latest = advance(other)
-        if self.slacks is not None and not strictly:
-            latest = Gaps(other, latest).softened(self.slacks)
-        return other, earlier, latest
+        if self.slacks is None or strictly:
+            return Run(other, earlier, latest, {})
+        gaps = Gaps(other, latest)
+        return Run(other, earlier, gaps.softened(self.slacks), gaps.within())
 
     def _attempt(self, proposal: Proposal, log_ratio: Any, heat: float) -> float:
         world = self.world
-        other, earlier, latest = self._run(proposal)
+        other, earlier, latest, _ = run = self._run(proposal)
         log_ratio = log_ratio + proposal.log_ratio + earlier - self.earlier
         log_ratio += heat * (latest - self.latest)
         accepted = np.log(self.rng.random(world.size)) < log_ratio
         accepted &= proposal.used == len(proposal.moved)
         accepted &= _or_zero(other.densities) == _or_zero(world.densities)
-        self._adopt(other, accepted, earlier, latest)
+        self._adopt(run, accepted)
         return float(accepted.mean())
 
-    def _adopt(self, other: World, chosen: NDArray[np.bool_], earlier: Any, latest: Any) -> None:
-        world = self.world
+    def _adopt(self, run: Run, chosen: NDArray[np.bool_]) -> None:
+        world, (other, earlier, latest, gaps) = self.world, run
         world.store.adopt(other.store, chosen, self.local)
         world.first_fact = min(world.first_fact, other.first_fact)
         world.finished &= other.finished
         self.earlier = np.where(chosen, earlier, self.earlier)
         self.latest = np.where(chosen, latest, self.latest)
+        self.gaps = {
+            key: np.where(chosen, gaps.get(key, math.nan), self.gaps.get(key, math.nan))
+            for key in self.gaps | gaps
+        }
 
 
 def _or_zero(counts: NDArray[np.int64] | None) -> Any:

@@ -69,7 +69,7 @@ class Runs:
 
     def _on_either_engine(self, problem: Problem) -> Posterior:
         setup = Setup(problem, self.guide, self.engine)
-        setup.scout()
+        setup.scout(tempers=self.moves)
         if len(setup.script.facts) > FEW_FACTS and not (self.moves and setup.has_parameters):
             setup.forget_past()
         try:

@@ -12,6 +12,7 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.inference.particles.bounds import Bounds
 from ppl.inference.particles.detours import Detour
+from ppl.inference.particles.gaps import Gaps
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.spans import Span
 from ppl.inference.particles.stages import CHEAP_STAGES, advance
@@ -37,6 +38,7 @@ class Findings(NamedTuple):
 
     detours: Detours
     least_evidence: float = -math.inf
+    has_sides: bool = False  # a stage compares several numbers, and detours may meet only one
 
 
 class _Party(NamedTuple):
@@ -45,6 +47,7 @@ class _Party(NamedTuple):
     log_weights: Floats
     tilts: dict[Model[Any], Floats]
     detours: Detours
+    has_sides: bool
 
     @property
     def tilt(self) -> Floats:
@@ -112,16 +115,17 @@ def _sent(script: Script, size: int, detours: Detours) -> _Party | None:
     """None if no scout comes back, or their weights cannot be compared."""
     world, log_weights = World(script, size, np.random.default_rng(0)), np.zeros(size)
     world.detours, world.tilts = detours, {}
-    tilts, unmatched = world.tilts, world.unmatched
+    tilts, unmatched, has_sides = world.tilts, world.unmatched, False
     try:
         while world.has_more:
-            log_weights += advance(world)
+            log_weights += (gain := advance(world))
+            has_sides = has_sides or len(Gaps(world, gain).graded) > 1
     except ModelError:  # the run itself will tell whether this is a fault
         return None
     log_weights[world.store.all(FAULT).rows] = -math.inf
     if world.densities is not None or any(unmatched.values()) or not log_weights.max() > -math.inf:
         return None
-    return _Party(log_weights, tilts, {model: detours[model] for model in tilts})
+    return _Party(log_weights, tilts, {model: detours[model] for model in tilts}, has_sides)
 
 
 def _peak(bounds: Bounds, model: Model[Any], detour: Detour, goal: float) -> list[float]:
@@ -155,4 +159,4 @@ def _findings(party: _Party) -> Findings:
     # Four standard errors down, or a factor that an unbiased estimate seldom overshoots by.
     share = max(1 - 4 * math.sqrt(max(np.square(weights).sum() - 1 / size, 0)), 1e-3)
     evidence = float(np.logaddexp.reduce(party.log_weights)) + math.log(share / size)
-    return Findings(useful, evidence)
+    return Findings(useful, evidence, party.has_sides)

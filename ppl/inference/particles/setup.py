@@ -68,10 +68,14 @@ class Setup:
         """Whether evidence keeps bearing on some model that is drawn once."""
         return not self._is_brief and self.script.has_parameters
 
-    def scout(self) -> None:
+    def scout(self, tempers: bool = False) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
         may_detour = self._may_detour and self.engine == "compiled"
-        detours, self.least_evidence = search(self.script, not (may_detour or self.is_slow))
+        found = search(self.script, not (may_detour or self.is_slow))
+        detours, self.least_evidence = found.detours, found.least_evidence
+        is_numeric = all(detour.options is None for detour in detours.values())
+        if tempers and found.has_sides and is_numeric:  # tightening serves every side alike
+            return
         if detours and may_detour:
             self.detours, self.lines = detours, {}
             self.reason += f"; detours seek rare values of {self._labels(detours)}"

@@ -83,6 +83,14 @@ def test_the_sides_of_an_or_may_have_any_scales(warp):
     close(post, below, 0.5)
 
 
+def test_a_side_that_detours_can_reach_does_not_crowd_out_the_other():
+    wait = ppl.Exponential(1, shape=2).sum()
+    ((high := Normal(0, 1, shape=4).sum() > 11) | (wait > 20)).condition(True)
+    post, total = ppl.smc(high, particles=1500, moves=6, seed=1), SF(5.5) + stats.gamma(2).sf(20)
+    has_evidence(post, math.log(total))
+    assert post.prob(high) == pytest.approx(SF(5.5) / total, abs=0.1)
+
+
 def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
     steps, step = [], Mover.tighten
     monkeypatch.setattr(Mover, "tighten", lambda mover: steps.append(1) or step(mover))
