@@ -26,7 +26,7 @@ LONG_SUM = 100  # values of a partial sum, after which the rest is added only if
 STEPS = {"floor", "ceil", "trunc", "rint", "round", "around", "sign", "heaviside", "floor_divide"}
 _JUMPS = STEPS | {"remainder", "fmod", "argmax", "argmin", "argsort", "searchsorted", "digitize"}
 _JUMPS |= {"any", "all", "count_nonzero", "isclose"}
-_SPANS = dict.fromkeys(["exp", "sqrt", "absolute", "square"], NOT_NEGATIVE)
+_SPANS = dict.fromkeys(["exp", "sqrt", "absolute", "square", "hypot"], NOT_NEGATIVE)
 _SPANS |= dict.fromkeys(["expit", "ndtr"], UNIT)
 _BY_ENTRY = (np.where, np.clip)
 _REARRANGING = (index, np.reshape, np.transpose, np.ravel, np.roll, np.flip, np.diagonal)
@@ -268,6 +268,10 @@ def _span(f: Elementwise, args: tuple[Any, ...]) -> int:
         return (
             UNIT if type(args[0]) in (int, float) and args[0] == 1 and span(args[1]) == UNIT else 0
         )
+    if ufunc in (np.power, np.float_power, np.reciprocal) and span(args[0]):
+        return NOT_NEGATIVE
+    if ufunc in (np.maximum, np.logaddexp) and any(map(span, args)):
+        return NOT_NEGATIVE
     return NOT_NEGATIVE if _is_square(f, args) else _SPANS.get(f.__name__, 0)
 
 

@@ -22,13 +22,16 @@ from ppl.model.core import Constant, Model
 from ppl.model.discrete import Select
 from ppl.model.distribution import Distribution
 from ppl.model.multivariate import MultivariateNormal
+from ppl.model.operators import Ufunc
 from ppl.model.values import same, value_key
 from ppl.structure.tables import Domain
 
 DENSITY_CELLS = 20_000  # variants of one density on the tape; with more, its variables are pinned
 MERGED_DENSITY = 250_000  # cells of a Chain's density that are one table
 SUMMED_STATES = 2_000  # beside a tape, a count with more values is an integer input
+POSITIVE_DEPTH = 4  # operations through which a parameter is shown to be positive
 
+_KEEP_POSITIVE = (np.add, np.multiply, np.divide, np.power, np.sqrt)
 _NEEDS_TABLE = FINITE | {Failed}
 
 
@@ -154,7 +157,8 @@ class Sources:
             return all(o.fixed or self._is_safe(o) for o in self.absorbing.parts(model))
         params = [self.context.values[arg] for arg in model.args]
         if any(
-            values.varies(p) and (type(p) is not Node or not isinstance(arg, Distribution))
+            values.varies(p)
+            and not (type(p) is Node and (isinstance(arg, Distribution) or self._is_positive(arg)))
             for arg, p in zip(model.args, params, strict=True)
         ):
             return False
@@ -163,6 +167,19 @@ class Sources:
         return values.UNKNOWN.isdisjoint(
             {*map(type, params)} - {Node}
         ) and not self.context.densities.doubts(model, params)
+
+    def _is_positive(self, model: Model[Any], depth: int = POSITIVE_DEPTH) -> bool:
+        """Whether a value is plainly above zero in every state, as a scale from a precision is."""
+        value = self.context.values.get(model)
+        if type(value) is not Node:
+            return model.fixed and bool(values.span(value) and np.all(value))
+        if isinstance(model, Distribution):
+            return model.continuous and bool(value.span)
+        if not (depth and isinstance(model, Ufunc)):
+            return False
+        ufunc = model.f.ufunc  # type: ignore[attr-defined]
+        args = model.args[:1] if ufunc is np.power and model.args[1].fixed else model.args
+        return ufunc in _KEEP_POSITIVE and all(self._is_positive(arg, depth - 1) for arg in args)
 
     def finish(self) -> None:
         """Count the densities that may be undefined in states where their model is not active."""

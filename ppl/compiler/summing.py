@@ -17,6 +17,7 @@ from ppl.compiler.values import Form, Plate, Table
 # Variables are summed out if that takes at most this many cells, or this many for each table cell.
 PLAN_CELLS = 100_000
 PLAN_SHARE = 16
+TIED_CELLS = 500_000  # of the factors that define derived variables; with more, inputs are cheaper
 UNDEFINED = 1e12  # marks an undefined cell: it is more than the log of any number of states
 
 
@@ -69,8 +70,10 @@ def sum_out(context: Context) -> Sum | None:
 
     A variable that shares no factor with another needs no plan, and like ones are summed together.
     """
-    weights, nodes, kept = context.weights, context.nodes, graph_variables(context)
-    variables = context.algebra.variables
+    weights, nodes, variables = context.weights, context.nodes, context.algebra.variables
+    if not weights.tie([], math.inf if _rules_out(weights.forms) else TIED_CELLS):
+        return None
+    kept = graph_variables(context)
     coupled = np.zeros(len(kept), bool)
     coupled[[v for scope in weights.scopes if len(scope) > 1 for v in scope]] = True
     single = np.zeros(len(kept), bool)
@@ -111,6 +114,11 @@ def sum_out(context: Context) -> Sum | None:
     layout = lay_out(context.algebra, kept, scopes, forms, plated)
     plan = plan_for(layout)
     return plan and Sum(terms, layout, plan)
+
+
+def _rules_out(forms: list[Form]) -> bool:
+    """Whether some states have no weight, so that moves of one variable might be trapped."""
+    return any(type(c) is float and c == -math.inf for form in set(forms) for c in form.cells)
 
 
 def plan_for(layout: Layout, share: float = PLAN_SHARE) -> Any:

@@ -43,7 +43,6 @@ class LogDensity:
             raise ImpossibleEvidence("The evidence has probability zero.")
         untied, summed = len(weights.scopes), None
         if sum_out and not context.algebra.variables.pinned:
-            weights.tie([])
             summed = summing.sum_out(context)
         self.sums, self.total = bool(summed), summed or summing.pin_all(context, untied)
         summing.refuse_traps(context)

@@ -132,8 +132,11 @@ class Weights:
             [choice],
         )
 
-    def tie(self, wanted: list[int]) -> None:
-        """Add the factors that define the derived variables in use, and those in `wanted`."""
+    def tie(self, wanted: list[int], room: float = math.inf) -> bool:
+        """Add the factors that define the derived variables in use, and those in `wanted`.
+
+        False if it gave up, because they have more cells than there is `room` for.
+        """
         algebra = self.algebra
         definitions, done = algebra.variables.definitions, self.tied
         seen = 0
@@ -146,8 +149,13 @@ class Weights:
                 break
             for variable in pending:
                 algebra.nodes.owner = algebra.variables.owners[variable]
+                before = len(self.forms)
                 self.add(self._tie(variable, definitions[variable]))
+                room -= sum(len(form.codes) for form in self.forms[before:])
+                if room < 0:
+                    return False
             done.update(pending)
+        return True
 
     def _tie(self, variable: int, definition: Any) -> Any:
         algebra, size = self.algebra, self.algebra.variables.cardinality[variable]

@@ -391,3 +391,9 @@ def test_only_the_recurrence_of_a_loop_is_scalar(batches):
         variance = 0.1 + 0.5 * before**2 + 0.5 * variance
         own += stats.norm.logpdf(now, 0, variance**0.5)
     assert density(program, np.zeros(3))[0] == pytest.approx(own)
+
+
+@pytest.mark.parametrize("sd", [lambda t: t**-0.5, lambda t: np.logaddexp(0, t - 1)])
+def test_a_scale_made_from_a_precision_makes_a_funnel(sd):
+    x = Normal(0, sd(ppl.Gamma(1, 1)))
+    assert [model is x for model in lowered(x).funnels] == [True]

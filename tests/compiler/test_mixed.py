@@ -13,6 +13,7 @@ import ppl
 from ppl import Beta, Chain, Constant, Dirichlet, DiscreteUniform, Flip, If, Normal, Poisson, Select
 from ppl.compiler.lower import lower
 from ppl.structure.problem import Problem
+from tests.cases import CASES, models_of
 from tests.compiler.programs import density, integrate, lowered, slopes, values
 from tests.random_programs import random_case
 
@@ -281,3 +282,10 @@ def test_the_zeros_of_a_hurdle_array_outweigh_the_density():
     post = ppl.sample(share, mean, method="nuts", draws=500, seed=1)
     assert post.mean(share) == pytest.approx(0.5, abs=0.03)
     assert post.mean(mean) == pytest.approx(1.5, abs=0.08)
+
+
+def test_a_chinese_restaurant_is_a_small_tape_with_integer_inputs():
+    [case] = [case for case in CASES if case.name == "chinese_restaurant"]
+    program = lower(Problem.of(models_of(case.build())))
+    assert len(program.integers.low) == 9
+    assert program.tape.work_size + len(program.tape.constants) < 5000
