@@ -28,7 +28,7 @@ class SliceSampler(TapeSampler):
             super().__init__(program, "slice", "it was asked for")
         else:
             super().__init__(program, "slice", f"{program.rough.label} leaves no gradient")
-        self.warmup = min(200 + 10 * program.dimension, 600)
+        self.warmup = self.full_warmup = min(200 + 10 * program.dimension, 600)
         self.updates_per_draw = max(1, program.dimension + len(program.integers.low))
 
     def move(self, chain: Chain, n: int, steps: int, leaps: bool = False) -> Draws:
@@ -52,7 +52,7 @@ class SliceSampler(TapeSampler):
         size, before = len(chain.position), None
         limit = chain.held.counts[EVALUATED] + MAX_SETTLING_EVALUATIONS
         chain.length = 0.0
-        for _ in range(MAX_BURSTS if size else 0):
+        for _ in range(MAX_BURSTS if size and self.is_stranger(chain) else 0):
             draws = self.move(chain, min(40 + 10 * size, 10 + 20_000 // size), 0)
             old = chain.metric
             self.fit(chain, draws)
@@ -90,7 +90,7 @@ class MetropolisSampler(SliceSampler):
         TapeSampler.__init__(self, program, "metropolis", "it was asked for")
         self.step_size = None if step_size is None else check_range("step_size", step_size)
         self.steps = program.dimension if step_size is None else min(1, program.dimension)
-        self.warmup = min(400 + 40 * program.dimension, 2000)
+        self.warmup = self.full_warmup = min(400 + 40 * program.dimension, 2000)
         self.updates_per_draw = max(1, self.steps + len(program.integers.low))
 
     def adapt(self, chain: Chain, adapting: bool) -> None:

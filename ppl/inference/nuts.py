@@ -36,7 +36,6 @@ MAX_PIECES = 256  # into which one leapfrog step may split
 SETTLING = Rule(depth=6, pieces=4, fewest_steps=0, most_steps=0, leaps=False)
 MAX_SLICES = 10  # between trajectories, where there are integers
 MIXED_DEPTH = 6  # and the most doublings there: a longer trajectory only keeps them waiting
-SHARED_CROSSINGS = 6  # with which a chain that is handed a step size starts to steer it
 FIRST_BURST, MAX_SETTLING_DRAWS = 8, 400
 MAX_ENCORES = 2  # windows that are added to a warm-up which ends badly tuned
 SHORT = 10  # leapfrog steps in a trajectory at which only the last fit looks for directions
@@ -134,17 +133,14 @@ class NutsSampler(TapeSampler):
         return Interlude(where, chain.moves, walk)
 
     def settle(self, chain: Chain, tuned: bool) -> None:
-        size, guide = len(chain.position), self.guide
+        size = len(chain.position)
         if self.step_size is not None:
             chain.metric, chain.tuning[STEP] = diagonal(np.ones(size)), self.step_size
             return
         trusted = tuned and chain.length > 0
         chain.tuning[GOAL] = max(self.target_accept, chain.tuning[GOAL] if trusted else 0)
-        if not (guide and guide.metric and chain.guided):
+        if self.is_stranger(chain):
             self.arrive(chain, trusted)
-        if guide and guide.metric:
-            chain.metric, chain.length = guide.metric, guide.length
-            chain.tuning[STEP], chain.tuning[CROSSINGS] = guide.step, SHARED_CROSSINGS
 
     def arrive(self, chain: Chain, trusted: bool) -> None:
         """Alternate climbs with short bursts of draws, until neither finds anything new."""
@@ -176,11 +172,6 @@ class NutsSampler(TapeSampler):
             price = chain.price if directions else 0
             chain.metric = fit_metric(chain.metric, draws.positions, draws.gradients, price)
 
-    def window_ends(self, chain: Chain) -> list[int]:
-        """A warm-up that is too short to better a shared metric only steers the step size."""
-        brief = self.warmup < self.full_warmup and chain.warmup * chain.effort < self.full_warmup
-        return [chain.warmup] if brief else super().window_ends(chain)
-
     def close_window(self, chain: Chain) -> None:
         """If trajectories grew far longer in the last window, the chain has only just arrived in
         the bulk of the posterior, and it is tuned again there."""
@@ -201,8 +192,6 @@ class NutsSampler(TapeSampler):
         diverged = any(chain.record.divergences for chain in states)
         if self.step_size is not None or not super().retune(states):
             return False
-        for chain in states:
-            chain.effort = max(chain.effort, 2 * self.full_warmup // max(chain.warmup, self.warmup))
         for chain in states if diverged else ():
             chain.tuning[GOAL] = 1 - (1 - chain.tuning[GOAL]) / 4
         return True

@@ -283,3 +283,18 @@ def test_integer_moves_match_a_random_table(seed, size, ordered):
 def test_bad_options_are_named(options):
     with pytest.raises(ppl.BadValue, match=next(iter(options))):
         HmcSampler(normal_program(np.zeros(1), np.eye(1)), **options)
+
+
+@pytest.mark.parametrize("make", [NutsSampler, SliceSampler])
+def test_data_pass_to_a_component_that_must_change_to_suit_them(make):
+    """The component that is picked lies at 3.5 sd of its prior, where an idle one seldom gets."""
+    chances = np.array([0.2, 0.3, 0.5])
+
+    def density(q, k):
+        picked = np.where(k[0] == 0, q[0], np.where(k[0] == 1, q[1], q[2]))
+        chance = np.where(k[0] == 0, chances[0], np.where(k[0] == 1, chances[1], chances[2]))
+        return [-0.5 * q**2, np.log(chance), -0.5 * ((picked - 3.5) / 0.2) ** 2]
+
+    x, _ = run(make(program_of(density, 3, [(0, 2)], ordered=False)), 5000)
+    assert_mean(x[3] == np.arange(3)[:, None, None], chances, least_ess=1000)
+    assert_mean(x[:3], chances * 3.5 / 1.04)

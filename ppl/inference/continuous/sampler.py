@@ -23,13 +23,14 @@ from ppl.inference.continuous.rescue import rescue
 from ppl.inference.continuous.start import find_start, inherit, try_states, turn_of
 from ppl.inference.sampler import PlanStep, Sampler
 from ppl.kernels.continuous.target import Matrix
-from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS
+from ppl.kernels.continuous.tuning import ADAPTING, CROSSINGS, STEP
 from ppl.structure.draws import Batch
 
 FITS = (0.2, 0.45, 0.75)  # the shares of the warm-up after which the metric is fitted
 FEWEST_TO_FIT = 15  # draws in a window; a shorter one leaves the metric as it is
 MAX_WINDOW_CELLS = 1_000_000
 MAX_RETUNES = 3
+SHARED_CROSSINGS = 6  # with which a chain that is handed a step size starts to steer it
 MIRROR_PERIOD = 3
 MAX_EXPLAINED = 8  # failures in each chain that are examined for an error in the model
 
@@ -49,6 +50,7 @@ class TapeSampler(Sampler[Chain]):
     """A sampler whose chains are moved by one kernel. Integer inputs are swept before each draw."""
 
     stat_names: tuple[str, ...]
+    full_warmup: int  # of a chain that is handed no tuning
     guide: Guide | None = None
 
     def __init__(self, program: Program, method: str, reason: str) -> None:
@@ -94,8 +96,15 @@ class TapeSampler(Sampler[Chain]):
             chain.moves.widths[:] = previous.moves.widths
         self.adapt(chain, True)
         self.settle(chain, tuned)
+        if self.guide and self.guide.metric:
+            chain.metric, chain.length = self.guide.metric, self.guide.length
+            chain.tuning[STEP], chain.tuning[CROSSINGS] = self.guide.step, SHARED_CROSSINGS
         chain.warmup = warmup
         return chain
+
+    def is_stranger(self, chain: Chain) -> bool:
+        """Whether a new chain must find typical states by itself."""
+        return not (self.guide and self.guide.metric and chain.guided)
 
     def adapt(self, chain: Chain, adapting: bool) -> None:
         """Switch the tuning of steps and widths on or off."""
@@ -135,6 +144,9 @@ class TapeSampler(Sampler[Chain]):
         return Draws(draws.positions[last], draws.integers[last], stats, draws.gradients[:0])
 
     def window_ends(self, chain: Chain) -> list[int]:
+        """A warm-up that is too short to better a shared metric only steers the step size."""
+        if self.warmup < self.full_warmup and chain.warmup * chain.effort < self.full_warmup:
+            return [chain.warmup]
         return [*(int(share * chain.warmup) for share in FITS), chain.warmup]
 
     def close_window(self, chain: Chain) -> None:
@@ -186,7 +198,8 @@ class TapeSampler(Sampler[Chain]):
             rescue(self.program, states, self.run)
         for chain in states:
             chain.retunes += 1
-            chain.effort *= 2
+            whole = self.full_warmup // max(chain.warmup, self.warmup)
+            chain.effort = max(2 * chain.effort, 2 * whole)
             chain.done, chain.window, chain.record = 0, [], Record()
             chain.tuning[CROSSINGS] = 0
         return True

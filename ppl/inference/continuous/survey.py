@@ -21,7 +21,7 @@ from ppl.inference.continuous.peaks import (
     weighed,
 )
 from ppl.inference.continuous.sampler import TapeSampler
-from ppl.inference.nuts import LONG, NutsSampler
+from ppl.inference.nuts import LONG, HmcSampler, NutsSampler
 from ppl.inference.sampler import PlanStep
 from ppl.kernels.continuous.target import FAILED, Matrix, Vector
 from ppl.kernels.continuous.tuning import STEP
@@ -53,8 +53,9 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
         )
         if may_jump and (jumper := with_jumps(sampler, scout, found, rng)):
             return jumper
-        if len(found.peaks) == 1 and not found.modes:
-            share_tuning(sampler, scout)
+    alone = found.complete and len(found.peaks) == 1 and not found.modes
+    if alone and small and program.rough is None and not isinstance(sampler, HmcSampler):
+        share_tuning(sampler, scout)
     if len(found.modes) > 1 or (found.modes and found.complete and small):
         sampler.guide = guide_among(sampler, scout, found, rng)
         if sampler.guide.mirrors:
@@ -139,7 +140,7 @@ def with_jumps(
     return jumper
 
 
-def share_tuning(sampler: NutsSampler, scout: Chain) -> None:
+def share_tuning(sampler: TapeSampler, scout: Chain) -> None:
     """Warm one chain up, and hand its tuning to the others if it mixes with ease."""
     while scout.done < scout.warmup:
         draws = sampler.warm(scout, scout.warmup)
@@ -149,7 +150,8 @@ def share_tuning(sampler: NutsSampler, scout: Chain) -> None:
     offsets = draws.positions - centre
     # With autocorrelation r at lag 1, the mean squared jump is 2 (1 - r) variances.
     time = (4 * squares(offsets) / squares(np.diff(offsets, axis=0))).max() - 1
-    if MIXINGS * time < sampler.warmup and not draws.stats[-1].any():
+    diverged = isinstance(sampler, NutsSampler) and draws.stats[-1].any()
+    if MIXINGS * time < sampler.warmup and not diverged:
         picks = np.arange(STARTS) * 7 % len(offsets)
         starts = dispersed(sampler, scout, centre, offsets[picks], draws.stats[0].mean())
         sampler.guide = Guide(

@@ -8,6 +8,7 @@ from ppl.kernels.continuous.leaps import accepts, below, land, widen
 from ppl.kernels.continuous.metric import Metric, displace
 from ppl.kernels.continuous.parts import call, copy, part
 from ppl.kernels.continuous.target import EVALUATED, FAILED, Matrix, Target, Vector, density
+from ppl.kernels.continuous.transfers import transfer
 from ppl.kernels.continuous.tuning import LARGEST_STEP, SMALLEST_STEP, STEP, steer
 from ppl.kernels.jit import kernel
 from ppl.kernels.stream import normal, uniform
@@ -77,6 +78,8 @@ def sweep_and_slice(
     """Sweep the integers if there are any, and then slice. Returns the new log density."""
     if target.sweep:
         lp = call(target.sweep, (target, moves, position))
+        if walk.slices:
+            lp = transfer(target, moves, metric.scale, position, walk.white, walk.proposal, lp)
     for k in range(walk.slices):
         axis = k if walk.slices == len(position) else below(target.stream, len(position))
         lp, trials = slice_along(target, metric, walk, axis, position, lp)
