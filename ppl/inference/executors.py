@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from ppl.errors import BadType, ModelError
+from ppl.errors import BadType, ModelError, Unsupported
 
 if TYPE_CHECKING:
     from ppl.inference.posterior import Posterior
@@ -33,7 +33,7 @@ class WorkerLost(ModelError):
 
 def cores() -> int:
     """How many processors this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def local_processes(workers: int) -> Executor:
@@ -56,18 +56,23 @@ def _follow_parent() -> None:
 
 def check_executor(executor: Any) -> None:
     """Refuse what is not an executor."""
-    if executor is not None and not isinstance(executor, Executor):
+    if executor is None:
+        return
+    if not isinstance(executor, Executor):
         raise BadType(
             f"executor must be a concurrent.futures.Executor, but it is {executor!r}. "
             "For Dask, pass client.get_executor()."
+        )
+    if any(cls.__module__ == "concurrent.futures.interpreter" for cls in type(executor).__mro__):
+        raise Unsupported(
+            "An InterpreterPoolExecutor cannot run models, as NumPy does not load in its "
+            "interpreters. Use a ProcessPoolExecutor, or leave out `executor=`."
         )
 
 
 def shares_memory(executor: Executor) -> bool:
     """Whether jobs run in this process, so that nothing needs pickling."""
-    return type(executor).submit is ThreadPoolExecutor.submit and "Interpreter" not in repr(
-        executor
-    )
+    return type(executor).submit is ThreadPoolExecutor.submit
 
 
 def submit[T](executor: Executor, function: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -91,8 +96,9 @@ def collect[T](future: Future[T]) -> T:
 
 
 def _lost(error: Exception) -> WorkerLost:
+    reason = str(error).partition("\n")[0].rstrip(".")
     return WorkerLost(
-        f"A worker was lost ({type(error).__name__}: {error}). Finished work is in this error's "
+        f"A worker was lost ({type(error).__name__}: {reason}). Finished work is in this error's "
         "`.posterior`. Run again on a new executor, with more memory if it ran out."
     )
 

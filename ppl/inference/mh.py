@@ -116,7 +116,8 @@ class MHSampler(Sampler[ChainState]):
             inner = {result for switch in setup.fused for result in switch.results}
             free = [m for m in models if not isinstance(m, NoRandModel) or m in setup.fused]
             free = [m for m in free if not (m in inner or m in setup.observed or m in setup.forced)]
-            sizes = (min(MAX_SHARE, int(np.prod(m.shape))) if m.shape else 1 for m in free)
+            shapes = (None if setup.moves_whole(m) else m.shape for m in free)
+            sizes = (min(MAX_SHARE, int(np.prod(shape))) if shape else 1 for shape in shapes)
             return sum(sizes), any(m.kind not in ("bool", "int") for m in free)
         sites, real = [], False
         for seed in range(1 if len(models) > SMALL else 4):

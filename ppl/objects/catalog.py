@@ -223,6 +223,8 @@ class Catalog:
                 node.guide = Guide(span, sure=False) if (span := hull(guide.payload)) else guide
 
     def _entries(self, node: Node) -> int:
+        if self.setup.blends and self.setup.moves_whole(node.model):
+            return 1
         if node.pin:
             return 1 if self.setup.is_alone(node.model) else int(node.pin.missing.sum())
         if isinstance(node.model, Distribution | Switch):

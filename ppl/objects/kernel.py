@@ -7,7 +7,7 @@ from typing import Any
 
 from ppl.model.core import Model
 from ppl.model.values import same
-from ppl.objects import cascade, parses, scheme, walks
+from ppl.objects import blends, cascade, parses, scheme, walks
 from ppl.objects.block import Block
 from ppl.objects.change import Change, one_site
 from ppl.objects.charts import Chart
@@ -60,7 +60,7 @@ class Kernel:
     def sweep(self, steps: int) -> None:
         """Make this many steps."""
         world, adapting = self.world, self.adapting
-        random, sites = world.dice.random, world.sites
+        random, sites, coins = world.dice.random, world.sites, world.catalog.setup.coins
         shortcut = self._shortcut if self.records is None and self.heat is None else None
         other = 1.0 if self.on else self.block.share + (FROM_THE_TOP if self.tops else 0.0)
         jumps = self._jump_share(steps) if self.counts and shortcut else 0.0
@@ -93,6 +93,8 @@ class Kernel:
                 if shortcut and new == old:
                     continue
                 log_ratio, learner = logs[old] - logs[new], None
+            elif coins and node.model in coins:
+                (new, log_ratio), learner = blends.propose(world, node, coins[node.model]), None
             else:
                 if jumps and node.key in self.counts and self._leaves_to_jumps(node):
                     continue

@@ -14,7 +14,7 @@ from ppl.model.chain import Chain
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
-from ppl.objects import solvable
+from ppl.objects import blends, solvable
 from ppl.objects.binds import Bind
 from ppl.objects.goals import Goal, as_numbers, count_miss, inverse, meets, parts_of
 from ppl.objects.inverters import is_container, is_copy
@@ -85,6 +85,14 @@ class Route(Node):
     def _follow(
         self, update: Update, goal: Goal, goals: list[Goal], pins: list[Goal], ends: list[Goal]
     ) -> Iterator[Node]:
+        world = update.world
+        if (model := goal.node.model) in world.catalog.setup.blends:
+            [test] = yield from _values([world.node_of(model.args[0])])
+            for branch, value, missing in blends.shares(model, test, goal.value, goal.missing):
+                node = world.node_of(branch)
+                (pins if node.is_random else goals).append(Goal(node, value, missing))
+            ends.append(goal)
+            return
         found = None
         if may_have_density(goal.value):
             found = yield from self._search(update, goal.node)
@@ -201,7 +209,8 @@ class Route(Node):
 
     def _as_pin(self, goal: Goal) -> Pin:
         entries = np.size(goal.value) - (0 if goal.missing is None else int(goal.missing.sum()))
-        return Pin(goal.value, goal.missing, goal.log_jacobian, 0 if self.scoped else entries)
+        is_dense = goal.node.model.continuous and not self.scoped
+        return Pin(goal.value, goal.missing, goal.log_jacobian, entries * is_dense)
 
     def _look_for_loop(self, update: Update, pinned: Node) -> None:
         """Find whether the value of a pinned node flows into this route's own parents."""

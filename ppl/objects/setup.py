@@ -14,6 +14,7 @@ from ppl.model.data import observation
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.values import kind_of
+from ppl.objects.blends import blended, coins_of
 from ppl.objects.guides import Guide
 from ppl.objects.hooks import hooks, is_own_randomness
 from ppl.objects.inverters import constants, invert
@@ -44,10 +45,13 @@ class Setup:
         self.guides: dict[Model[Any], Guide] = {}
         self.observed: set[Model[Any]] = set()
         self.handed: dict[Model[Any], Fact] = {}  # observed Chains, and results that stand for them
+        self.blends: set[Model[Any]] = set()  # observed `If`s by entry, and their random branches
+        self.coins: dict[Model[Any], Fact] = {}  # the arrays that only pick among those
         self.proposals: dict[Model[Any], Any] = {}  # the user's, in place of the default
         self.purity = Purity()  # for the functions of a problem that is not closed
         if problem:
             self._count(problem)
+            self._find_blends()
             self._attach()
 
     def _count(self, problem: Problem) -> None:
@@ -84,6 +88,18 @@ class Setup:
         """Give these models nodes of their own."""
         if apart := set(models):
             self.fused = {switch for switch in self.fused if apart.isdisjoint(switch.results)}
+
+    def _find_blends(self) -> None:
+        for fact in self.evidence if self.closed else ():
+            if is_observation(fact.payload) and (parts := blended(fact.model, self)):
+                self.blends.update(parts)
+                if fact.payload.missing is None or self.is_alone(fact.model):
+                    self.users |= Counter({part: self.uses[part] for part in parts[1:]})
+                    self.coins |= dict.fromkeys(coins_of(parts, self), fact)
+
+    def moves_whole(self, model: Model[Any]) -> bool:
+        """Whether one step draws all that is free in an array of a blend."""
+        return model in self.coins or (model in self.blends and self.is_alone(model))
 
     def _attach(self) -> None:
         for fact in self.evidence:
@@ -162,6 +178,8 @@ class Setup:
     def is_routed(self, fact: Fact) -> bool:
         """Whether a fact may observe, through other models, a value that has a density."""
         model, seen = fact.model, fact.payload
+        if model in self.blends:
+            return is_observation(seen)
         if self.is_discrete(model) or not is_observation(seen) or self.is_primitive(model):
             return False
         return may_have_density(seen.value) and not model.fixed

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import InterpreterPoolExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import loky
 import nbclient
@@ -148,6 +148,11 @@ def test_a_workers_error_is_raised_as_it_is(processes):
     bad = ppl.Normal(0, scale, name="bad")
     with pytest.raises(BadValue, match="bad"):
         ppl.sample(bad, method="mh", seed=1, executor=processes)
+
+
+def test_a_pool_of_interpreters_is_refused():
+    with InterpreterPoolExecutor(1) as pool, pytest.raises(Unsupported, match="ProcessPool"):
+        ppl.sample(ppl.Flip(0.5), executor=pool)
 
 
 def test_what_cannot_be_pickled_is_said(processes):
