@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
@@ -12,11 +12,15 @@ from numpy.typing import NDArray
 from ppl.compiler.tape import Builder, Expr, Tape
 from ppl.errors import Unsupported
 from ppl.inference.particles.lines import COLUMN, NUMBER, Entries, Form
+from ppl.inference.particles.noise import student
 from ppl.inference.particles.world import Floats
 from ppl.kernels.particles.lines import TILE, run_tiles
 from ppl.kernels.tape import workspace
+from ppl.model.continuous.unbounded import StudentT, log_normal
 from ppl.model.core import Model
 from ppl.model.distribution import Distribution
+from ppl.model.inverses import solve
+from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Ufunc
 from ppl.model.supports import NOT_NEGATIVE, POSITIVE, REAL
 
@@ -67,18 +71,23 @@ class _Noise:
     def random(self, size: Any) -> Expr:
         return self._next(False)
 
+    def standard_t(self, df: Any, size: Any) -> Any:
+        return student(self, df, size)
+
 
 def fuse(form: Form, models: Sequence[Model[Any]]) -> Fused | None:
-    """None unless all the steps can be traced, and each draw takes one normal or uniform number.
+    """None unless all the steps can be traced, and each draw takes only what `_Noise` gives.
 
     `models` are those of any line of this form. A vector is traced entry by entry, so no
-    parameter may be a whole one.
+    parameter may be a whole one, except in a normal vector.
     """
-    if any(rule.ndim for model in models for _, rule in getattr(model, "parameters", ())):
+    others = (model for model in models if type(model) is not MultivariateNormal)
+    if any(rule.ndim for model in others for _, rule in getattr(model, "parameters", ())):
         return None
     b, sizes = Builder(), [math.prod(model.shape or ()) for model in models]
     kinds = Counter(kind for step in form.steps for s in step[1:] for kind in _kinds(s))
-    draws = sum(n for n, m in zip(sizes[:-1], models, strict=False) if isinstance(m, Distribution))
+    before = zip(sizes[: _seen(models)], models, strict=False)
+    draws = sum(n * (1 + isinstance(m, StudentT)) for n, m in before if isinstance(m, Distribution))
     noise = _Noise([b.position(TILE) for _ in range(draws)])
     inputs = {
         COLUMN: iter([b.position(TILE) for _ in range(kinds[COLUMN])]),
@@ -88,6 +97,8 @@ def fuse(form: Form, models: Sequence[Model[Any]]) -> Fused | None:
         with np.errstate(all="ignore"):
             tape = b.finish([], _trace(form, models, inputs, noise))
     except UNTRACEABLE:  # it wants more than those
+        return None
+    if len(noise.is_normal) != draws:
         return None
     kept = [at for at, is_kept in enumerate(form.kept[:-1]) if is_kept]
     edges = [0, *accumulate(sizes[at] for at in kept)]
@@ -106,43 +117,91 @@ def _kinds(source: Any) -> list[Any]:
 def _trace(form: Form, models: Sequence[Any], inputs: dict[str, Any], noise: Any) -> list[Any]:
     """The kept entries and the log weight, then for each a check on all that came before it."""
     made: list[NDArray[Any]] = []
-    kept, checks, check = [], [], 0.0
+    kept: list[Any] = []
+    checks: list[Any] = []
+    check = 0.0
 
     def given(source: Any) -> NDArray[Any]:
         cells = [next(inputs[kind]) if kind in inputs else kind for kind in _kinds(source)]
         return _array(cells, getattr(source, "shape", ()))
 
-    for model, (_, *sources), is_kept in zip(models, form.steps, form.kept, strict=True):
+    def keep(cells: Sequence[Any]) -> None:
+        kept.extend(np.broadcast_to(cell, (TILE,)) for cell in cells)
+        checks.extend([check] * len(cells))
+
+    seen = _seen(models)
+    for model, (_, *sources), is_kept in zip(models[:seen], form.steps, form.kept, strict=False):
         args = [made[source] if type(source) is int else given(source) for source in sources]
         if isinstance(model, Ufunc | Distribution):
-            data = inputs[NUMBER] if model is models[-1] else None
-            rows = zip(*(np.broadcast_to(a, model.shape or ()).flat for a in args), strict=True)
-            cells, tests = zip(*[_entry(model, row, noise, data) for row in rows], strict=True)
+            cells, tests = zip(*_entries(model, args, noise, None), strict=True)
             check = sum(tests, check)
         else:
             whole = model.f(*args)
             cells = tuple(whole.flat) if type(whole) is np.ndarray else (whole,)
         made.append(_array(cells, model.shape))
         if is_kept:
-            cells = (sum(cells[1:], cells[0]),) if model is models[-1] else cells
-            kept += [np.broadcast_to(cell, (TILE,)) for cell in cells]
-            checks += [check] * len(cells)
+            keep(cells)
+    made.append(_array([None], ()))  # for the noise of an observed sum, which is not drawn
+    args, *sums = (
+        [made[source] if type(source) is int else given(source) for source in sources]
+        for _, *sources in form.steps[seen:]
+    )
+    data = list(inputs[NUMBER])
+    for terms in sums:
+        at = form.steps[-1][1:].index(seen)
+        others = np.broadcast_to(terms[1 - at], models[-1].shape).flat
+        data = [solve(models[-1].f, at, *pair)[0] for pair in zip(data, others, strict=True)]  # type: ignore[index]
+    cells, tests = zip(*_entries(models[seen], args, noise, data), strict=True)
+    gain, check = sum(cells[1:], cells[0]), sum(tests, check)
+    if sums:  # noise that was solved for may be stored only with its weight
+        check = check + np.sum(gain)
+        keep(data)
+    keep([gain])
     return kept + checks
+
+
+def _seen(models: Sequence[Model[Any]]) -> int:
+    """The place of the distribution that weighs the data."""
+    return len(models) - 1 - (not isinstance(models[-1], Distribution))
 
 
 def _array(cells: Sequence[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     return np.fromiter(cells, object, len(cells)).reshape(shape)
 
 
-def _entry(model: Any, args: Sequence[Any], noise: _Noise, data: Any) -> tuple[Any, Any]:
-    """One entry's value, or its log density at the next of some `data`; and a check on it."""
-    if not isinstance(model, Distribution):
-        value = model.f(*args)
-        return value, 0.0 if model.f.ufunc in _TOTAL else np.sum(value)
-    if data is None:
-        return model.draw(noise, (TILE,), *args), validity(model, args)  # type: ignore[arg-type]
-    value = model.log_density(x := next(data), *args)
-    return value, validity(model, args) + holds(model.support(*args).contains(x))
+def _entries(
+    model: Any, args: Sequence[Any], noise: Any, data: list[Any] | None
+) -> Iterator[tuple[Any, Any]]:
+    """Each entry's value, or its log density at some `data`; and a check on it."""
+    if type(model) is MultivariateNormal:
+        yield from _in_turn(np.broadcast_to(args[0], model.shape or ()), args[1], noise, data)
+        return
+    rows = zip(*(np.broadcast_to(arg, model.shape or ()).flat for arg in args), strict=True)
+    for at, row in enumerate(rows):
+        if not isinstance(model, Distribution):
+            value = model.f(*row)
+            yield value, 0.0 if model.f.ufunc in _TOTAL else np.sum(value)
+        elif data is None:
+            yield model.draw(noise, (TILE,), *row), validity(model, row)
+        else:
+            is_inside = holds(model.support(*row).contains(data[at]))
+            yield model.log_density(data[at], *row), validity(model, row) + is_inside
+
+
+def _in_turn(
+    means: NDArray[Any], factor: NDArray[Any], noise: _Noise, data: list[Any] | None
+) -> Iterator[tuple[Any, Any]]:
+    """The entries of a normal vector, each of which is normal given those before."""
+    standard: list[Any] = []
+    for at, (mean, row) in enumerate(zip(means, factor, strict=True)):
+        terms = zip(row, standard, strict=False)
+        centre = sum((weight * z for weight, z in terms if type(weight) is not float), mean)
+        if data is None:
+            standard.append(noise.standard_normal(TILE))
+            yield centre + row[at] * standard[-1], 0.0
+        else:
+            standard.append((data[at] - centre) / row[at])
+            yield log_normal(data[at], centre, abs(row[at])), 0.0
 
 
 def validity(model: Distribution[Any], params: Sequence[Any]) -> Any:

@@ -11,6 +11,7 @@ from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.functions import elementwise, stack
+from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Op, Ufunc
 from ppl.model.syntax import index
 from ppl.structure.classes import has_own_values
@@ -47,19 +48,21 @@ class Line:
     """The models that an observation is the first to need, causes first, and their `inputs`.
 
     Lines of one `form` differ only in what comes from outside: `columns`, and `numbers`.
+    If a sum is observed, the `noise` that is solved for comes just before it.
     """
 
-    __slots__ = ("columns", "form", "inputs", "models", "numbers")
+    __slots__ = ("columns", "form", "inputs", "models", "noise", "numbers")
 
     def __init__(self, models: list[Model[Any]], inputs: list[Model[Any]]) -> None:
         self.models, self.inputs = models, inputs
+        self.noise = None if isinstance(models[-1], Distribution) else models[-2]
         self.columns: list[Model[Any]] = []
         self.numbers: list[float] = []
         self.form: Form | None = None
 
 
 def lines(script: Script) -> dict[Fact, Line]:
-    """The line of each observed distribution that needs only arithmetic and draws of reals."""
+    """The line of each observation that needs only arithmetic and draws of reals."""
     found: dict[Fact, Line] = {}
     stage_of: dict[Model[Any], int] = {}
     for at, fact in enumerate(script.facts):
@@ -77,16 +80,33 @@ def lines(script: Script) -> dict[Fact, Line]:
             else:
                 stage_of[model := pending.pop()[0]] = at
                 models.append(model)
-        if models and type(fact.payload) is Equals and _is_plain(script, fact, models):
+        if not (models and type(fact.payload) is Equals and _is_plain(script, fact, models)):
+            continue
+        if isinstance(fact.model, Distribution):
             found[fact] = Line(models, inputs)
+        elif (noise := _added_noise(script, models)) is not None:
+            found[fact] = Line(
+                [*(m for m in models[:-1] if m is not noise), noise, fact.model], inputs
+            )
     if len(found) >= LEAST_REPEATS:
         _find_forms(script, found)
     return found
 
 
+def _added_noise(script: Script, models: list[Model[Any]]) -> Model[Any] | None:
+    """The new draw that the last of these models adds to the rest, or subtracts."""
+    last: Any = models[-1]
+    if type(last) is not Ufunc or getattr(last.f, "ufunc", None) not in (np.add, np.subtract):
+        return None
+    noise: Model[Any] = last.args[script.unknown(last)]
+    uses = sum(arg is noise for model in models for arg in model.args)
+    is_own = uses == 1 and any(model is noise for model in models) and noise.shape == last.shape
+    return noise if is_own and isinstance(noise, Distribution) and noise.continuous else None
+
+
 def _is_plain(script: Script, fact: Fact, models: list[Model[Any]]) -> bool:
     last, observed, forced = fact.model, script.observed, script.graph.forced
-    if not isinstance(last, Distribution) or not _is_whole(fact):
+    if not _is_whole(fact):
         return False
     if forced and not forced.keys().isdisjoint(models):
         return False
@@ -109,9 +129,15 @@ def _is_whole(fact: Fact) -> bool:
     return is_numeric and fact.payload.missing is None and value.shape == fact.model.shape
 
 
+def _is_vector(model: Model[Any]) -> bool:
+    shape = model.shape or ()
+    return len(shape) == 1 and 0 < shape[0] <= MOST_ENTRIES
+
+
 def _is_short(model: Model[Any]) -> bool:
-    is_vector = model.shape and len(model.shape) == 1 and 0 < model.shape[0] <= MOST_ENTRIES
-    return bool(is_vector) and not getattr(model, "event_ndim", 0)
+    if type(model) is MultivariateNormal:
+        return _is_vector(model) and type(model.args[1]) is Constant
+    return _is_vector(model) and not getattr(model, "event_ndim", 0)
 
 
 def _is_linear(model: Any) -> bool:
@@ -162,7 +188,8 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
             if (place := places.get(arg)) is not None:
                 step.append(place)
             elif arg.shape != ():
-                if (entries := _entries(script, arg, line)) is None:
+                is_matrix = type(model) is MultivariateNormal and arg is model.args[1]
+                if (entries := _entries(script, arg, line, is_matrix and model.factor)) is None:
                     return None
                 step.append(entries)
             elif arg.fixed or arg in observed:
@@ -184,10 +211,13 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
     return tuple(steps)
 
 
-def _entries(script: Script, arg: Model[Any], line: Line) -> Entries | None:
-    """An array that comes from outside a line, which takes its columns or its numbers."""
+def _entries(script: Script, arg: Model[Any], line: Line, factor: Any) -> Entries | None:
+    """An array that comes from outside a line, which takes its columns or its numbers.
+
+    Of a covariance it takes the `factor`.
+    """
     if not arg.fixed:
-        if not _is_short(arg) or arg in script.observed:
+        if not _is_vector(arg) or arg in script.observed:
             return None
         line.columns.append(arg)
         return Entries(COLUMN, arg.shape or ())
@@ -196,7 +226,7 @@ def _entries(script: Script, arg: Model[Any], line: Line) -> Entries | None:
         return None
     if value.size > MOST_ENTRIES**2:
         return None
-    cells = value.ravel().tolist()
+    cells = (factor(value) if factor else value).ravel().tolist()
     zeros = tuple([not cell for cell in cells]) if value.ndim > 1 else ()
     line.numbers += filter(None, cells) if zeros else cells
     return Entries(NUMBER, value.shape, zeros)

@@ -29,6 +29,7 @@ from ppl.structure.tracing import is_container
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
 _KNOWN = (Distribution, Apply, Chain, Scoped, Constant)
 MANY_CHILDREN = 4
+NEAR_STAGES, NEAR_SHARE = 16, 8  # neighbours span fewer stages than this, and than 1 in this many
 # Cells of the widest model, for all the particles that run together. Small arrays stay in the
 # processor's cache, but a chunk has a fixed cost, so it takes several particles if it can.
 CHUNK_CELLS, LEAST_CHUNK, MAX_CHUNK_CELLS = 2**15, 32, 2**22
@@ -285,10 +286,11 @@ class Script:
     @cached_property
     def users(self) -> Counter[Model[Any]]:
         """How many models use each one."""
-        graph = self.graph
-        stand_ins = graph.stand_ins
-        uses = ((stand_ins[m],) if m in stand_ins else graph.uses(m) for m in self.models)
-        return Counter(used for some in uses for used in some)
+        return Counter(used for model in self.models for used in self._inputs(model))
+
+    def _inputs(self, model: Model[Any]) -> Sequence[Model[Any]]:
+        stand_in = self.graph.stand_ins.get(model)
+        return self.graph.uses(model) if stand_in is None else (stand_in,)
 
     @cached_property
     def asked(self) -> set[Model[Any]]:
@@ -298,25 +300,55 @@ class Script:
 
     @cached_property
     def has_parameters(self) -> bool:
-        """Whether some model that is drawn once has a direct bearing on many that are random."""
+        """Whether some model that is drawn once has a direct bearing on many that are random.
+
+        A function of some state and of noise of its own counts as a new draw, as in `x + noise`.
+        A link of a chain does not count if only a few neighbouring stages of many depend on it.
+        """
         if not any(model.continuous and model not in self.observed for model in self.models):
             return False
         nearest: dict[Model[Any], Collection[Model[Any]]] = {}
-        children: dict[Model[Any], int] = {}
-        weighed = {fact.model for fact in self.facts}
+        children: dict[Model[Any], list[Model[Any]]] = {}
+        links: set[Model[Any]] = set()
+        weighed, noises = {fact.model for fact in self.facts}, set[Model[Any]]()
         for model in self.models:
             if model.fixed:
                 continue
             sources: set[Model[Any]] = set()
-            for used in self.graph.uses(model):
+            for used in (uses := self._inputs(model)):
                 sources.update(nearest.get(used, ()))
-            if isinstance(model, Distribution) or model in weighed or len(sources) > MANY_CHILDREN:
+            is_noisy = isinstance(model, Distribution) or not noises.isdisjoint(uses)
+            is_draw = isinstance(model, Distribution) or (is_noisy and len(sources) > 1)
+            if is_noisy and self.users[model] == 1 and self.is_diffuse(model):
+                noises.add(model)
+            if is_draw or model in weighed or len(sources) > MANY_CHILDREN:
                 for source in sources:
-                    children[source] = children.get(source, 0) + 1
-                is_drawn = isinstance(model, Distribution) and model not in self.observed
+                    children.setdefault(source, []).append(model)
+                is_drawn = is_draw and model not in self.observed
+                if is_drawn and sources:
+                    links.update(sources, [model])
                 sources = {model} if is_drawn else set()
             nearest[model] = sources
-        return any(n >= MANY_CHILDREN and m.continuous for m, n in children.items())
+        shared = (m for m, some in children.items() if len(some) >= MANY_CHILDREN)
+        return any(
+            self.is_diffuse(m) and not (m in links and self._are_near(children[m])) for m in shared
+        )
+
+    def _are_near(self, models: list[Model[Any]]) -> bool:
+        stages = [self._stages.get(model, len(self.facts)) for model in models]
+        return max(stages) - min(stages) < min(NEAR_STAGES, len(self.facts) // NEAR_SHARE)
+
+    @cached_property
+    def _stages(self) -> dict[Model[Any], int]:
+        """The first fact that may need each model."""
+        found: dict[Model[Any], int] = {}
+        for at, fact in enumerate(self.facts):
+            pending = [fact.model]
+            while pending:
+                if (model := pending.pop()) not in found:
+                    found[model] = at
+                    pending += self.graph.uses(model)
+        return found
 
 
 def is_observation(fact: Fact) -> bool:

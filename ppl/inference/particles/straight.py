@@ -33,7 +33,7 @@ def run_line(world: World, fact: Fact, line: Line) -> bool:
         return True
     store = world.store
     for model in line.models:
-        if model.shape:
+        if model.shape or model is line.noise:
             return False
         if model in store:
             if model is fact.model:
@@ -125,7 +125,7 @@ def finish_line(world: World, fact: Fact, gain: Floats, source: Model[Any]) -> b
     world.gain = gain if world.gain is None else world.gain + gain
     for model in {source, fact.model}:
         world.store.put_all(model, Same(fact.payload.value))
-        if source.continuous:
+        if source.continuous or not isinstance(source, Distribution):
             world.store.put_all((DENSE, model), ONE)
     world.store.put_all(fact, YES)
     world.paused = world.all_asleep = True

@@ -31,11 +31,14 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
         return None
     if world.size < LEAST_PARTICLES or world.dead is not None:
         return None
-    lines, places = _alike(world)
-    if len(lines) < 2:
+    first = world.lines[world.script.facts[world.first_fact]]
+    if not first.form:
         return None
-    fused, work = tape_of(world, lines[0])
-    if fused is None or (columns := columns_of(world, lines[0])) is None:
+    fused, work = tape_of(world, first)
+    if fused is None:
+        return None
+    lines, places = _alike(world)
+    if len(lines) < 2 or (columns := columns_of(world, first)) is None:
         return None
     from ppl.kernels.particles.lines import run_filter
 

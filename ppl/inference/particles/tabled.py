@@ -129,6 +129,22 @@ def of_chain(script: Script, chain: Chain[Any], args: Sequence[Values], size: in
     return Tabled(graph.results[chain][0], table, np.broadcast_to(codes, size))  # type: ignore[arg-type]
 
 
+def of_constants(script: Script, chain: Chain[Any], args: Sequence[Values]) -> Coded | None:
+    """The values of an `If` or the like that picks among constants by one finite value."""
+    graph = script.graph
+    results, domain = graph.results.get(chain), graph.domains.get(chain)
+    if not (results and domain) or len(args) != 1 or type(args[0]) is Same or graph.forced:
+        return None
+    if any(type(result) is not Constant for result in results):
+        return None
+    given, code_of = graph.domains[chain.args[0]] or (), graph.shared.codes(domain)
+    try:
+        table = [code_of[value_key(graph.domains[result][0])] for result in results]  # type: ignore[index]
+        return Coded(domain, np.take(table, codes_in(args[0], given, graph.shared.codes(given))))
+    except KeyError:  # a value from outside the domain
+        return None
+
+
 def of_switch(script: Script, chain: Chain[Any], args: Sequence[Values], size: int) -> Site | None:
     """One site for the like continuous results of an `If`, for particles that never move."""
     if not (script.unmoved and isinstance(chain, If) and chain.args[0].kind == "bool"):

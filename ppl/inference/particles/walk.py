@@ -222,6 +222,8 @@ class Walk:
             return NONE
         if (only := self.script.only_result(chain)) is not None:
             return (yield from self._as(chain, only, rows, want))
+        if want.value is None and (picked := tabled.of_constants(self.script, chain, args)):
+            return Some(rows, picked)
         if (some := self._at_one_site(chain, rows, args, want)) is not None:
             return some
         hidden = not isinstance(chain, Switch) and chain not in self.graph.results

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ppl
 from ppl import Normal
 from ppl.inference.particles import limits, lines, population
+from ppl.inference.particles.noise import FastGenerator
 
 STEPS = 40
 TURN = np.array([[0.5, 0.3, 0], [0, 0.6, -0.2], [0.1, 0, 0.4]])
@@ -20,6 +22,15 @@ FILTERS = {
         lambda x: Normal(np.sin(x), ppl.LogNormal(-1, 0.3)) + Normal(0, 0.5),
         lambda x: ppl.StudentT(4, x, 1),
         1,
+        True,
+    ),
+    "added noise": (lambda x: 0.9 * x + Normal(0, 1), lambda x: x - ppl.Laplace(0.3, 1), 0.7, True),
+    "added walls": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Uniform(-2, 3) + x, 0.7, False),
+    "heavy": (lambda x: ppl.StudentT(3, 0.5 * x, 1), lambda x: Normal(x, 1), 1.5, True),
+    "correlated": (
+        lambda x: ppl.MultivariateNormal(TURN @ (x + np.ones(3)), TURN @ TURN.T),
+        lambda x: ppl.MultivariateNormal(x[1:], cholesky=[[1, 0], [0.8, 0.7]]),
+        np.array([0.7, -0.2]),
         True,
     ),
     "coins": (lambda x: Normal(0.5 * x, 1), lambda x: ppl.Flip(logit=x), True, True),
@@ -70,6 +81,37 @@ def test_a_fused_filter_agrees_with_the_plain_one(name, monkeypatch):
     assert abs(fast.log_evidence - plain.log_evidence) < 4.5 * error
     error = plain.std(x) * math.sqrt(1 / fast.effective_draws + 1 / plain.effective_draws)
     assert np.all(abs(fast.mean(x) - plain.mean(x)) < 4.5 * error)
+
+
+def test_large_batches_of_t_draws_have_its_distribution():
+    draws = FastGenerator(np.random.PCG64(1)).standard_t(1.5, (50_000,))
+    assert stats.kstest(draws, stats.t(1.5).cdf).pvalue > 1e-3
+
+
+def three_regimes(x):
+    return ppl.Chain(ppl.Select([1, 1, 1]), lambda k: Normal(x, 1 + k))
+
+
+@pytest.mark.parametrize(
+    ("step", "sensors"),
+    [
+        (lambda x: x + Normal(0, 1), 1),
+        (lambda x: ppl.Chain(x, lambda before: Normal(before, 1)), 1),
+        (three_regimes, 1),
+        (lambda x: Normal(x, 1), 4),
+    ],
+)
+def test_the_state_of_a_filter_is_not_taken_for_a_lasting_parameter(step, sensors):
+    x = Normal(0, 1)
+    for _ in range(STEPS):
+        x = step(x)
+        for _ in range(sensors):
+            Normal(x, 2).condition(0.5)
+    assert not population.Population.of(x, particles=10).lingers
+    spread = ppl.LogNormal(0, 1)
+    for _ in range(STEPS):
+        Normal(x := step(x), spread).condition(0.5)
+    assert population.Population.of(x, particles=10).lingers
 
 
 def test_a_bad_parameter_in_a_fused_stage_is_raised():
