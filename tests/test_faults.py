@@ -1,5 +1,6 @@
 """Kinds of bad input, each through every method that applies, and the stated limits."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -457,3 +458,35 @@ def test_a_rate_that_may_be_negative_gives_the_cut_off_posterior_or_says_how_to(
         assert "Truncated" in str(error)
     else:
         assert found == pytest.approx(np.average(grid, weights=np.exp(logs)), abs=0.08)
+
+
+def test_functions_that_compare_equal_do_not_share_a_table():
+    @dataclasses.dataclass(frozen=True)
+    class Scale:
+        factor: int = dataclasses.field(compare=False)
+
+        def __call__(self, value):
+            return self.factor * value
+
+    coin = ppl.Flip(0.5)
+    total = ppl.Apply(coin, Scale(1)) + ppl.Apply(coin, Scale(10))
+    assert ppl.exact(total).mean(total) == pytest.approx(5.5)
+
+
+def test_every_test_in_a_required_list_must_hold():
+    @ppl.program
+    def both():
+        a, b = (yield ppl.Flip(0.5)), (yield ppl.Flip(0.5))
+        yield ppl.require([a, b])
+        return a
+
+    first = both()
+    assert ppl.exact(first).prob(first) == pytest.approx(1)
+
+
+def test_a_time_in_nanoseconds_stays_a_time():
+    start = np.datetime64("2020-01-01", "ns")
+    day = ppl.If(ppl.Flip(0.7), start, start + np.timedelta64(1, "D"))
+    assert ppl.exact(day).prob(
+        day, lambda value: value < np.datetime64("2020-01-02")
+    ) == pytest.approx(0.7)

@@ -1,6 +1,7 @@
 """Checks traced functions, rolled loops and unrolled programs at states that the chains visit."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Check:
     """Raises `Restart` on a mismatch.
 
     Each case is a model, and the steps that read whether it is active and its arguments. `small`
-    traces are checked in every batch, where their arguments are least and greatest: that is where
+    traces are checked whenever an argument is less or greater than ever before: that is where
     a function most likely takes a way that its trace did not. The `rewrites` are tested
     rarely, on the values that the steps of the `latents` read.
     """
@@ -44,6 +45,7 @@ class Check:
     latents: dict[Model[Any], int]
     draws: int = 0
     due: int = 1
+    ranges: dict[Any, tuple[float, float]] = field(default_factory=dict)
 
     def __call__(self, positions: Any, states: Any) -> None:
         count = len(states if positions is None else positions)
@@ -60,7 +62,10 @@ class Check:
         ).results
         for model, active, steps in self.cases:
             counting = np.flatnonzero(results[active])
-            places = extremes([results[i][counting] for i in steps], len(counting))
+            arguments = [results[i][counting] for i in steps]
+            if not self._widen(model, arguments[:4]) and not is_due:
+                continue
+            places = extremes(arguments, len(counting))
             if is_due and self.small:
                 places += range(0, len(counting), 1 + len(counting) * len(self.cases) // SPREAD)
             chosen = counting[places]
@@ -71,6 +76,18 @@ class Check:
                     raise Restart(tracing=False)
         if is_due and self.latents and not self.graph.repeating:
             self._test_rewrites([results[step] for step in self.latents.values()])
+
+    def _widen(self, model: Model[Any], arguments: list[Array]) -> bool:
+        """Note the ranges of a model's arguments. True if one is wider than before, or unknown."""
+        wider = False
+        for place, values in enumerate(arguments):
+            if values.dtype.kind not in "biuf":
+                wider = True
+            elif values.size:
+                low, high = before = self.ranges.get((model, place), (math.inf, -math.inf))
+                after = min(low, float(values.min())), max(high, float(values.max()))
+                self.ranges[model, place], wider = after, wider or after != before
+        return wider
 
     def _test_rewrites(self, draws: list[Array]) -> None:
         chosen = extremes(draws if len(draws) <= FEW_LATENTS else [], len(draws[0]))

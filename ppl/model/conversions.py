@@ -16,6 +16,12 @@ from ppl.model.syntax import Syntax
 if TYPE_CHECKING:
     from ppl.model.core import Model
 
+_SUBSCRIPT = next(  # the bytes of the instruction for `a[b]`
+    bytes([step.opcode, step.arg or 0])
+    for step in dis.get_instructions(lambda a, b: a[b])
+    if step.opname == "BINARY_OP"
+)
+
 
 class Conversions(Syntax):
     """A model is no truth value and no number. One of arrays is a sequence of models."""
@@ -70,9 +76,15 @@ class Conversions(Syntax):
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         """An array of objects, with a model for each entry."""
         caller = sys._getframe(1)
-        if dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("BINARY_SUBSCR", "BINARY_OP"):
+        module = caller.f_globals.get("__name__", "")
+        if caller.f_code.co_code.startswith(_SUBSCRIPT, caller.f_lasti):
             self.__index__()  # NumPy swallows this error in `array[model]`, and then comes here
-        if caller.f_globals.get("__name__", "").startswith("scipy.sparse"):
+        if module == "pandas.core.construction" and not self.shape:  # it would recurse for ever
+            raise BadType(
+                f"{self.label} is a model, so it cannot be a column or a label in pandas. Keep it "
+                "in a variable, and look it up with `Constant(column)[m]`."
+            )
+        if module.startswith("scipy.sparse"):
             raise BadType(f"{self.label} cannot meet a sparse matrix. Write `X.toarray() @ m`.")
         shape = self.shape or ()
         entries = [self[at] for at in np.ndindex(shape)] if shape else [self]

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-from ppl.errors import BadType, LimitExceeded, ModelError
+from ppl.errors import BadType, BadValue, LimitExceeded, ModelError
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import gather
 from ppl.model.conditions import Between, Equals
 from ppl.model.core import Constant, Model, as_model
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
-from ppl.model.operators import Op
+from ppl.model.operators import Op, as_operand
 from ppl.model.universe import Scope, entered, scope
 from ppl.model.values import SCALARS, unshared
 
@@ -41,6 +41,8 @@ def identity[T](value: T) -> T:
 def require(test: Any) -> Evidence:
     """In a program: keep only the runs in which `test`, a Boolean or a model, is true.
 
+    An array or a list must be true in every entry.
+
     >>> @ppl.program
     ... def high_roll():
     ...     roll = yield ppl.DiscreteUniform(1, 6)
@@ -50,6 +52,8 @@ def require(test: Any) -> Evidence:
     >>> round(ppl.exact(roll).mean(roll), 6)
     5.5
     """
+    if isinstance(test, list | tuple):
+        test = as_operand(test)
     return _fresh(np.all(test) if getattr(test, "shape", None) else test).condition(bool)
 
 
@@ -155,15 +159,20 @@ class Continuation:
                 drawn, _ = run_to_draw(steps, sent)
                 again = made[count:]
                 if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
-                    raise ModelError(
-                        f"The program {steps.__name__} ran differently with the same draws. "  # type: ignore[attr-defined]
-                        "It must keep no state, and take random numbers only by `yield`."
-                    )
+                    raise ran_differently(self.function)
                 for copy, original in zip(again, stretch.made, strict=True):
                     become(copy, Alias, (original,))
                 sent = unshared(stretch.value)
         _hand_up(made)
         return steps, sent
+
+
+def ran_differently(function: Callable[..., Steps]) -> ModelError:
+    """The error for a program that is no function of its draws."""
+    return BadValue(
+        f"The program {function.__name__} ran differently with the same draws. "
+        "It must keep no state, and take random numbers only by `yield`."
+    )
 
 
 def endless(function: Callable[..., Steps], draws: int) -> LimitExceeded:

@@ -65,11 +65,15 @@ def same(a: Any, b: Any) -> bool:
         return bool(a == b)
     if isinstance(a, ByIdentity) or isinstance(b, ByIdentity):
         return False
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+    if _has_entries(a) or _has_entries(b):
         return np.array_equal(a, b)
     if isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
         return len(a) == len(b) and all(map(same, a, b, strict=True))
     return not isinstance(a, SEQUENCES) and not isinstance(b, SEQUENCES) and bool(a == b)
+
+
+def _has_entries(value: Any) -> bool:
+    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
 def plain(value: Any) -> Any:
@@ -77,7 +81,8 @@ def plain(value: Any) -> Any:
     if type(value) is np.float64:
         return float(value)  # several times quicker than `item`
     if isinstance(value, _NUMPY) and not value.ndim:
-        return value.item()
+        item = value.item()
+        return value[()] if type(item) is int and value.dtype.kind in "mM" else item  # nanoseconds
     return value
 
 

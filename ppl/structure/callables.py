@@ -57,7 +57,8 @@ def function_key(f: Any) -> Any:
         return id(f.__code__), id(f.__globals__), *held
     if type(f) is MethodType:
         return function_key(f.__func__), id(f.__self__)
-    return f if f.__hash__ is not None else id(f)
+    is_known = f.__hash__ is not None and is_library(type(f).__module__)
+    return f if is_known else id(f)  # the user's objects may be equal, and yet act differently
 
 
 def code_of(f: Any) -> Hashable:
@@ -95,9 +96,7 @@ def agree(a: Any, b: Any) -> bool:
     if type(a) is dict and type(b) is dict:
         return agree([*a.values()], [*b.values()])
     if isinstance(a, Model) and isinstance(b, Model):
-        if a.fixed and not a.args and b.fixed and not b.args:
-            return agree(a.compute_value(None), b.compute_value(None))
-        return type(a) is type(b) and all(map(agree, a.args, b.args, strict=False))
+        return _are_alike(a, b)
     numbers = (int, float, np.number, np.bool_, np.ndarray, list, tuple)
     if isinstance(a, numbers) and isinstance(b, numbers):
         a, b = np.asarray(a), np.asarray(b)
@@ -105,6 +104,23 @@ def agree(a: Any, b: Any) -> bool:
             return bool((a == b).all() or np.allclose(a, b, 1e-7, 1e-12, equal_nan=True))
         return bool(a.shape == b.shape)
     return type(a) is type(b) and (type(a) not in SCALARS or bool(a == b))
+
+
+def _are_alike(first: Model[Any], second: Model[Any]) -> bool:
+    """Whether two models are built in one way, from the same constants."""
+    pending, seen = [(first, second)], set()
+    while pending:
+        a, b = pending.pop()
+        if a is b or (id(a), id(b)) in seen:
+            continue
+        seen.add((id(a), id(b)))
+        if a.fixed and not a.args and b.fixed and not b.args:
+            if not agree(a.compute_value(None), b.compute_value(None)):
+                return False
+        elif type(a) is not type(b):
+            return False
+        pending += zip(a.args, b.args, strict=False)
+    return True
 
 
 def _repeats(f: Any) -> int:

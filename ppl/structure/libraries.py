@@ -94,16 +94,18 @@ def _buffer(make: Callable[..., Any]) -> Callable[..., Any]:
 
 def _array(value: Any, dtype: Any = None, **options: Any) -> Any:
     whole = stacked(value)
-    if not isinstance(whole, Wrapper) or not (dtype is None or np.dtype(dtype) == float):
+    if not any_traced([whole]) or not (dtype is None or np.dtype(dtype) == float):
         return _storable(np.array(whole, dtype, **options))
-    result: Any = whole if dtype is None else operator.mul(whole, 1.0)
+    result: Any = whole.copy() if dtype is None else operator.mul(whole, 1.0)
     is_listed = not isinstance(value, Wrapper) and result.model.kind == "real"
     return _entries(result).view(Cells) if is_listed else result
 
 
 def _asarray(value: Any, dtype: Any = None) -> Any:
-    if isinstance(value, Cells) and (dtype is None or np.dtype(dtype) == float):
-        return value
+    if isinstance(value, Cells | Wrapper):
+        is_real = isinstance(value, Cells) or value.model.kind == "real"
+        if dtype is None or (is_real and np.dtype(dtype) == float):
+            return value
     return np.asarray(value, dtype) if type(value) is np.ndarray else _array(value, dtype)
 
 

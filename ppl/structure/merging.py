@@ -1,7 +1,7 @@
 """What a function that `rewriting` has changed calls at each of its `if`s."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,14 @@ _UNSET = object()  # the value of a name that has none
 class _Open:
     """An `if` that has begun. `values` are those of its `names`: before it, then after one side."""
 
+    tested: Any  # as it was written
     test: Any
     names: tuple[str, ...]
     values: list[Any]
     evidence: int
     watched: Snapshot | None = None
     side: bool = True  # the one that is running
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Merger:
@@ -42,15 +44,26 @@ class Merger:
         """Whether to run the first side. Where `+=` could change an object, only one side runs."""
         values = _read(state or {}, names)
         joins = isinstance(test, Wrapper) and not test.model.shape and all(map(_is_value, values))
-        test = truth(test) if joins else bool(test)
-        self._open.append(_Open(test, names, values, _evidence()))
-        return test is not False
+        holds = truth(test) if joins else bool(test)
+        self._open.append(_Open(test, holds, names, values, _evidence()))
+        return holds is not False
+
+    def tested(self) -> Any:
+        """The value that the last `if` tests, which `and` and `or` may give."""
+        return self._open[-1].tested
 
     def watch(self, begun: bool, state: dict[str, Any], *names: str) -> bool:
         """Note the objects that the sides of the last `if` could change. Passes `begun` on."""
         if not isinstance(self._open[-1].test, bool):
             self._open[-1].watched = Snapshot(_read(state, names))
         return begun
+
+    def defer(self, action: Callable[[], None]) -> bool:
+        """Keep an action until all the sides that are running are joined. False if none is."""
+        first = next((begun for begun in self._open if not isinstance(begun.test, bool)), None)
+        if first:
+            first.afterwards.append(action)
+        return first is not None
 
     def guarded(self, test: Any) -> Any:
         """A test that is false, and is not made, where Python would not have come to it."""
@@ -90,7 +103,10 @@ class Merger:
             raise Unsupported("it attaches evidence in one of many branches")
         if last.watched and last.watched.has_changed():
             raise Unsupported("it changes an object in one of many branches")
-        return self._merged(last.test, then, otherwise)
+        merged = self._merged(last.test, then, otherwise)
+        for action in last.afterwards:
+            action()
+        return merged
 
     def item(self, container: Any, key: Any) -> Any:
         """`container[key]`, where a stand-in may pick among numbers or by a Boolean."""

@@ -8,6 +8,7 @@ import gc
 import sys
 from collections import deque
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -113,7 +114,10 @@ def _inside(thing: Any) -> Iterable[Any]:
     if isinstance(thing, FunctionType):
         return [*captured(thing), *vars(thing).values(), *named_by(thing)]
     if isinstance(thing, type):
-        return [*thing.__bases__, *(v for k, v in vars(thing).items() if k != "__annotations__")]
+        return [
+            *thing.__bases__,
+            *(v for k, v in vars(thing).items() if not k.startswith("__annotat")),
+        ]
     if isinstance(thing, np.ndarray):
         return thing.flat if thing.dtype == object else ()
     return [type(thing), *gc.get_referents(thing)]
@@ -126,10 +130,19 @@ def named_by(f: FunctionType) -> list[Any]:
     names = sorted(names_in(f.__code__))
     if _DYNAMIC.intersection(names):
         return [ANYTHING]
-    found = [f.__globals__.get(name, sys.modules.get(name)) for name in names] + captured(f)
+    found = [_imported(f.__globals__.get(name, sys.modules.get(name))) for name in names]
+    found += captured(f)
     seen = set()
     for thing in found:
         if isinstance(thing, ModuleType) and thing not in seen and not is_library(thing.__name__):
             seen.add(thing)
-            found += [vars(thing)[name] for name in names if name in vars(thing)]
+            found += [_imported(vars(thing)[name]) for name in names if name in vars(thing)]
     return found
+
+
+def _imported(thing: Any) -> Any:
+    """What a `lazy import` stands for. Anything else as it is."""
+    if type(thing).__name__ == "lazy_import":
+        with suppress(Exception):  # the code will raise this, if it comes to use the name
+            return thing.resolve()
+    return thing

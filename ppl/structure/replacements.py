@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl.model.core import Wrapper
 from ppl.model.special import special
+from ppl.structure.sums import exact_total, python_sum
 
 _KINDS = {float: ("real",), int: ("int", "bool"), bool: ("bool",)}
 
@@ -48,10 +49,10 @@ def truth(value: Any) -> Any:
 
 def _over_items(original: Any, traced: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     def replacement(*args: Any, **options: Any) -> Any:
-        if options or not args:
+        if options.keys() - {"default"} or not args:
             return original(*args, **options)
         items = list(args[0] if len(args) == 1 else args)
-        return traced(items) if any_traced(items) else original(items)
+        return traced(items) if any_traced(items) else original(items, **options)
 
     return replacement
 
@@ -91,7 +92,8 @@ def _dist(p: Iterable[Any], q: Iterable[Any]) -> Any:
 
 
 def _total(items: list[Any]) -> Any:
-    return fold(operator.add, items)
+    total = exact_total(items)
+    return fold(operator.add, items) if total is None else total
 
 
 def _mean(items: list[Any]) -> Any:
@@ -99,12 +101,16 @@ def _mean(items: list[Any]) -> Any:
 
 
 _SQRT = either(math.sqrt, np.sqrt)
-_SAME_NAME = "exp expm1 exp2 log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh hypot"
+_SAME_NAME = "exp expm1 exp2 log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh fmax fmin"
 _MATH: dict[str, Any] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     **{f"a{n}": getattr(np, f"arc{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "atan2": np.arctan2,
     "log": _log,
+    "hypot": lambda *sides: abs(fold(np.hypot, list(sides))),
+    "fma": lambda x, y, z: x * y + z,
+    "fmod": lambda x, y: np.sign(x) * (abs(x) % abs(y)),
+    "ldexp": lambda x, power: x * 2.0**power,
     "pow": np.power,
     "fabs": np.abs,
     "copysign": lambda x, y: abs(x) * np.where(y < 0, -1.0, 1.0),
@@ -122,7 +128,8 @@ _MATH: dict[str, Any] = {
 
 # By the identity of the original.
 REPLACEMENTS: dict[int, Any] = {
-    **{id(f := getattr(math, name)): either(f, traced) for name, traced in _MATH.items()},
+    **{id(f): either(f, _MATH[name]) for name, f in vars(math).items() if name in _MATH},
+    id(sum): python_sum,
     id(math.dist): _dist,
     id(math.fsum): _over_items(math.fsum, _total),
     id(statistics.mean): _over_items(statistics.mean, _mean),

@@ -1,22 +1,30 @@
 """Rewrites a function so that a trace takes both sides of an `if` in one run, and joins them.
 
 A loop with a test in each turn then has one path, not two to the power of its length. Only an `if`
-that does nothing but assign to names or return is rewritten. `merging.Merger` is what it calls.
+that does nothing but assign to names or return is rewritten, or one that `spelling` makes so.
+`merging.Merger` is what it calls.
 Whatever the function calls is patched first, so that methods and local imports are traced too.
 """
 
 import ast
-import copy
 import dis
 import linecache
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from ppl.structure.spelling import (
+    RESULT,
+    as_choice,
+    as_one_statement,
+    assigning_result,
+    has,
+    without_continue,
+    without_filter,
+)
+
 MERGER, PATCH = "_ppl_merger", "_ppl_patch"  # the globals that rewritten code calls
-RESULT = "_ppl_result"
 MAX_COPIES = 6  # `if`s that may both return and go on, each of which doubles the code after it
 
 _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as a notebook's cell may
@@ -63,10 +71,10 @@ def _outline(code: CodeType) -> list[Any]:
     steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
     return [
         step.opname
-        if step.opcode in dis.hasjrel
+        if step.opcode in dis.hasjump
         else _outline(step.argval)
         if isinstance(step.argval, CodeType)
-        else (step.opname.replace("METHOD", "ATTR"), repr(step.argval))
+        else (step.opname, repr(step.argval))
         for step in steps
     ]
 
@@ -78,34 +86,36 @@ def _call(method: str, *args: ast.expr) -> ast.Call:
 def _begin(test: ast.expr, sides: list[Any], *args: ast.expr) -> ast.Call:
     """The start of a choice. If a side may change an object, those that it names are watched."""
     begun = _call("begin", test, *args)
-    if not _has(sides, ast.Call | ast.AugAssign):
+    if not has(sides, ast.Call | ast.AugAssign):
         return begun
     names = {n.id for side in sides for n in ast.walk(side) if isinstance(n, ast.Name)}
     return _call("watch", begun, _locals(), *map(ast.Constant, sorted(names)))
+
+
+def _joined(begun: ast.expr, then: ast.expr, otherwise: ast.expr) -> ast.Call:
+    nothing = ast.Constant(None)
+    first, second = ast.IfExp(begun, then, nothing), ast.IfExp(_call("other"), otherwise, nothing)
+    return _call("join", first, second)
 
 
 def _locals() -> ast.Call:
     return ast.Call(ast.Name("locals", ast.Load()), [], [])
 
 
-def _has(nodes: Iterable[ast.AST], kinds: Any) -> bool:
-    return any(isinstance(part, kinds) for node in nodes for part in ast.walk(node))
-
-
 def _is_quiet(*nodes: ast.AST) -> bool:
     """Whether code shows no sign of an effect, so that it may run where Python would skip it."""
     calls = (part.func for n in nodes for part in ast.walk(n) if isinstance(part, ast.Call))
     called = {getattr(f, "attr", None) or getattr(f, "id", None) for f in calls}
-    return not _has(nodes, _EFFECTS) and not called & _MUTATORS
+    return not has(nodes, _EFFECTS) and not called & _MUTATORS
 
 
 def _only_assigns(statements: list[ast.stmt], *allowed: type) -> bool:
     for statement in statements:
         if isinstance(statement, ast.If):
             fits = _only_assigns(statement.body + statement.orelse, *allowed)
-        elif isinstance(statement, ast.Assign | ast.AugAssign):
+        elif isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
             targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            fits = not _has(targets, ast.Subscript | ast.Attribute)
+            fits = not has(targets, ast.Subscript | ast.Attribute)
         else:
             fits = isinstance(statement, (ast.Pass, *allowed))
         if not (fits and _is_quiet(statement)):
@@ -113,81 +123,61 @@ def _only_assigns(statements: list[ast.stmt], *allowed: type) -> bool:
     return True
 
 
-def _assigning_result(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Statements in which each `return` sets `RESULT`, with what follows it moved to an `else`."""
-    for at, statement in enumerate(statements):
-        if isinstance(statement, ast.Return):
-            value = statement.value or ast.Constant(None)
-            return [*statements[:at], ast.Assign([ast.Name(RESULT, ast.Store())], value)]
-        if isinstance(statement, ast.If) and _has([statement], ast.Return):
-            then = _assigning_result(statement.body + copy.deepcopy(statements[at + 1 :]))
-            otherwise = _assigning_result(statement.orelse + statements[at + 1 :])
-            return [*statements[:at], ast.If(statement.test, then, otherwise)]
-    return _assigning_result([*statements, ast.Return(None)])
-
-
-def _as_choice(test: ast.expr) -> ast.expr:
-    """A test with `and`, `or`, `not` and `a < b < c` written as conditional expressions."""
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return ast.IfExp(test.operand, ast.Constant(False), ast.Constant(True))
-    if isinstance(test, ast.Compare) and len(test.ops) > 1:
-        sides = [test.left, *test.comparators]
-        links = zip(copy.deepcopy(sides), test.ops, test.comparators, strict=False)
-        return _as_choice(ast.BoolOp(ast.And(), [ast.Compare(a, [op], [b]) for a, op, b in links]))
-    if not isinstance(test, ast.BoolOp):
-        return test
-    first, *rest = test.values
-    later = _as_choice(rest[0] if len(rest) == 1 else ast.BoolOp(test.op, rest))
-    if isinstance(test.op, ast.And):
-        return ast.IfExp(first, later, ast.Constant(False))
-    return ast.IfExp(first, ast.Constant(True), later)
-
-
-def _as_one_draw(statements: list[ast.stmt]) -> ast.Assign | None:
-    """`x = yield a` on one side of an `if` and `x = yield b` on the other, as a single `yield`."""
-    match statements:
-        case [ast.Assign(targets=[ast.Name()], value=ast.Yield(value=ast.expr())) as draw]:
-            return draw
-        case [ast.If(test, body, orelse)]:
-            a, b = _as_one_draw(body), _as_one_draw(orelse)
-            if a and b and ast.dump(a.targets[0]) == ast.dump(b.targets[0]):
-                choice = ast.IfExp(test, a.value.value, b.value.value)  # type: ignore[attr-defined]
-                return ast.Assign(a.targets, ast.Yield(choice))
-    return None
+def _assigned(node: ast.AST) -> set[str]:
+    """The names that some code assigns to. Those of a comprehension are its own."""
+    if isinstance(node, ast.Name):
+        return {node.id} if type(node.ctx) is ast.Store else set()
+    parts = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
+    return set().union(*map(_assigned, parts))
 
 
 class _Joiner(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if _has(node.body, ast.Global | ast.Nonlocal):
+        if has(node.body, ast.Global | ast.Nonlocal):
             return node
         start = len(node.body)
         while start and _only_assigns(node.body[start - 1 : start], ast.Return):
             start -= 1
         tests = [n for s in node.body[start:] for n in ast.walk(s) if isinstance(n, ast.If)]
-        copies = [n for n in tests if _has([n], ast.Return) and type(n.body[-1]) is not ast.Return]
+        copies = [n for n in tests if has([n], ast.Return) and type(n.body[-1]) is not ast.Return]
         if tests and len(copies) <= MAX_COPIES:
-            node.body[start:] = _assigning_result(node.body[start:])
+            node.body[start:] = assigning_result(node.body[start:])
             node.body.append(ast.Return(ast.Name(RESULT, ast.Load())))
         return self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not _is_quiet(node):
             return self.generic_visit(node)
-        test = _begin(self.visit(_as_choice(node.test)), [node.body, node.orelse])
-        nothing = ast.Constant(None)
-        then = ast.IfExp(test, self.visit(node.body), nothing)
-        return _call("join", then, ast.IfExp(_call("other"), self.visit(node.orelse), nothing))
+        test = _begin(self.visit(as_choice(node.test)), [node.body, node.orelse])
+        return _joined(test, self.visit(node.body), self.visit(node.orelse))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        """`a and b` as `b if a else a`, with `a` worked out once."""
+        first, *rest = node.values
+        if not _is_quiet(*rest):
+            return self.generic_visit(node)
+        sides = [rest[0] if len(rest) == 1 else ast.BoolOp(node.op, rest), _call("tested")]
+        test = _begin(self.visit(first), rest)
+        sides[0] = self.visit(sides[0])
+        return _joined(test, *(sides if isinstance(node.op, ast.And) else sides[::-1]))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        choice = as_choice(node)
+        return self.generic_visit(node) if choice is node else self.visit(choice)
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        node.body = without_continue(node.body)
+        return self.generic_visit(node)
 
     def visit_If(self, node: ast.If) -> Any:
-        if (draw := _as_one_draw([node])) is not None:
-            return self.visit(ast.copy_location(draw, node))
-        stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
-        names = sorted({name.id for name in stored})
+        if (single := as_one_statement([node])) is not None:
+            return self.visit(ast.copy_location(single, node))
+        names = sorted(_assigned(node))
         draws = isinstance(node.test, ast.Yield)  # the test itself runs once in any case
         parts: list[ast.stmt] = node.body + node.orelse if draws else [node]
-        if not names or not _only_assigns(parts) or _has([node], ast.comprehension):
+        if not names or not _only_assigns(parts):
             return self.generic_visit(node)
-        test, state = self.visit(_as_choice(node.test)), _locals()
+        test, state = self.visit(as_choice(node.test)), _locals()
         test = _begin(test, node.body + node.orelse, state, *map(ast.Constant, names))
         node.test = ast.Constant(None)  # it is not to be visited again
         self.generic_visit(node)
@@ -202,11 +192,14 @@ class _Joiner(ast.NodeTransformer):
         ]
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        without_filter(node)
         self.generic_visit(node)
         node.func = ast.Call(ast.Name(PATCH, ast.Load()), [node.func], [])
         return node
 
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) > 1 and _is_quiet(node):
+            return self.visit(as_choice(node))
         self.generic_visit(node)
         if len(node.ops) > 1 or not isinstance(op := node.ops[0], ast.Is | ast.IsNot):
             return node
@@ -214,6 +207,6 @@ class _Joiner(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
-        if type(node.ctx) is not ast.Load or _has([node.slice], ast.Slice | ast.Starred):
+        if type(node.ctx) is not ast.Load or has([node.slice], ast.Slice | ast.Starred):
             return node
         return _call("item", node.value, node.slice)

@@ -10,6 +10,8 @@ from operator import is_
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ppl.model.chain import Chain
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
@@ -17,13 +19,13 @@ from ppl.model.operators import Op
 from ppl.model.universe import serials
 from ppl.model.values import kind_of, plain
 from ppl.structure import replay
-from ppl.structure.callables import captured, is_library
+from ppl.structure.callables import agree, captured, is_library
 from ppl.structure.graph import Graph
 from ppl.structure.patching import Rebound
 from ppl.structure.stacking import Column, Unlike, constant, drawn, operation
 from ppl.structure.tracing import Fork
 
-CHECKED = 4  # turns on which a trace is checked, beside those with the extremes of the data
+CHECKED = 4  # turns on which a trace is checked, beside those with unusual data
 
 
 class Template(NamedTuple):
@@ -55,7 +57,35 @@ def template(members: Any, args: list[Column], graph: Graph) -> Template:
         columns[model] = found
         if found.shared and not model.fixed and (not is_new or model.shape is None):
             uses.append(model)
+    if not isinstance(members[0], Chain) and not _holds_in_each_turn(
+        members, args, columns[root], graph
+    ):
+        raise Unlike
     return Template(columns[root], uses, partial(_holds, probe, root, given, len(members)))
+
+
+def _holds_in_each_turn(members: Any, args: list[Column], result: Column, graph: Graph) -> bool:
+    """Whether an array form gives what every member's own function does, in one world."""
+    with np.errstate(all="ignore"):
+        for world in replay.Examples(graph, 1).of([column.model for column in (result, *args)]):
+            wanted, *given = map(partial(_rows, len(members)), (result, *args), world, strict=True)
+            found = []
+            for member, expected, *values in zip(members, wanted, *given, strict=True):
+                try:
+                    found.append(member.f(*values))
+                except Exception:  # this world may be ruled out, or this turn inactive
+                    found.append(expected)
+            try:
+                return agree(np.array(found, float), np.array(wanted, float))
+            except TypeError, ValueError:
+                return False
+    return True
+
+
+def _rows(count: int, column: Column, value: Any) -> list[Any]:
+    if column.shared:
+        return [value] * count
+    return list(value) if column.shape else value.tolist()
 
 
 def _holds(
@@ -123,6 +153,9 @@ def _holder(column: Column) -> Model[Any]:
 
 def _checked(members: Any, data: list[Column]) -> list[Any]:
     turns = set(range(0, len(members), -(-len(members) // CHECKED)))
+    if isinstance(members[0], Chain):  # an Apply is checked on every turn
+        types = [tuple(map(type, captured(member.f))) for member in members] if data else []
+        turns.update(map(types.index, set(types)))
     for column in data:
         cells = column.model.compute_value(None).reshape(len(members), -1)
         turns |= {cells.min(axis=1).argmin(), cells.max(axis=1).argmax()}

@@ -8,7 +8,7 @@ import math
 import operator
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,18 +20,21 @@ from ppl.model.compose import Apply, ListModel, make_list, make_tuple
 from ppl.model.core import Constant, Model, Wrapper, as_model
 from ppl.model.operators import Op
 from ppl.model.program import become
-from ppl.model.syntax import Syntax
+from ppl.model.syntax import Syntax, index
 from ppl.model.universe import serials
 from ppl.model.values import value_key
 from ppl.structure.libraries import Cells, stacked
 from ppl.structure.merging import Merger
 from ppl.structure.patching import Patcher
 from ppl.structure.replacements import fold, truth
+from ppl.structure.sums import is_numpy
 from ppl.structure.tables import Domain
 
 MAX_PATHS = 64  # ways through one function's `if`s
 MAX_INNER = 200  # inner functions traced along with one function
 MAX_CASES = 32  # combinations of finite arguments that are traced one by one
+
+_IN_PLACE = "add sub mul truediv floordiv mod pow matmul and or xor"
 
 
 class Fork(If[Any]):
@@ -49,20 +52,69 @@ class Cases(Switch[Any]):
         return self.rows[value_key(values)]
 
 
-class Traced(Syntax, Wrapper):
-    """What a function is given in place of a value."""
+class _Memory:
+    """What an array shares with its views."""
 
-    def __init__(self, model: Model[Any], tracer: Tracer) -> None:
-        self.model, self._tracer, self.shape = model, tracer, model.shape
+    is_changed = False
+
+    def change(self) -> None:
+        self.is_changed = True
+
+
+class Traced(Syntax, Wrapper):
+    """What a function is given in place of a value. It `is_numpy` if one of its `sources` is."""
+
+    def __init__(self, model: Model[Any], tracer: Tracer, sources: Iterable[Any] = ()) -> None:
+        self._model, self._tracer, self.shape = model, tracer, model.shape
+        self._memory = _Memory()
+        self.is_numpy: bool = bool(model.shape) or any(map(is_numpy, sources))
         tracer.made.append(weakref.ref(self))
+
+    @property
+    def model(self) -> Model[Any]:  # type: ignore[override]
+        if self._memory.is_changed:
+            raise Unsupported("it changes an array in place, and reads it by another name")
+        return self._model
+
+    @property
+    def ndim(self) -> Any:
+        return self._call(np.ndim, (self,), {})
+
+    @property
+    def size(self) -> Any:
+        return self._call(np.size, (self,), {})
+
+    def copy(self) -> Traced:
+        return Traced(self.model, self._tracer, [self])
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         result = operators.call(function, tuple(map(_without_cells, args)), options)
         if any(isinstance(arg, Model) for arg in args):
             return result
         if isinstance(result, list):
-            return [Traced(part, self._tracer) for part in result]
-        return Traced(result, self._tracer) if isinstance(result, Model) else result
+            return [Traced(part, self._tracer, args) for part in result]
+        if not isinstance(result, Model):
+            return result
+        traced = Traced(result, self._tracer, args)
+        if result.shape and args[0] is self and _gives_view(function, args[-1]):
+            traced._memory = self._memory
+        return traced
+
+    def _become(self, result: Any) -> Any:
+        """What `+=` and its like give. An array changes in place, and its views go out of date."""
+        if not self.shape or not isinstance(result, Traced):
+            return result
+        if (merger := self._tracer.merger) and merger.defer(self._memory.change):
+            return result  # the other side of the `if` has yet to see the old entries
+        self._memory.change()
+        self._model, self._memory = result.model, _Memory()
+        return self
+
+    def __setitem__(self, mask: Any, value: Any) -> None:
+        is_mask = isinstance(mask, Traced) and (mask.model.kind, mask.shape) == ("bool", self.shape)
+        fits = is_mask and self.model.kind == "real" and np.ndim(value) == 0
+        if not fits or self._become(self._call(np.where, (mask, value, self), {})) is not self:
+            raise Unsupported("it assigns to entries of an array that is not from `np.zeros`")
 
     def __bool__(self) -> bool:
         return self._tracer.decide(truth(self).model)
@@ -77,6 +129,21 @@ class Traced(Syntax, Wrapper):
         raise Unsupported("it needs a plain value, as an index, a key, a text or a C number")
 
     __hash__ = __str__ = __repr__ = __format__ = __index__ = __float__ = _concrete
+
+
+def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: self._become(operation(self, other))
+
+
+for _name in _IN_PLACE.split():
+    setattr(Traced, f"__i{_name}__", _in_place(getattr(operator, f"__{_name}__")))
+
+
+def _gives_view(function: Any, key: Any) -> bool:
+    if function is not index:
+        return function in (np.reshape, np.ravel, np.transpose, np.squeeze)
+    parts = key if type(key) is tuple else [key]
+    return not any(isinstance(part, list) or getattr(part, "shape", None) for part in parts)
 
 
 def _without_cells(arg: Any) -> Any:
@@ -149,7 +216,8 @@ class Tracer:
         return len(self.tests) > len(self.answers) or self.answers[len(self.tests) - 1]
 
     def _fork(self, test: Traced, then: Any, otherwise: Any) -> Traced:
-        return Traced(Fork(test.model, unwrapped(then, False), unwrapped(otherwise, False)), self)
+        fork = Fork(test.model, unwrapped(then, False), unwrapped(otherwise, False))
+        return Traced(fork, self, (then, otherwise))
 
     def _function(self, model: Apply[Any] | Chain[Any]) -> Model[Any]:
         finite = list(dict.fromkeys(a for a in model.args if len(self.domain(a) or ()) > 1))

@@ -25,10 +25,10 @@ from ppl.model.core import Constant, Model, as_model
 from ppl.model.discrete import Flip, Select
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op, as_operand
-from ppl.model.program import endless, is_program, is_sealed, run_to_draw
+from ppl.model.program import endless, is_program, is_sealed, ran_differently, run_to_draw
 from ppl.model.universe import Scope, current_universe, entered, serials
 from ppl.model.values import SCALARS, unshared
-from ppl.structure import replay
+from ppl.structure import finite, replay
 from ppl.structure.callables import agree, is_library
 from ppl.structure.merging import Merger
 from ppl.structure.patching import Patcher
@@ -92,8 +92,9 @@ class _Straight(Tracer):
     """Takes one way through a program, in which a choice between two models is an `If`."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph.domains.get, graph.source, thorough=False)
-        self.patch = _Patcher(_ModelMerger(self._fork))
+        super().__init__(functools.partial(finite.known, graph), graph.source, thorough=False)
+        self.merger = _ModelMerger(self._fork)
+        self.patch = _Patcher(self.merger)
 
     def decide(self, test: Model[Any]) -> NoReturn:
         raise Unsupported("what it does depends on a draw")
@@ -155,15 +156,17 @@ class _ModelMerger(Merger):
 def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     """A stand-in for a program that is long and always takes the same way. Otherwise None.
 
-    One that never ends, or attaches some evidence only the first time, is filed in `graph.faults`.
+    One that never ends, or keeps state, is filed in `graph.faults`.
     """
     try:
-        draws, evidence = _trial(program, graph)
-        flat = _flattened(program, graph) if draws > LONG else None
-        is_steady = not evidence or (flat is not None and len(flat.evidence) == evidence)
-        if is_steady or _trial(program, graph)[1] >= evidence:
-            return flat
-        graph.faults[program] = _forgetful(program.f.function)
+        draws, first = _trial(program, graph)
+        second = _trial(program, graph)[1] if draws > LONG or first.evidence else first
+        if len(second.evidence) < len(first.evidence):
+            graph.faults[program] = _forgetful(program.f.function)
+        elif draws > LONG and agree(first.result, second.result):
+            return _flattened(program, graph)
+        elif draws > LONG:
+            graph.faults[program] = ran_differently(program.f.function)
     except _TooLong:
         graph.faults[program] = endless(program.f.function, MAX_DRAWS)
     except Exception:  # as nested Chains it runs on plain values, and any error is then its own
@@ -192,13 +195,13 @@ def _flattened(program: Model[Any], graph: Graph) -> Scoped[Any] | None:
     return flat
 
 
-def _trial(program: Model[Any], graph: Graph) -> tuple[int, int]:
-    """The draws and the pieces of evidence of one plain run, as far as it gets."""
+def _trial(program: Model[Any], graph: Graph) -> tuple[int, Run]:
+    """One plain run, as far as it gets, after the number of its draws."""
     run, draws = Run(program, _Drawer(graph, None), _same), 0
     with suppress(ModelError, replay.Undetermined):
         for _ in run.draws:
             draws += 1
-    return draws, len(run.evidence)
+    return draws, run
 
 
 def _forgetful(function: Callable[..., Any]) -> BadValue:

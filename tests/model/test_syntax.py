@@ -117,3 +117,15 @@ def test_every_public_callable_has_a_signature():
     found = [f for f in (*public, *members, *getters) if hasattr(f, "__code__")]
     assert ppl.Posterior.summary in found
     assert all(isinstance(inspect.signature(f), inspect.Signature) for f in found)
+
+
+def test_a_list_of_models_may_meet_an_array():
+    coins = [Flip(0.2), Flip(0.5)]
+    total = (np.array([[1, 2], [3, 4]]) @ coins + coins * np.ones(2)).sum()
+    assert ppl.exact(total).mean(total) == pytest.approx(5 * 0.2 + 7 * 0.5)
+
+
+@pytest.mark.parametrize("use", [lambda m: pd.Series([1, 2])[m], lambda m: pd.Series([1, 2], m)])
+def test_pandas_is_not_left_to_recurse_on_a_model(use):
+    with pytest.raises(BadType, match="die is a model"):
+        use(DiscreteUniform(0, 1, name="die"))

@@ -163,11 +163,11 @@ def test_functions_with_no_array_form_stay_as_written(name):
     assert not isinstance(Looped.of([parts.a]), Looped)
 
 
-def test_a_function_in_a_loop_is_called_a_few_times():
-    calls = set()
+def test_a_function_in_a_loop_is_traced_a_few_times():
+    calls = []
 
     def mean(a, i):
-        calls.add(type(i) is int and i)
+        calls.append(type(a) is float)
         return a * X[i, 0]
 
     parts = build(lambda p, i: (Normal(ppl.Apply(p.a, lambda a: mean(a, i)), 1), Y[i]))
@@ -175,7 +175,8 @@ def test_a_function_in_a_loop_is_called_a_few_times():
     precision = 1 / 4 + X[:, 0] @ X[:, 0]
     error = 5 / math.sqrt(1000 * precision)
     assert post.mean(parts.a) == pytest.approx(X[:, 0] @ Y / precision, abs=error)
-    assert len(calls) < 10
+    assert calls.count(False) < 3
+    assert len(calls) < N + 60
 
 
 def test_a_loop_of_chains_keeps_the_knobs_of_its_run():
@@ -369,3 +370,18 @@ def test_a_function_that_leaves_its_trace_only_far_from_the_prior_is_noticed():
         mean = ppl.Apply(slope, lambda b, x=x: 2 * b * x if (b > 6) is True else b * x)
         Normal(mean, 0.3).condition(16 * x)
     assert ppl.sample(slope, draws=50, chains=1, seed=1).mean(slope) == pytest.approx(8, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        lambda b, k: Normal(ppl.Apply(b, lambda b: 30 * b if type(k) is int else b * k), 1),
+        lambda b, k: ppl.Chain(b, lambda b: Normal(30 * b if type(k) is int else b * k, 1)),
+        lambda b, k: Normal(ppl.Apply(b, lambda b, n=int(9 * k): b * (n**30 % 7)), 1),
+    ],
+)
+def test_a_loop_in_which_some_turns_differ_from_the_array_form_stays_as_written(turn):
+    slope = Normal(0, 1)
+    for i, x in enumerate(np.linspace(-1, 1, 30).tolist()):
+        turn(slope, 0 if i == 17 else x).condition(x)
+    assert not isinstance(Looped.of([slope]), Looped)

@@ -76,6 +76,69 @@ def imports(a, b):
     return cos(a) + b
 
 
+def annotated[T: float](a: T, b: T) -> float:
+    total: float = 0.0
+    for y in DATA:
+        if a > y:
+            total: float = total + sum([b * k for k in range(3)])
+    return total
+
+
+def skips(a, b):
+    total = 0
+    for y in DATA:
+        if a < y:
+            total -= 1
+            continue
+        total += b * y
+    return total
+
+
+def stores(a, b):
+    cells, found = np.zeros(len(DATA)), []
+    for at, y in enumerate(DATA):
+        if a > y:
+            cells[at] = b
+        elif b > y:
+            cells[at] = a
+        else:
+            cells[at] = 1
+        if a > -y:
+            found.append(y)
+        else:
+            found.append(b)
+    return cells.sum() + sum(found)
+
+
+def masks(a, b):
+    gaps = DATA - a
+    same, copies = gaps, [gaps.copy(), np.array(gaps), gaps[[0, 1]]]
+    gaps[gaps < 0] = b
+    return same.sum() / gaps.size + sum(part.sum() for part in copies)
+
+
+def doubles(values):
+    values *= 2
+
+
+def aliases(a, b):
+    values = DATA * a
+    same = values
+    if a > 2.5:
+        same += b
+    if b > 2.5:
+        doubles(values)
+    return values.sum()
+
+
+def accumulates(a, b):
+    values = DATA * a
+    for y in DATA:
+        if a > y:
+            values += b
+    return values.sum()
+
+
 class Pendulum:
     length = 2.0
 
@@ -88,6 +151,14 @@ class Pendulum:
 
 FUNCTIONS = {
     **{f.__name__: f for f in (robust_loss, reservoir, swaps, appends, recurrence, imports)},
+    **{f.__name__: f for f in (annotated, skips, stores, masks, aliases, accumulates)},
+    "filter": lambda a, b: (
+        sum(y * b for y in DATA if y > a if y > 0) + sum([1 for y in DATA if y > b])
+    ),
+    "or": lambda a, b: sum((a > y and b) or 0.5 for y in DATA) + sum(y < a < 2 for y in DATA),
+    "newer math": lambda a, b: math.fma(a, 2, b) + math.sumprod([a, b], [2, 3]) + math.fmod(a, 0.7),
+    "hypot": lambda a, b: math.hypot(a, b, 1) + math.hypot(a) + math.ldexp(b, 3),
+    "default": lambda a, b: max([a - y for y in DATA], default=0) + min([], default=b),
     "object": Pendulum(),
     "expression": lambda a, b: sum(y if y > a else b for y in DATA),
     "lookup": lambda a, b: LEVELS[min(2, int(abs(a)))] + LEVELS[b > 0],
@@ -178,9 +249,27 @@ def guards_an_index(a):
     return size(a) if 0 < a < 3 else 0
 
 
+def changes_a_view(a):
+    values = DATA * a
+    head = values[:5]
+    if a > 3:
+        head -= 1
+    return values.sum()
+
+
+def changes_another_name(a):
+    values = same = DATA * a
+    if a > 3:
+        same -= 1
+    return values.sum()
+
+
 @pytest.mark.parametrize(
     "f",
-    [helper_changes_an_object, name_of_a_buffer, uses_up_an_iterator, adds_at, suppresses],
+    [
+        *(helper_changes_an_object, name_of_a_buffer, uses_up_an_iterator, adds_at, suppresses),
+        *(changes_a_view, changes_another_name),
+    ],
 )
 def test_an_effect_in_a_rare_branch_is_kept(f):
     model = Apply(Normal(0, 1), lambda a: f(a) + robust_loss(a, 0))
@@ -256,3 +345,24 @@ def test_evidence_in_a_branch_is_not_attached_on_both_sides():
     x = Normal(0, 1)
     post = ppl.importance(x, ppl.Chain(x, f), draws=2000, seed=1)
     assert abs(post.prob(x > 0) - 1 / 11) < 0.02
+
+
+@pytest.mark.parametrize("total", [sum, math.fsum])
+@pytest.mark.parametrize("tenth", [0.1, np.float64(0.1)], ids=["Python's", "NumPy's"])
+def test_a_sum_of_tenths_rounds_as_python_rounds_it(total, tenth):
+    least = 10 if total([tenth] * 10) >= 1 else 11
+    coins = ppl.ListModel([ppl.Flip(0.3) for _ in range(20)])
+    full = Apply(coins, lambda cs: total(tenth if c else 0 for c in cs) >= 1)
+    assert ppl.exact(full).prob(full) == pytest.approx(stats.binom.sf(least - 1, 20, 0.3))
+
+
+def test_a_sum_of_tenths_in_a_long_program_rounds_as_python_rounds_it():
+    @ppl.program
+    def filling():
+        cups = []
+        for _ in range(20):
+            cups.append(0.1 * (yield ppl.Flip(0.3)))
+        return sum(cups) >= 1
+
+    full = filling()
+    assert ppl.exact(full).prob(full) == pytest.approx(stats.binom.sf(9, 20, 0.3))

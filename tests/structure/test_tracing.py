@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import ppl
 from ppl import Apply, Chain, Flip, ListModel, Normal
+from ppl.inference.planner import plan
 from ppl.structure.problem import Problem
 from ppl.structure.replay import evaluate
 
@@ -87,6 +88,7 @@ def test_inner_functions_may_close_over_a_continuous_value():
     assert not graph.opaque and graph.confirms(model, [0.7])
 
 
+@pytest.mark.filterwarnings("ignore:Bitwise inversion")
 @pytest.mark.parametrize(
     "count", [lambda cs: sum(c is True for c in cs), lambda cs: sum(c * ~c for c in cs) / -2]
 )
@@ -94,3 +96,21 @@ def test_a_trace_that_is_wrong_only_for_rare_outcomes_is_not_used(count):
     total = ppl.Apply([ppl.Flip(0.001) for _ in range(20)], count)
     graph = Problem.of([total]).graph
     assert total in graph.opaque
+
+
+def test_small_batches_are_checked_only_past_the_extremes_so_far():
+    calls = []
+
+    def curve(a):
+        calls.append(type(a))
+        return a * a
+
+    x = Normal(0, 1)
+    Normal(Apply(x, curve), 1).condition(0.5)
+    sampler = plan(Problem.of([x]))
+    state = sampler.init(np.random.default_rng(0), 100)
+    sampler.advance(state, 400)
+    calls.clear()
+    for _ in range(200):
+        sampler.advance(state, 2)
+    assert len(calls) < 60

@@ -273,6 +273,7 @@ def test_a_long_program_may_return_a_dictionary():
     assert METHODS["auto"](end).mean(end) == pytest.approx(12, abs=0.5)
 
 
+@pytest.mark.filterwarnings("ignore:Bitwise inversion")
 def test_a_program_that_leaves_its_stand_in_only_far_from_the_prior_is_noticed():
     @ppl.program
     def drifting():
@@ -286,3 +287,30 @@ def test_a_program_that_leaves_its_stand_in_only_far_from_the_prior_is_noticed()
     with pytest.raises(Restart):
         sampler = plan(Problem.of([drifting()]))
         sampler.advance(sampler.init(np.random.default_rng(0), 200), 300)
+
+
+def test_and_or_and_not_do_not_keep_a_program_from_being_unrolled():
+    @ppl.program
+    def alarms():
+        count = 0
+        for _ in range(30):
+            fire, drill, dead = (yield Flip(0.1)), (yield Flip(0.2)), (yield Flip(0.3))
+            alarm = fire or drill
+            count += alarm and not dead
+        return count
+
+    count = alarms()
+    assert ppl.exact(count).mean(count) == pytest.approx(30 * 0.28 * 0.7)
+
+
+def test_a_long_program_that_keeps_state_is_named():
+    seen = []
+
+    @ppl.program
+    def hoarding():
+        for _ in range(12):
+            seen.append((yield Flip(0.5)))
+        return sum(seen)
+
+    with pytest.raises(ppl.ModelError, match="state"):
+        ppl.exact(hoarding())
