@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import log_expit, softmax
 
 import ppl
 from ppl.compiler.lower import lower
@@ -125,6 +126,40 @@ def test_overlapping_components_swap_their_labels():
     post = ppl.sample(weights, means, draws=1000, seed=1)
     assert post.plan[-1].method == "reflections"
     assert_mean(np.diff(post.draws(means))[..., 0] > 0, 0.5, least_ess=400)
+
+
+def test_modes_with_four_labels_get_their_shares():
+    """Four components cover five points, so a pair shares one. Each pair makes 24 modes."""
+    y = np.array([0, 3, 6.05, 9.15, 12.2])
+    means, labels = ppl.Normal(6, 10, shape=4), ppl.Select(np.ones(4), shape=5)
+    ppl.Normal(means[labels], 0.3).condition(y)
+    post = ppl.sample(means, labels, seed=1)
+    assert post.converged and {"relabelling", "jumps"} <= {step.method for step in post.plan}
+    seatings = [np.arange(5) - (np.arange(5) > k) for k in range(4)]
+    covariances = [100 * (z[:, None] == z) + 0.09 * np.eye(5) for z in seatings]
+    shares = softmax([stats.multivariate_normal.logpdf(y - 6, cov=c) for c in covariances])
+    assert_mean(np.moveaxis(np.diff(post.draws(labels)) == 0, -1, 0), shares)
+    assert_mean(post.draws(labels)[..., 0] == 2, 0.25)
+
+
+@pytest.mark.parametrize(("alpha", "exchangeable"), [([2] * 5, True), ([2, 2, 2, 2, 3], False)])
+def test_labels_are_shuffled_with_their_weights_only_if_they_are_alike(alpha, exchangeable):
+    counts = np.array([10, 20, 30, 40, 50])
+    y = np.random.default_rng(0).normal(np.repeat(12 * np.arange(5), counts))
+    weights, means = ppl.Dirichlet(alpha), ppl.Normal(24, 20, shape=5)
+    ppl.Mixture(weights, ppl.Normal(means, 1), shape=150).condition(y)
+    post = ppl.sample(weights, means, draws=400, seed=1)
+    assert ("relabelling" in [step.method for step in post.plan]) == exchangeable
+    if exchangeable:
+        ranked = np.take_along_axis(post.draws(weights), post.draws(means).argsort(), -1)
+        assert_mean(np.moveaxis(ranked, -1, 0), (counts + 2) / 160)
+        assert_mean(post.draws(means).argmax(axis=-1) == 0, 0.2)
+
+
+def test_like_values_with_two_roots_each_are_not_taken_for_labels():
+    x = ppl.Normal(0.2, 1, shape=4)
+    ppl.Normal(x * x, 0.01).condition(np.ones(4))
+    assert_mean(ppl.sample(x, seed=1).draws(x)[..., 0] > 0, 1 / (1 + np.exp(-0.4)))
 
 
 def test_modes_beside_a_funnel_each_get_a_chain():
@@ -280,14 +315,29 @@ def test_neighbouring_chains_start_at_opposite_points():
     assert np.array_equal(a, -b) and np.array_equal(c, -d) and not np.allclose(abs(a), abs(c))
 
 
-@pytest.mark.parametrize(("rare", "jumps"), [(8, False), (1000, True)])
-def test_jumps_do_not_lead_where_a_tail_is_long(rare, jumps):
+@pytest.mark.parametrize(("rare", "jumps"), [(8, False), (400, True)])
+def test_jumps_do_not_lead_where_many_tails_are_long(rare, jumps):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2500, 12)), rng.random(2500) < 0.5
-    x[:, 0], y[:8] = np.arange(2500) < rare, True
+    x[:, :6], y[:48] = np.arange(2500)[:, None] // rare == np.arange(6), True
     beta = ppl.Normal(0, 5, shape=12)
     ppl.Flip(logit=x @ beta).condition(y)
     assert isinstance(plan(Problem.of([beta])), JumpSampler) == jumps
+
+
+def test_jumps_reach_the_tail_of_a_skewed_coefficient():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 12)), rng.random(2000) < 0.5
+    x[:31], x[31:, 0], y[:31] = np.eye(12)[0], 0, np.arange(31) >= 3
+    beta = ppl.Normal(0, 5, shape=12)
+    ppl.Flip(logit=x @ beta).condition(y)
+    post = ppl.sample(beta, draws=5000, seed=1)
+    assert post.plan[-1].method == "jumps"
+    grid = np.linspace(-2, 12, 1401)
+    weights = softmax(28 * log_expit(grid) + 3 * log_expit(-grid) - grid**2 / 50)
+    found = post.draws(beta)[..., 0]
+    assert_mean(found**2, weights @ grid**2, least_ess=9000)
+    assert_mean(found > 4.505, weights @ (grid > 4.505), least_ess=7000)
 
 
 def test_rounding_far_out_is_no_mode():

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.compiler.program import Program
 from ppl.inference.continuous.chain import Chain, heights, target_of
 from ppl.inference.continuous.metric import colour, dense, log_volume
+from ppl.inference.continuous.relabelling import UNRANKED, Indices
 from ppl.kernels.continuous import jumps
 from ppl.kernels.continuous.jumps import Bumps
 from ppl.kernels.continuous.metric import Metric
@@ -20,7 +21,9 @@ MAX_ROUNDS, REFITS = 4, 6
 CLOSE, HOPELESS = 0.6, 0.03  # effective draws for each draw, past which no more rounds are made
 LEAST_SHARE = 0.15  # of the proposals, which are spread evenly over the bumps
 LIGHT = 0.005  # the share of the posterior below which a bump may fit badly
-TAIL, EXCESS = 4.5, 2.0  # standard deviations out, and the most log weight to be gained there
+REACHES = (3.5, 5.0, 7.0, 10.0)  # standard deviations out at which tails are probed
+EXCESS, FAINT = 1.2, 10.0  # the most log weight to be gained there; a fall that leaves no mass
+MOST_TAILS = 4  # that get a bump each
 PIECES, MOST_SPLIT = 4, 8  # bumps for a skewed or bent mode; the most dimensions times modes
 
 
@@ -83,19 +86,19 @@ def mixture(parts: list[Bump], masses: Vector | None = None) -> Bumps:
     volumes = np.array([log_volume(metric) for metric in metrics])
     freedom = 2 * len(centres[0]) - 2
     arrays = np.array(centres), scales, directions, stretches, np.log(weights), volumes
-    return Bumps(*arrays, max(freedom, 4))
+    return Bumps(*arrays, max(freedom, 4), UNRANKED)
 
 
 def fit_bumps(
-    program: Program, chain: Chain, parts: list[Bump], rng: np.random.Generator
+    program: Program, chain: Chain, parts: list[Bump], rng: np.random.Generator, rising: Indices
 ) -> Fitted:
-    """A mixture that starts with a bump for each mode."""
+    """A mixture that starts with a bump for each mode, fitted where `rising` is in order."""
     pool, modes, first = Pool(program, chain), len(parts), parts[0]
     each = min(max(int(FIT_CELLS / chain.price), FEWEST_DRAWS), MOST_DRAWS)
     # A lone mode with too many dimensions to split must be nearly normal as it is.
     rounds = MAX_ROUNDS if modes > 1 or program.dimension <= MOST_SPLIT else 1
     for turn in range(rounds):
-        pool.draw(mixture(parts), each * modes)
+        pool.draw(mixture(parts)._replace(rising=rising), each * modes)
         bumps = mixture(parts, pool.split(mixture(parts)).sum(axis=1))
         fitted = Fitted(bumps, pool.efficiency(bumps))
         may_split = modes * program.dimension <= MOST_SPLIT and len(parts) == modes
@@ -109,33 +112,46 @@ def fit_bumps(
                 for piece in pieces(*each, pool.positions, rng)
             ]
         parts = refitted(pool, parts)
-    if modes == 1 and fitted.efficiency and has_long_tail(program, chain, pool, first, bumps, rng):
-        return Fitted(bumps, 0.0)
-    return fitted
+    if modes > 1 or not fitted.efficiency:
+        return fitted
+    whole = matched(first, pool.weights, pool.positions)
+    tails = long_tails(program, chain, pool, whole, bumps, rng)
+    if 0 < len(tails) <= MOST_TAILS:
+        axes = colour(whole.metric, np.eye(program.dimension))
+        more = [Bump(whole.centre + 2 * tail, dense(np.vstack([axes, tail]))) for tail in tails]
+        bumps = mixture(parts + more, np.append(np.exp(bumps.log_weights), np.zeros(len(tails))))
+        tails = long_tails(program, chain, pool, whole, bumps, rng)
+    return Fitted(bumps, 0.0 if len(tails) else fitted.efficiency)
 
 
-def has_long_tail(
+def long_tails(
     program: Program, chain: Chain, pool: Pool, whole: Bump, bumps: Bumps, rng: np.random.Generator
-) -> bool:
-    """Whether the posterior reaches farther along some coordinate than the mixture does.
+) -> Matrix:
+    """A step of one standard deviation along each way in which the posterior outlasts the mixture.
 
     Jumps would seldom get there, and then stick. Typical points are moved out to both ends of each
     coordinate, with the other coordinates following as they do on average.
     """
     size = program.dimension
-    centre, metric = matched(whole, pool.weights, pool.positions)
-    axes = colour(metric, np.eye(size))
+    axes, which = colour(whole.metric, np.eye(size)), np.tile(np.arange(size), 2)
     covariance = axes.T @ axes
-    which = np.tile(np.arange(size), 2)
-    picks = rng.choice(len(pool.weights), 2 * size, p=pool.weights)
-    near, variances = pool.positions[picks], covariance.diagonal()[which]
-    goals = centre[which] + np.repeat([TAIL, -TAIL], size) * np.sqrt(variances)
-    far = (
-        near + covariance[which] * ((goals - near[np.arange(2 * size), which]) / variances)[:, None]
+    spreads = np.repeat([1, -1], size) * np.sqrt(covariance.diagonal()[which])
+    steps, picks = (
+        covariance[which] / spreads[:, None],
+        rng.choice(len(pool.lps), 2 * size, p=pool.weights),
     )
-    falls = pool.lps[picks] - heights(program, chain, far)
-    excess = weigh(bumps, near)[0] - weigh(bumps, far)[0] - falls
-    return bool(((excess > EXCESS) & (falls < TAIL**2 / 2)).any())
+    near = pool.positions[picks]
+    out = (near - whole.centre)[np.arange(2 * size), which] / spreads
+    ratios = pool.lps[picks] - weigh(bumps, near)[0]
+    left, long = np.arange(2 * size), np.zeros(2 * size, bool)
+    for reach in REACHES:
+        far = near[left] + steps[left] * (reach - out[left, None])
+        lps = heights(program, chain, far)
+        matters = lps > pool.lps[picks[left]] - FAINT
+        long[left] |= matters & (lps - weigh(bumps, far)[0] > ratios[left] + EXCESS)
+        left = left[matters]
+    found: Matrix = steps[long]
+    return found
 
 
 def pieces(whole: Bump, weights: Vector, positions: Matrix, rng: np.random.Generator) -> list[Bump]:

@@ -80,6 +80,7 @@ class Chain:
     widths: Vector
     layout: dict[int, slice]  # the place in `position` of the model with each serial number
     price: float  # of evaluating the density, in cells of the tape
+    rng: np.random.Generator  # for what is drawn outside the kernels
     guided: bool = False  # it started where the sampler's guide told it to
     warmup: int = 0
     done: int = 0  # draws since the warm-up began
@@ -124,7 +125,7 @@ def new_chain(program: Program, rng: np.random.Generator) -> Chain:
     layout = {model.serial: place for model, place in program.slots.items()}
     metric, widths = diagonal(np.ones(size)), np.full(size, FIRST_WIDTH)
     tuning, price = np.zeros(TUNING_SIZE), price_of(program.tape)
-    return Chain(np.zeros(size), held, moves, metric, tuning, widths, layout, price)
+    return Chain(np.zeros(size), held, moves, metric, tuning, widths, layout, price, rng)
 
 
 def target_of(program: Program, chain: Chain) -> Target:

@@ -28,6 +28,12 @@ class JumpSampler(NutsSampler):
         """With one mode, trouble shows that the fit was not good enough, and NUTS takes over."""
         return self.modes == 1 and (chain.retunes > 0 or chain.trail is not None)
 
+    def settle(self, chain: Chain, tuned: bool) -> None:
+        """The bumps cover only one order of any labels, so the chain takes that."""
+        super().settle(chain, tuned)
+        if self.labels:
+            chain.position[:] = self.labels.aligned(chain.position[None])[0]
+
     def run(self, chain: Chain, n: int, rule: Rule | None = None) -> Draws:
         if rule is not None or self.is_plain(chain):
             return super().run(chain, n, rule)

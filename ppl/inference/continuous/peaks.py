@@ -12,6 +12,7 @@ from ppl.inference.continuous.chain import Chain, exploring, heights
 from ppl.inference.continuous.metric import colour, dense, diagonal, log_volume
 from ppl.inference.continuous.mirrors import mirrors_to
 from ppl.inference.continuous.probes import BESIDE, first_count, leads, scan
+from ppl.inference.continuous.relabelling import Labels, find_labels
 from ppl.kernels.continuous.climb import Effort
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
@@ -54,13 +55,17 @@ class Landscape(NamedTuple):
     peaks: list[Peak]  # the level ones first, by height
     modes: list[Mode]  # those that count, the heaviest first; none if the chain is in the only one
     complete: bool  # each mode was found again and again, and no other climb ended as high
+    labels: Labels | None = None  # if there are any, each peak stands for all their orders
 
 
-def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscape:
+def search(
+    program: Program, chain: Chain, rng: np.random.Generator, relabel: bool = False
+) -> Landscape:
     """Climb from where a settled chain is, and from far and wide.
 
     A hierarchy may have no peak, or many that lie far from any typical state. Its modes are then
-    looked for among states like the chain's own.
+    looked for among states like the chain's own. With `relabel`, peaks that differ only in the
+    order of some labels are one.
     """
     size, here, scale = program.dimension, chain.position, chain.metric.scale
     with exploring(chain):
@@ -70,7 +75,7 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
         if not level and (size > MAX_MEASURED or lp > typical + BOUNDLESS + 2 * size):
             states = along_axes(program, chain, scan(program, chain, here, rng)[:MAX_BASES])
             return Landscape([], typical_modes(program, chain, states), False)
-        found = climb_widely(program, chain, ends, results, rng)
+        found = climb_widely(program, chain, ends, results, rng, relabel)
         if size <= FEW or not found.modes or (np.abs(ends[0] - here) < REMOTE * scale).all():
             return found
         peaks = [mode.peak.position for mode in found.modes]
@@ -79,7 +84,12 @@ def search(program: Program, chain: Chain, rng: np.random.Generator) -> Landscap
 
 
 def climb_widely(
-    program: Program, chain: Chain, ends: Matrix, results: Matrix, rng: np.random.Generator
+    program: Program,
+    chain: Chain,
+    ends: Matrix,
+    results: Matrix,
+    rng: np.random.Generator,
+    relabel: bool,
 ) -> Landscape:
     """Add rounds of climbs to the chain's own, until they keep meeting the same peaks.
 
@@ -87,20 +97,26 @@ def climb_widely(
     Then the search goes on only for as long as it finds higher ones.
     """
     lp, count, bases = results[1, 0], first_count(chain), [ends[0]]
-    best = lp
+    best, labels = lp, None
     for turn in range(MAX_ROUNDS if program.dimension <= MAX_MEASURED else 2):
         starts = leads(program, chain, bases, count, rng)
         results = np.hstack([results, climb_from(program, chain, starts, lp)])
         ends, count = np.vstack([ends, starts]), 3 * count
         peaks = distinct(program, chain, ends, results[1], results[2] > 0)
+        if relabel and len(peaks) > 1:
+            relabel, labels = False, find_labels(program, chain, rng)
+        if labels and peaks:
+            labels = labels.ranked(peaks[0].position, ends[0], chain.metric.scale)
+            ends = labels.aligned(ends)
+            peaks = distinct(program, chain, ends, results[1], results[2] > 0)
         if not peaks:  # the density is too vast or too slight to tell heights apart
             return Landscape([], [], False)
         peaks += shoulder(program, chain, peaks[0])
         if len(peaks) == 1 and peaks[0].lp < lp + 1:
-            return Landscape(peaks, [], True)
+            return Landscape(peaks, [], True, labels)
         modes, measured = weighed(program, chain, peaks, rng)
         if turn and measured and len(modes) == 1 and abs(modes[0].peak.lp - lp) < 0.1:
-            return Landscape([modes[0].peak], [], True)
+            return Landscape([modes[0].peak], [], True, labels)
         heavy = [mode.peak for mode in modes if mode.log_mass > modes[0].log_mass - HEAVY]
         crowded = len(peaks) == MAX_PEAKS and peaks[-1].lp > peaks[0].lp - SLIGHT
         sure = all(peak.hits >= SURE for peak in heavy) and not crowded
@@ -112,7 +128,7 @@ def climb_widely(
             break
         best = peaks[0].lp
         bases = [mode.peak.position for mode in modes[:MAX_BASES]]
-    return Landscape(peaks, modes, sure and measured)
+    return Landscape(peaks, modes, sure and measured, labels)
 
 
 def shoulder(program: Program, chain: Chain, peak: Peak) -> list[Peak]:

@@ -19,6 +19,7 @@ from ppl.inference.continuous.chain import (
     new_chain,
 )
 from ppl.inference.continuous.mirrors import reflect
+from ppl.inference.continuous.relabelling import Labels
 from ppl.inference.continuous.rescue import rescue
 from ppl.inference.continuous.start import find_start, inherit, try_states, turn_of
 from ppl.inference.sampler import PlanStep, Sampler
@@ -52,6 +53,7 @@ class TapeSampler(Sampler[Chain]):
     stat_names: tuple[str, ...]
     full_warmup: int  # of a chain that is handed no tuning
     guide: Guide | None = None
+    labels: Labels | None = None  # which each draw gets in a random order
 
     def __init__(self, program: Program, method: str, reason: str) -> None:
         self.program = program
@@ -170,6 +172,8 @@ class TapeSampler(Sampler[Chain]):
         chain.record.divergences += int(totals.get("diverging", 0))
         if totals["failed"] and chain.explained < MAX_EXPLAINED:
             explain_failure(self.program, chain)
+        if self.labels and chain.trail is None:
+            draws.positions[:] = self.labels.shuffled(draws.positions, chain.rng)
         return draws
 
     def run_between(self, mirrors: tuple[Mirror, ...], chain: Chain, n: int) -> Draws:

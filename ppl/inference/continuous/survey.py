@@ -20,6 +20,7 @@ from ppl.inference.continuous.peaks import (
     search,
     weighed,
 )
+from ppl.inference.continuous.relabelling import UNRANKED
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.inference.nuts import LONG, HmcSampler, NutsSampler
 from ppl.inference.sampler import PlanStep
@@ -30,6 +31,7 @@ COSTLY = 30_000  # the price of a density from which jumps may replace most traj
 USABLE, GOOD = 0.1, 0.4  # effective draws for each jump: to cross between modes, and to lead
 SHORT_WARMUP, MIXINGS = 25, 8  # of a chain that is handed its tuning; in autocorrelation times
 STARTS = 16
+FEW_COPIES = 1.25 * MAX_MODES  # of all modes, by a rough count: each can then have its own bump
 DISPERSED = 2.0  # how many times wider than the posterior the starts are spread
 
 
@@ -43,7 +45,14 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
     if not 0 < program.dimension <= MAX_SEARCHED:
         return sampler
     scout = sampler.init(rng, sampler.warmup)
-    found = search(program, scout, rng)
+    found = search(program, scout, rng, relabel=not len(scout.integers))
+    if found.labels and len(found.modes) > 1:
+        peaks, scale = (mode.peak.position for mode in found.modes), scout.metric.scale
+        if sum(found.labels.copies(peak, scale, rng) for peak in peaks) < FEW_COPIES:
+            found = search(program, scout, rng)
+    if found.labels:
+        sampler.labels, part = found.labels, f"{found.labels.number} components"
+        sampler.plan += (PlanStep("relabelling", "compiled", part, "they can be exchanged"),)
     small = program.dimension <= MAX_MEASURED and not len(scout.integers)
     if type(sampler) is NutsSampler and small and found.complete:
         costly = thrifty and scout.price >= COSTLY
@@ -74,7 +83,7 @@ def guide_among(
     """
     first, *others = found.modes
     starts, count = starts_in(sampler, scout, found.modes, rng), len(found.modes)
-    if not found.complete or count > MAX_MIRRORED:
+    if not found.complete or count > MAX_MIRRORED or found.labels:
         return Guide(starts, scout.integers)
     towards = partial(mirrors_between, sampler.program, scout, first.peak.position)
     mirrors = tuple(each for mode in others for each in towards(mode.peak.position, starts))
@@ -125,17 +134,17 @@ def with_jumps(
         return None
     parts = [Bump(mode.peak.position, mode.metric) for mode in modes]
     failed = scout.held.counts[FAILED]
-    bumps, efficiency = fit_bumps(sampler.program, scout, parts, rng)
+    rising = found.labels.rising if found.labels else UNRANKED
+    bumps, efficiency = fit_bumps(sampler.program, scout, parts, rng, rising)
     # Jumps pass over a NaN in silence, so where one is near, trajectories must be there to meet it.
     may_lead = efficiency >= GOOD and scout.held.counts[FAILED] == failed
     if not (efficiency >= USABLE if len(modes) > 1 else may_lead):
         return None
     count = round(2 / min(efficiency, 1)) if len(modes) > 1 else 1
-    jumper = JumpSampler(sampler, bumps, len(modes), count)
+    jumper = JumpSampler(sampler, bumps._replace(rising=rising), len(modes), count)
     step = 1.2 * len(scout.position) ** -0.25
-    jumper.guide = Guide(
-        starts_in(sampler, scout, modes, rng), scout.integers, modes[0].metric, step, 5 / step
-    )
+    starts = starts_in(sampler, scout, modes, rng)
+    jumper.guide = Guide(starts, scout.integers, modes[0].metric, step, 5 / step)
     jumper.warmup = SHORT_WARMUP
     return jumper
 

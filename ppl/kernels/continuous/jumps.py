@@ -30,6 +30,7 @@ class Bumps(NamedTuple):
     log_weights: Vector
     log_volumes: Vector
     freedom: int
+    rising: NDArray[np.intp]  # coordinates that are kept in this order, where labels can switch
 
 
 class Rhythm(NamedTuple):
@@ -47,6 +48,14 @@ class Rhythm(NamedTuple):
 @part(forceinline=True)
 def metric_of(bumps: Bumps, k: int) -> Metric:
     return Metric(bumps.scales[k], bumps.directions[k], bumps.stretches[k])
+
+
+@part()
+def in_order(bumps: Bumps, position: Vector) -> bool:
+    for j in range(1, len(bumps.rising)):
+        if position[bumps.rising[j - 1]] > position[bumps.rising[j]]:
+            return False
+    return True
 
 
 @part()
@@ -95,7 +104,7 @@ def offer(target: Target, bumps: Bumps, k: int, white: Vector, proposal: Vector)
     length = math.sqrt(bumps.freedom / chi_square(target.stream, bumps.freedom))
     displace(metric_of(bumps, k), bumps.centres[k], length, white, proposal)
     target.counts[LEAPING] = length > 1  # The wider draws may land where the model means nothing.
-    lp = density(target, proposal)
+    lp = density(target, proposal) if in_order(bumps, proposal) else -math.inf
     land(target)
     return lp
 
@@ -141,7 +150,7 @@ def run(
         for row in range(len(stats)):
             column[row, 0] = 0.0
         follows, moved = (rhythm.clock + draw) % rhythm.period == 0, False
-        leaping = follows and uniform(stream) < 2 * LEAP_SHARE
+        leaping = follows and uniform(stream) < 2 * LEAP_SHARE and not len(bumps.rising)
         if leaping and leap(target, metric_of(bumps, 0), position, lp):
             lp, height = density(target, position), weigh(bumps, position, spare, shares)
         for move in range(rhythm.jumps + follows):
@@ -157,7 +166,7 @@ def run(
                 found = column[0, 0]
             there = weigh(bumps, proposal, spare, offered)
             ratio = found - there - lp + height if jumping else offered[k] - shares[k]
-            moved = accepts(stream, ratio)
+            moved = accepts(stream, ratio) and in_order(bumps, proposal)
             if moved:
                 copy(proposal, position)
                 copy(offered, shares)
