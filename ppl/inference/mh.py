@@ -15,6 +15,7 @@ from ppl.model.collector import paused_collector
 from ppl.model.core import Model, NoRandModel
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import CONDITION
+from ppl.model.program import is_program
 from ppl.model.values import same
 from ppl.objects.catalog import MAX_SHARE, Catalog
 from ppl.objects.change import grow
@@ -25,6 +26,7 @@ from ppl.objects.nodes import is_real, value_of
 from ppl.objects.proposals import check_targets, law_for, walk_by
 from ppl.objects.recorder import Recorder
 from ppl.objects.report import StepRecord
+from ppl.objects.reruns import Reruns
 from ppl.objects.setup import Setup
 from ppl.objects.start import Search
 from ppl.objects.tuning import CALM, WARY
@@ -102,11 +104,13 @@ class MHSampler(Sampler[ChainState]):
         steps, real = self._measure()
         with running(setup), paused_collector():
             self.charts = () if setup.closed else tuple(charts_for(problem, setup))
+        self.reruns = not (setup.proposals or self.charts) and any(map(is_program, problem.models))
         self.updates_per_draw = max(LEAST_STEPS, steps)
         if steps > SMALL:
             self.warmup = 300 if real else 100
         else:
-            most = 1_000 if setup.closed else 400  # a draw costs far more where Chains make models
+            is_light = setup.closed and not self.reruns  # a draw costs far more where Chains call
+            most = 1_000 if is_light else 400
             self.warmup = min(most, 250 * max(1, steps)) if real else 200
 
     def _measure(self) -> tuple[int, bool]:
@@ -145,6 +149,7 @@ class MHSampler(Sampler[ChainState]):
             self._resume(kernel, previous.kernel)
         if self.updates_per_draw > SMALL or (self.setup.closed and not self.tops):
             catalog.untuned.joint = CALM
+        kernel.reruns = Reruns() if self.reruns else None
         kernel.charts, search = self.charts, Search(world, self.charts)
         with running(self.setup), paused_collector():
             search.start(self._log_evidence)

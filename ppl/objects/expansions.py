@@ -55,7 +55,7 @@ class Expansions:
         self.catalog = catalog
         self.token = object()
         self.cache: OrderedDict[Hashable, tuple[Model[Any], int]] = OrderedDict()
-        self.size = 0
+        self.size = self.made = 0  # models in the cache, and made in all
         self._lines: dict[Hashable, int | None] = {}  # a number for each line that makes afresh
         self._private: dict[Hashable, bool] = {}  # whether its models belong to one call alone
         self._numbers: dict[Model[Any], int] = {}
@@ -91,6 +91,7 @@ class Expansions:
                 "Give it a case that ends it, or write it as a loop that makes models."
             )
         result, made, count = _call(chain, values)
+        self.made += count
         note_call(setup := self.catalog.setup, chain, chain.f, chain.expand, values)
         if depth >= SHALLOW:
             update.recursion += 10 + count

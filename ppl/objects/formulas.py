@@ -29,6 +29,10 @@ class Formulas(NamedTuple):
 
     valid: Callable[..., bool]
     log_density: Callable[..., float]
+    family: type
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return formulas_of, (self.family,)
 
 
 class _Text(NDArrayOperatorsMixin):
@@ -69,4 +73,4 @@ def formulas_of(cls: type) -> Formulas | None:
     listed = ", ".join(p.text for p in params)
     source = f"lambda {listed}: {valid.text}, "
     source += f"lambda x, {listed}: {density.text} if {inside.text} else -inf"
-    return Formulas(*eval(source, names))
+    return Formulas._make((*eval(source, names), cls))

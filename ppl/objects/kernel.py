@@ -18,6 +18,7 @@ from ppl.objects.laws import NEVER
 from ppl.objects.neighbours import around, can_move
 from ppl.objects.nodes import LP, PIN, Node
 from ppl.objects.report import StepRecord, record
+from ppl.objects.reruns import Reruns
 from ppl.objects.scheme import Selection
 from ppl.objects.shortcut import Shortcut
 from ppl.objects.swaps import Swap, partners_for
@@ -47,6 +48,7 @@ class Kernel:
         self.world, self.tops, self.on = world, tops, on
         self.block = Block()
         self.charts: Sequence[Chart] = ()
+        self.reruns: Reruns | None = None
         self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
         self.jumped, self.swapped, self.parsed = Rate(), Rate(), Rate()
         self.adapting = False
@@ -58,7 +60,21 @@ class Kernel:
         self._heat, self._shortcut = 0.0, Shortcut(world)
 
     def sweep(self, steps: int) -> None:
-        """Make this many steps."""
+        """Make this many steps, or a move that stands for them."""
+        world, reruns = self.world, self.reruns
+        if steps and self.records is None and self.heat is None and not self.on:
+            if self.charts and self._parse():
+                return
+            share = min(reruns.share, 1 - self.block.share) if reruns else 0.0
+            if reruns and share and world.dice.random() < share:
+                reruns.move(world, steps, self.adapting, self._decide)
+                return
+        made = world.catalog.expansions.made
+        self._steps(steps)
+        if reruns and self.adapting and steps:
+            reruns.watch((world.catalog.expansions.made - made) / steps)
+
+    def _steps(self, steps: int) -> None:
         world, adapting = self.world, self.adapting
         random, sites, coins = world.dice.random, world.sites, world.catalog.setup.coins
         shortcut = self._shortcut if self.records is None and self.heat is None else None
@@ -66,8 +82,6 @@ class Kernel:
         jumps = self._jump_share(steps) if self.counts and shortcut else 0.0
         if self.heat:
             self._heat = self.heat()
-        if self.charts and steps and shortcut and not self.on and self._parse():
-            return
         for _ in range(steps if sites else 0):
             if jumps and random() < jumps:
                 self._jump()

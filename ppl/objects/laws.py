@@ -16,7 +16,7 @@ from ppl.model.discrete import DiscreteUniform, Flip, Select
 from ppl.model.distribution import Distribution
 from ppl.model.supports import Integers, Support
 from ppl.model.values import plain, show
-from ppl.objects.formulas import formulas_of
+from ppl.objects.formulas import Formulas, formulas_of
 from ppl.objects.hooks import hooks
 
 NEVER = -math.inf
@@ -94,7 +94,8 @@ class Family(Law):
         self.model, self.proper = model, model.proper
         self.batch, self.values = model.prepare(*values)
         self.shape = self.batch
-        if not self.batch and formulas_of(type(model)) and model.continuous:  # type: ignore[arg-type]
+        cls: type = type(model)
+        if not self.batch and formulas_of(cls) and model.continuous:
             self.values = tuple(map(float, self.values))
         if model.event_ndim:
             self.shape += model.event(*map(np.shape, self.values))
@@ -165,8 +166,10 @@ class Single(Family):
 
     batch = shape = ()
 
-    def __init__(self, model: Distribution[Any], values: tuple[Any, ...]) -> None:
-        self.model, self.values = model, values
+    def __init__(
+        self, model: Distribution[Any], values: tuple[Any, ...], formulas: Formulas
+    ) -> None:
+        self.model, self.values, self.formulas = model, values, formulas
 
     def draw(self, dice: Dice) -> Any:
         drawn = self.model.draw(dice.rng, None, *self.values)
@@ -178,7 +181,7 @@ class Single(Family):
         if type(rand) not in NUMBERS:
             return super().log_density(rand)
         try:
-            total = formulas_of(type(self.model)).log_density(rand, *self.values)  # type: ignore[arg-type, union-attr]
+            total = self.formulas.log_density(rand, *self.values)
         except ValueError, ArithmeticError:
             return super().log_density(rand)
         self._latest = rand, (total := total if total < math.inf else NEVER)
@@ -266,10 +269,11 @@ def law_of(model: Model[Any], values: tuple[Any, ...], lasting: bool = False) ->
     law: Family
     formulas, family = formulas_of(kind), cast("Distribution[Any]", model)
     is_plain = formulas and not family.size and NUMBERS.issuperset(map(type, values))
-    if is_plain and not (kind is Flip and family.by_logit) and formulas.valid(*values):  # type: ignore[union-attr, attr-defined]
+    is_plain = is_plain and not (isinstance(model, Flip) and model.by_logit)
+    if formulas and is_plain and formulas.valid(*values):
         if kind is Flip:
             return Table(family, values, {False: 1 - values[0], True: values[0]})
-        law = Single(family, values)
+        law = Single(family, values, formulas)
         if model.continuous:
             return law
     elif not isinstance(model, Distribution) or hooks(model).values:

@@ -2,11 +2,12 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from itertools import accumulate
 from typing import Any
 
 from ppl.model.values import value_key
+from ppl.objects.assignments import Assignment
 from ppl.objects.binds import Bind
 from ppl.objects.change import Change
 from ppl.objects.charts import Chart, Way
@@ -19,51 +20,31 @@ LONGEST = 20_000  # models in one parse
 Parse = tuple[dict[Node, Any], float]
 
 
-class Reparse(Change):
-    """Gives the nodes of a new parse their values. `old` has the nodes of the present one."""
-
-    def __init__(self, world: World, chart: Chart, old: dict[Node, Any]) -> None:
-        super().__init__(world)
-        self.chart, self.old = chart, old
-        self.new, self.log_chance = _walk(world, chart, self) or ({}, 0.0)
-        self.refused = not self.new
-
-    def make(self) -> None:
-        """Make the change and assess it. It is refused if models outside hold on to a parse's."""
-        self.refused |= any(node.active for node in self.new if node not in self.old)
-        for node, value in self.new.items():
-            if node.active and node.rand != value:
-                self.touch(node)
-        self.run()
-        self.refused |= any(node.active for node in self.old if node not in self.new)
-        self.assess()
-
-    def randomness(self, node: Node, law: Any) -> Any:
-        return (
-            self.new[node] if node in self.new and not node.pin else super().randomness(node, law)
-        )
-
-    def proposal_terms(self) -> Iterator[tuple[Node, float]]:
-        terms = super().proposal_terms()
-        return ((node, term) for node, term in terms if not (node in self.old or node in self.new))
+def _reparse(world: World, chart: Chart, old: dict[Node, Any]) -> tuple[Assignment, float]:
+    """The change from the nodes of one parse to those of a new one, and the new one's chance."""
+    change = Assignment(world)
+    change.old = old
+    change.new, log_chance = _walk(world, chart, change) or ({}, 0.0)
+    change.refused = not change.new
+    return change, log_chance
 
 
 def step(world: World, chart: Chart, decide: Callable[[str, list[Change], float], bool]) -> int:
     """Propose a parse, and count the sites that have been drawn afresh."""
     if not (old := _walk(world, chart)):
         return 0
-    change = Reparse(world, chart, old[0])
+    change, log_chance = _reparse(world, chart, old[0])
     if change.refused or change.new == old[0]:
         return len(change.new)
     change.make()
     made = None if world.broken else _walk(world, chart)
     change.refused |= not made or made[0] != change.new
-    return len(change.new) * decide("a parse", [change], old[1] - change.log_chance)
+    return len(change.new) * decide("a parse", [change], old[1] - log_chance)
 
 
 def mend(world: World, chart: Chart) -> None:
     """In the search for a start: take a parse from the chart, if that leaves less broken."""
-    count, change = len(world.broken), Reparse(world, chart, {})
+    count, (change, _) = len(world.broken), _reparse(world, chart, {})
     change.make()
     if len(world.broken) < count:
         change.commit()
