@@ -192,6 +192,8 @@ class Script:
             return model.args[:1]
         if isinstance(model, Ufunc) and rules_of(model.f):
             return [model.args[self.unknown(model)]]
+        if is_where(model):
+            return model.args[1:]
         return model.args if gathers(model) else ()
 
     def has_atoms(self, root: Model[Any]) -> bool:
@@ -359,6 +361,12 @@ def is_observation(fact: Fact) -> bool:
 def gathers(model: Model[Any]) -> bool:
     """Whether a model's value is its arguments' values side by side."""
     return is_container(model) or (isinstance(model, Op) and model.f is stack)
+
+
+def is_where(model: Model[Any]) -> bool:
+    """Whether a model picks between two others entry by entry, as an `If` of arrays does."""
+    is_call = isinstance(model, Op) and getattr(model.f, "function", None) is np.where
+    return is_call and len(model.args) == 3 and model.shape is not None
 
 
 def is_custom(model: Model[Any]) -> bool:

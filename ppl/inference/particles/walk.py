@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import LimitExceeded, Restart
-from ppl.inference.particles import functions, hints, observing, sites, tabled
-from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation
+from ppl.inference.particles import functions, hints, mixtures, observing, sites, tabled
+from ppl.inference.particles.script import NeedsObjects, is_custom, is_observation, is_where
 from ppl.inference.particles.site import Site
 from ppl.inference.particles.values import (
     NONE,
@@ -130,6 +130,8 @@ class Walk:
         if isinstance(model, Scoped):
             return self._scoped(model, rows, want)
         assert isinstance(model, Apply)
+        if want.value is not None and is_where(model):
+            return mixtures.observe(self.world, model, rows, want, self._apply)
         if want.value is not None and self.script.parts(model):
             return observing.through(self.world, model, rows, want, self._apply)
         return self._apply(model, rows, want)
