@@ -2,25 +2,27 @@
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from math import exp, log
+from math import log
 from typing import Any
 
 from ppl.model.core import Model
 from ppl.model.values import same
 from ppl.objects import blends, cascade, parses, scheme, walks
 from ppl.objects.block import Block
+from ppl.objects.census import Census
 from ppl.objects.change import Change, one_site
 from ppl.objects.charts import Chart
 from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
+from ppl.objects.judge import Judge, undo_all
 from ppl.objects.jumps import Jump
 from ppl.objects.laws import NEVER
 from ppl.objects.neighbours import around, can_move
-from ppl.objects.nodes import LP, PIN, Node
-from ppl.objects.report import StepRecord, record
+from ppl.objects.nodes import Node
 from ppl.objects.reruns import Reruns
 from ppl.objects.scheme import Selection
 from ppl.objects.shortcut import Shortcut
+from ppl.objects.sketches import sketch_of
 from ppl.objects.swaps import Swap, partners_for
 from ppl.objects.tuning import CALM, Rate, Tuning
 from ppl.objects.world import World
@@ -28,13 +30,13 @@ from ppl.objects.world import World
 FROM_THE_TOP = 0.02  # the share of steps that run the scheme of a model with a condition
 JUMPS, MOST_JUMPS = 2, 0.15  # births and deaths in a sweep, and their greatest share of its steps
 FAIR = 0.03  # they are made less often if fewer than this are accepted
+SKETCHES = 100  # the first births and deaths, after each of which a census is looked for
 MOST_SWAPS = 0.4  # the greatest share of a switch's steps in which its results swap parameters
 MOST_PARSED = 0.9  # the greatest share of sweeps that only draw parses
 OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
-NEGLIGIBLE = -30.0  # an error is raised in a proposed state whose log weight falls by less
 
 
-class Kernel:
+class Kernel(Judge):
     """Most steps propose one site. The others change several models at once.
 
     Those run a model's proposal scheme, draw a neighbourhood afresh, follow a cascade of broken
@@ -45,19 +47,17 @@ class Kernel:
     def __init__(
         self, world: World, tops: Sequence[Model[Any]] = (), on: Sequence[Model[Any]] = ()
     ) -> None:
-        self.world, self.tops, self.on = world, tops, on
+        super().__init__(world)
+        self.tops, self.on = tops, on
         self.block = Block()
         self.charts: Sequence[Chart] = ()
         self.reruns: Reruns | None = None
         self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
+        self.censuses: dict[Any, Census] = {}  # by the keys of counts
         self.jumped, self.swapped, self.parsed = Rate(), Rate(), Rate()
         self.adapting = False
-        self.strict = True  # a model's error in a proposed state is raised, and not just rejected
-        self.rejected = self.failed = 0
-        self.heat: Callable[[], float] | None = None  # a term to add to the log weight
-        self.records: list[StepRecord] | None = None  # collects a record of each step
         self.everything = 0.05  # the share of joint moves that draw all sites afresh
-        self._heat, self._shortcut = 0.0, Shortcut(world)
+        self._shortcut = Shortcut(world)
 
     def sweep(self, steps: int) -> None:
         """Make this many steps, or a move that stands for them."""
@@ -65,6 +65,8 @@ class Kernel:
         if steps and self.records is None and self.heat is None and not self.on:
             if self.charts and self._parse():
                 return
+            for census in self.censuses.values():
+                census.move(world, self.adapting, self._decide)
             share = min(reruns.share, 1 - self.block.share) if reruns else 0.0
             if reruns and share and world.dice.random() < share:
                 reruns.move(world, steps, self.adapting, self._decide)
@@ -139,12 +141,6 @@ class Kernel:
             node.tuning = Tuning()
         self.world.catalog.tunings[node.key] = node.tuning
 
-    def _accepts(self, log_ratio: float) -> bool:
-        if log_ratio >= 0 or (log_ratio > NEVER and self.world.dice.random() < exp(log_ratio)):
-            return True
-        self.rejected += 1
-        return False
-
     def _finish(self, step: Shortcut, log_ratio: float) -> bool:
         """Accept or reject a step that took the shortcut."""
         if accepted := self._accepts(log_ratio + self._choice(step) if step.sites else log_ratio):
@@ -177,7 +173,9 @@ class Kernel:
     def _jump_share(self, steps: int) -> float:
         if self.on or not steps:
             return 0.0
-        return min(MOST_JUMPS, JUMPS / steps) * min(1.0, max(0.1, self.jumped.value / FAIR))
+        done = sum(census.taken.value > 0.6 for census in self.censuses.values())
+        worth = self.jumped.value / FAIR * (done < len(self.counts))
+        return min(MOST_JUMPS, JUMPS / steps) * min(1.0, max(0.1, worth))
 
     def _leaves_to_jumps(self, count: Node) -> bool:
         """A count's own steps cost as much as births and deaths, so few are made if they fail."""
@@ -200,6 +198,9 @@ class Kernel:
         self.counts[key] = way if accepted else -way
         if self.adapting:
             self.jumped.learn(accepted)
+            is_due = key not in self.censuses and self.jumped.tried < SKETCHES
+            if is_due and (sketch := sketch_of(world, node, [n.key for n in jump.indices])):
+                self.censuses[key] = Census(sketch)
         world.tidy()
 
     def _choice(self, change: Change | Shortcut) -> float:
@@ -282,65 +283,10 @@ class Kernel:
         try:
             log_choice = cascade.run(self.world, site, limit, changes)
         except BaseException:
-            _undo(changes)
+            undo_all(changes)
             raise
         passed = [change.passed for change in changes if change.passed]
         self._decide("a cascade of conditions", changes, log_choice, passed)
-
-    def _decide(
-        self, name: str, changes: list[Change], log_ratio: float, passed: Sequence[Any] = ()
-    ) -> bool:
-        """Accept or reject changes that are made and assessed."""
-        world, order, refused, heat = self.world, 0, False, self._heat
-        step = None if self.records is None else record(name, changes, passed, log_ratio)
-        for change in changes:
-            log_ratio += change.weight + change.proposal
-            order, refused = order + change.order, refused or change.refused
-        if world.broken:
-            log_ratio = NEVER
-            self._raise_fault(changes, order)
-        elif order and not refused:
-            log_ratio = NEVER if order > 0 else 0.0
-        elif not order and changes and changes[0].tangled:
-            log_ratio = NEVER
-            if any(
-                n.is_random and (n.pin is None) != (was[PIN] is None)
-                for n, was in changes[0].saved.items()
-            ):
-                _undo(changes)
-                changes[0].refuse_tangle()
-        elif refused:
-            log_ratio = NEVER
-        if self.heat and log_ratio > NEVER:
-            log_ratio += (heat := self.heat()) - self._heat
-        if accepted := self._accepts(log_ratio):
-            self._heat = heat
-            for change in changes:
-                change.commit()
-        else:
-            _undo(changes)
-        world.tidy()
-        if step and self.records is not None:
-            self.records.append(step._replace(accepted=accepted))
-        return accepted
-
-    def _raise_fault(self, changes: list[Change], order: int) -> None:
-        """Raise a model's error if the state that has it would otherwise have weight."""
-        faults = [node.fault for node in self.world.broken]
-        if not self.strict or not all(faults) or order > 0 or len(changes) > 1:
-            return
-        saved = changes[0].saved
-        weight = changes[0].weight + sum(saved[node][LP] for node in self.world.broken)
-        errors = [fault.error for fault in faults if fault and not fault.overflow]
-        if len(errors) == len(faults) and weight > NEGLIGIBLE:
-            _undo(changes)
-            raise errors[0]
-        self.failed += 1
-
-
-def _undo(changes: list[Change]) -> None:
-    for change in reversed(changes):
-        change.undo()
 
 
 def _scheme(node: Node) -> Callable[[Selection], None]:
