@@ -490,3 +490,32 @@ def test_a_time_in_nanoseconds_stays_a_time():
     assert ppl.exact(day).prob(
         day, lambda value: value < np.datetime64("2020-01-02")
     ) == pytest.approx(0.7)
+
+
+def test_a_predicate_need_not_be_hashable():
+    @dataclasses.dataclass
+    class Above:
+        level: float
+
+        def __call__(self, value):
+            return value > self.level
+
+    x = ppl.Normal(0, 1)
+    x.condition(Above(0))
+    assert METHODS["importance"](x).mean(x) == pytest.approx(math.sqrt(2 / math.pi), abs=0.06)
+
+
+def test_a_column_of_labels_on_one_choice_is_told_what_to_write():
+    choice = ppl.Dist((1, "a"), (1, "b"))
+    choice.condition(["a", "a", "b"])
+    with pytest.raises(ppl.ImpossibleEvidence, match="each entry on a model of its own"):
+        ppl.exact(choice)
+
+
+def test_a_few_zero_inflated_counts_are_compiled_and_predicted():
+    absent, rate = ppl.Flip(0.4, shape=3), ppl.Gamma(2, 1)
+    counts = ppl.If(absent, 0, ppl.Poisson(rate, shape=3))
+    counts.condition([3, 2, 1])
+    post = ppl.sample(rate, seed=1)
+    assert post.plan[0].engine == "compiled"
+    assert post.predict(counts).mean(axis=(0, 1)) == pytest.approx([2, 2, 2], abs=0.2)

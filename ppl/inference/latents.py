@@ -3,6 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from ppl.compiler.routes import is_call
 from ppl.model.chain import Chain, Switch
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model, NoRandModel
@@ -49,6 +52,8 @@ def with_latents(problem: Problem, later_gaps: bool = False) -> Problem:
     known.update(seen.source for seen in clipped if seen)  # their tails count in their place
     if later_gaps:
         known.update(_noise(model) for model in observed if type(model) is Ufunc and model.shape)
+        sides = (side for model in observed if model.shape for side in picked(model))
+        known.update(side for side in sides if side.kind == "int")  # recorded, they tie the data
     numbers: list[Model[Any]] = []
     choices: list[Model[Any]] = []
     for model in filter(lambda m: m not in known and not m.fixed, active):
@@ -74,6 +79,12 @@ def _noise(observed: Model[Any]) -> Model[Any] | None:
         pending += [arg for arg in args if type(arg) is Ufunc]
     drawn = list(filter(is_random, found))
     return drawn[0] if len(drawn) == 1 else None
+
+
+def picked(observed: Model[Any]) -> list[Model[Any]]:
+    """The arrays of draws that an `If` picks from by entry. Predictions draw those afresh."""
+    sides = observed.args[1:] if is_call(observed, np.where) else ()
+    return [m for m in sides if isinstance(m, Distribution) and m.shape == observed.shape]
 
 
 def _is_harmless(model: Model[Any]) -> bool:

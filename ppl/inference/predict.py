@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.inference.latents import picked
 from ppl.inference.recall import Recall, Rows, gather
 from ppl.inference.seeds import Seed, chain_generators
 from ppl.model.chain import Dist, Switch
@@ -59,7 +60,7 @@ class Predictor:
                 parts = [result for result in whole.results if result.name is None]
                 parts += whole.args if isinstance(whole, Dist) else ()
             elif isinstance(whole, Apply) and model in self.data:
-                parts = [self.noise(whole)]
+                parts = [*picked(whole)] or [self.noise(whole)]
             allowed = int(whole in self._inside)  # a new model shares all that the run used
             for part in parts:
                 if part is not None and part not in own and self._is_private(part, allowed):

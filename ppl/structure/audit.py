@@ -15,7 +15,7 @@ from ppl.model.evidence import Fact
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Op
 from ppl.model.supports import Integers, Interval, Simplex, Support
-from ppl.model.values import SCALARS, show, value_key
+from ppl.model.values import SCALARS, SEQUENCES, show, value_key
 from ppl.structure.graph import Graph
 from ppl.structure.replay import Examples
 
@@ -33,7 +33,9 @@ def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
         if domain is not None:
             key = (id(domain), seen.value) if type(seen.value) in SCALARS else fact
             if key not in passed and not any(map(seen, domain)) and not _may_fail(model, graph):
-                _refuse(fact, show(seen.value), f"its values are {show(list(domain))}")
+                is_data = isinstance(seen.value, SEQUENCES) and set(map(type, domain)) <= SCALARS
+                hint = ", one at a time (observe each entry on a model of its own)" * is_data
+                _refuse(fact, show(seen.value), f"its values are {show(list(domain))}{hint}")
             passed.add(key)
         elif isinstance(model, Distribution) and model not in graph.opaque:
             _check_support(fact, model, seen, graph)

@@ -63,7 +63,8 @@ def function_key(f: Any) -> Any:
 
 def code_of(f: Any) -> Hashable:
     """What all the closures of one function have in common."""
-    return getattr(f, "__code__", None) or id(f)
+    code = getattr(f, "__code__", None)
+    return code if isinstance(code, CodeType) else id(f)
 
 
 def failure(owner: Model[Any], values: Sequence[Any], error: Exception) -> ModelError:
@@ -125,8 +126,8 @@ def _are_alike(first: Model[Any], second: Model[Any]) -> bool:
 
 def _repeats(f: Any) -> int:
     """How often to call again. Only its results show whether a generator made inside has a seed."""
-    code = getattr(f, "__code__", None)
-    return MANY_REPEATS if code and not _GENERATORS.isdisjoint(names_in(code)) else REPEATS
+    names = names_in(code) if isinstance(code := code_of(f), CodeType) else ()
+    return REPEATS if _GENERATORS.isdisjoint(names) else MANY_REPEATS
 
 
 @lru_cache(maxsize=4096)

@@ -15,6 +15,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Eq, Op
 from ppl.model.program import identity
+from ppl.structure.callables import code_of
 from ppl.structure.graph import Graph
 from ppl.structure.observable import WORLDS
 from ppl.structure.replay import Examples, Values
@@ -30,7 +31,7 @@ def check_equalities(facts: Sequence[Fact], graph: Graph) -> None:
     for fact in facts:
         model, seen = fact.model, fact.payload
         if type(seen) is Predicate and model.continuous:
-            if (code := getattr(seen.f, "__code__", fact)) not in lines:
+            if (code := code_of(seen.f)) not in lines:
                 lines[code] = [(fact, graph.applied(seen.f, model))]
         elif (isinstance(model, Op) or model in graph.stand_ins) and _wants_true(seen):
             lines.setdefault(model.origin, []).append((fact, model))

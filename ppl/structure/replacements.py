@@ -27,9 +27,16 @@ def either(original: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is `traced` if an argument is a stand-in, and otherwise `original`."""
 
     def replacement(*args: Any, **options: Any) -> Any:
-        return (traced if any_traced((*args, *options.values())) else original)(*args, **options)
+        if any_traced((*args, *options.values())):
+            return _python_number(traced(*args, **options))
+        return original(*args, **options)
 
     return replacement
+
+
+def _python_number(value: Any, sources: Iterable[Any] = ()) -> Any:
+    """A stand-in that NumPy made, for a result that is NumPy's only if one of its `sources` is."""
+    return value.like(sources) if any_traced([value]) else value
 
 
 def fold(join: Callable[[Any, Any], Any], items: list[Any]) -> Any:
@@ -52,7 +59,23 @@ def _over_items(original: Any, traced: Callable[[list[Any]], Any]) -> Callable[.
         if options.keys() - {"default"} or not args:
             return original(*args, **options)
         items = list(args[0] if len(args) == 1 else args)
-        return traced(items) if any_traced(items) else original(items, **options)
+        if not any_traced(items):
+            return original(items, **options)
+        return _python_number(traced(items), items if original in (min, max) else ())
+
+    return replacement
+
+
+def _until(settles: bool, join: Callable[[Any, Any], Any]) -> Callable[[Iterable[Any]], Any]:
+    """`any` or `all`, which looks no further than a plain item that `settles` it."""
+
+    def replacement(items: Iterable[Any], /) -> Any:
+        tests: list[Any] = []
+        for test in map(truth, items):
+            if test is settles:
+                return _python_number(fold(join, [*tests, test]))
+            tests += [test] * isinstance(test, Wrapper)
+        return _python_number(fold(join, tests)) if tests else not settles
 
     return replacement
 
@@ -136,8 +159,8 @@ REPLACEMENTS: dict[int, Any] = {
     id(statistics.fmean): _over_items(statistics.fmean, _mean),
     id(min): _over_items(min, lambda items: fold(np.minimum, items)),
     id(max): _over_items(max, lambda items: fold(np.maximum, items)),
-    id(any): _over_items(any, lambda items: fold(operator.or_, list(map(truth, items)))),
-    id(all): _over_items(all, lambda items: fold(operator.and_, list(map(truth, items)))),
+    id(any): _until(True, operator.or_),
+    id(all): _until(False, operator.and_),
     id(float): _conversion(float, lambda value: value * 1.0),
     id(int): _conversion(int, math.trunc),
     id(bool): _conversion(bool, truth),

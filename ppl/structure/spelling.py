@@ -63,7 +63,7 @@ def as_choice(test: ast.expr) -> ast.expr:
 
 
 def as_one_statement(statements: list[ast.stmt]) -> ast.stmt | None:
-    """An `if` whose sides draw, store or append different values, as one statement that chooses."""
+    """An `if` whose sides differ only in their `_subject`, as one statement that chooses that."""
     match statements:
         case [ast.If(test, body, orelse)]:
             a, b = as_one_statement(body), as_one_statement(orelse)
@@ -75,22 +75,30 @@ def as_one_statement(statements: list[ast.stmt]) -> ast.stmt | None:
             if ast.compare(a, b):
                 _swap(a, choice)
                 return a
-        case [
-            ast.Assign([ast.Name()], ast.Yield(ast.expr()))
-            | ast.Assign([ast.Subscript() | ast.Attribute()])
-            | ast.Expr(ast.Call(ast.Attribute(attr="append"), [ast.expr()], [])) as only
-        ] if not has([only], ast.Starred):
+        case [only] if _subject(only) and not has([only], ast.Starred):
             return only
     return None
 
 
-def _swap(statement: Any, new: ast.expr) -> ast.expr:
-    """Put `new` in place of what a statement draws, stores or appends, and return that."""
-    if isinstance(statement, ast.Expr):
-        call: Any = statement.value
-        [old], call.args = call.args, [new]
-    else:
-        draws = isinstance(statement.value, ast.Yield) and statement.value.value
-        holder = statement.value if draws else statement
-        old, holder.value = holder.value, new
-    return old  # type: ignore[no-any-return]
+def _subject(statement: ast.stmt) -> tuple[ast.AST, str] | None:
+    """The node and the field that hold what a statement draws, observes, stores or appends."""
+    match statement:
+        case ast.Assign([_], ast.Yield(ast.expr()) as draw):
+            return draw, "value"
+        case ast.Assign([ast.Subscript() | ast.Attribute()]):
+            return statement, "value"
+        case ast.Expr(ast.Yield(ast.Call(ast.Attribute(attr="condition") as method))):
+            return method, "value"
+        case ast.Expr(ast.Yield(ast.Call(f, [_], []) as call) | (ast.Call(f, [_], []) as call)):
+            name = getattr(f, "attr", None) or getattr(f, "id", None)
+            return (call, "args") if name in ("append", "factor", "require") else None
+    return None
+
+
+def _swap(statement: ast.stmt, new: ast.expr) -> Any:
+    """Put `new` in place of a statement's subject, and return that."""
+    subject = _subject(statement)
+    assert subject
+    old = getattr(*subject)
+    setattr(*subject, [new] if type(old) is list else new)
+    return old[0] if type(old) is list else old

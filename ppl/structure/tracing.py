@@ -18,11 +18,12 @@ from ppl.model import operators
 from ppl.model.chain import Chain, If, Scoped, Switch, branch
 from ppl.model.compose import Apply, ListModel, make_list, make_tuple
 from ppl.model.core import Constant, Model, Wrapper, as_model
+from ppl.model.functions import Elementwise
 from ppl.model.operators import Op
 from ppl.model.program import become
 from ppl.model.syntax import Syntax, index
 from ppl.model.universe import serials
-from ppl.model.values import value_key
+from ppl.model.values import kind_of, value_key
 from ppl.structure.libraries import Cells, stacked
 from ppl.structure.merging import Merger
 from ppl.structure.patching import Patcher
@@ -34,6 +35,7 @@ MAX_PATHS = 64  # ways through one function's `if`s
 MAX_INNER = 200  # inner functions traced along with one function
 MAX_CASES = 32  # combinations of finite arguments that are traced one by one
 
+_ON_BOOLEANS = {np.add: np.bitwise_or, np.multiply: np.bitwise_and}  # as NumPy has them
 _IN_PLACE = "add sub mul truediv floordiv mod pow matmul and or xor"
 
 
@@ -85,9 +87,17 @@ class Traced(Syntax, Wrapper):
         return self._call(np.size, (self,), {})
 
     def copy(self) -> Traced:
-        return Traced(self.model, self._tracer, [self])
+        return self.like([self])
+
+    def like(self, sources: Iterable[Any]) -> Traced:
+        """Another stand-in for this value, as if it came from `sources`."""
+        return Traced(self.model, self._tracer, sources)
 
     def _call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if function in _ON_BOOLEANS and _are_numpy_booleans(args):
+            if function is np.add and not any(getattr(arg, "shape", None) for arg in args):
+                raise Unsupported("it adds NumPy's Booleans, which do not count as Python's do")
+            function = _ON_BOOLEANS[function]
         result = operators.call(function, tuple(map(_without_cells, args)), options)
         if any(isinstance(arg, Model) for arg in args):
             return result
@@ -95,10 +105,16 @@ class Traced(Syntax, Wrapper):
             return [Traced(part, self._tracer, args) for part in result]
         if not isinstance(result, Model):
             return result
-        traced = Traced(result, self._tracer, args)
+        traced = Traced(result, self._tracer, () if isinstance(function, Elementwise) else args)
         if result.shape and args[0] is self and _gives_view(function, args[-1]):
             traced._memory = self._memory
         return traced
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        return _from_numpy(super().__array_ufunc__(ufunc, method, *args, **options))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _from_numpy(super().__array_function__(function, types, args, options))
 
     def _become(self, result: Any) -> Any:
         """What `+=` and its like give. An array changes in place, and its views go out of date."""
@@ -137,6 +153,17 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], A
 
 for _name in _IN_PLACE.split():
     setattr(Traced, f"__i{_name}__", _in_place(getattr(operator, f"__{_name}__")))
+
+
+def _from_numpy(result: Any) -> Any:
+    if isinstance(result, Traced):
+        result.is_numpy = True
+    return result
+
+
+def _are_numpy_booleans(args: tuple[Any, ...]) -> bool:
+    kinds = {arg.model.kind if isinstance(arg, Traced) else kind_of(arg) for arg in args}
+    return kinds == {"bool"} and any(map(is_numpy, args))
 
 
 def _gives_view(function: Any, key: Any) -> bool:

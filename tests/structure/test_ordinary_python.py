@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import math
 import statistics
 
@@ -16,6 +17,7 @@ from ppl import Apply, Normal
 from ppl.compiler.lower import lower
 from ppl.structure.problem import Problem
 from ppl.structure.replay import evaluate
+from tests.methods import METHODS
 
 DATA = np.linspace(-2, 3, 40)
 LEVELS = [0.5, 1.5, 4.0]
@@ -366,3 +368,38 @@ def test_a_sum_of_tenths_in_a_long_program_rounds_as_python_rounds_it():
 
     full = filling()
     assert ppl.exact(full).prob(full) == pytest.approx(stats.binom.sf(9, 20, 0.3))
+
+
+@pytest.mark.parametrize("method", ["auto", "importance"])
+def test_numpy_adds_booleans_by_or(method):
+    x = Normal(0, 1, shape=4)
+    count = Apply(x, lambda v: ((v > 1) + (v > 2) * (v > 0)).sum() + ((v[0] > 3) + (v[0] > 4)))
+    Normal(count, 100).condition(0)
+    graph = Problem.of([count]).graph
+    assert count in graph.opaque or graph.confirms(count, [np.full(4, 5.0)])
+    assert METHODS[method](count).mean(count) == pytest.approx(4 * stats.norm.sf(1), abs=0.1)
+
+
+def test_arrays_of_tests_and_pythons_own_stay_compiled():
+    def f(a, b):
+        inside = (a + 2 < DATA) + (b < DATA) * (b + 1 > DATA)
+        return inside.sum() + ((math.exp(a) > 1) + (round(np.exp(b)) > 1) + (max(a, b) > 0))
+
+    _, value = traced(f)
+    assert [value(*at) for at in [(0.5, 2.0), (-3.0, 0.0)]] == [f(0.5, 2.0), f(-3.0, 0.0)]
+
+
+def test_any_and_all_stop_at_a_plain_item_that_settles_them():
+    def f(a, b):
+        return a * any(k > 3 for k in itertools.count()) + all(
+            k < 2 and b > k for k in (0, 1, 2, None)
+        )
+
+    assert traced(f)[1](2.0, 5.0) == 2
+
+
+def test_particles_notice_a_trace_that_fails_between_the_extremes():
+    x = Normal(0, 1, shape=2)
+    band = Apply(x, lambda v: float(0.6 < v[0] < 1 and np.isscalar(v[0])))
+    found = ppl.importance(band, draws=2000, seed=1).mean(band)
+    assert found == pytest.approx(stats.norm.cdf(1) - stats.norm.cdf(0.6), abs=0.03)

@@ -314,3 +314,26 @@ def test_a_long_program_that_keeps_state_is_named():
 
     with pytest.raises(ppl.ModelError, match="state"):
         ppl.exact(hoarding())
+
+
+def test_a_draw_may_choose_what_is_observed_or_weighted():
+    data = np.linspace(-1, 4, 30)
+
+    @ppl.program
+    def mixture():
+        count = 0
+        for y in data:
+            far = yield Flip(0.5)
+            if far:
+                yield ppl.Normal(3, 1).condition(y)
+            else:
+                yield ppl.Normal(0, 1).condition(y)
+            if far:
+                yield ppl.factor(-1.0)
+            else:
+                yield ppl.factor(0.5)
+            count += far
+        return count
+
+    count, odds = mixture(), np.exp(3 * data - 4.5 - 1.5)
+    assert ppl.exact(count).mean(count) == pytest.approx((odds / (1 + odds)).sum())

@@ -31,9 +31,11 @@ from ppl.model.core import Model
 from ppl.model.operators import Op
 from ppl.model.values import kind_of, plain
 from ppl.structure.callables import failure
+from ppl.structure.replay import extremes
 from ppl.structure.tracing import is_container
 
 ALWAYS_CONFIRMED = 8  # batches of one function; after them, only every power of two
+SPREAD, SMALL_GRAPH = 32, 1_000  # particles of its first batch, where the models are so few
 
 
 def apply(world: World, model: Apply[Any], rows: Rows, args: Sequence[Values]) -> Some:
@@ -122,16 +124,15 @@ def _report(
     world.fail(join(faults))
 
 
-def confirm(world: World, model: Model[Any], args: Sequence[Values]) -> None:
-    """Check a stand-in against its function, on the first particle and on the extreme ones."""
+def confirm(world: World, model: Model[Any], args: Sequence[Values], size: int) -> None:
+    """Check a stand-in against its function, on the extreme particles and at first on a spread."""
     f = getattr(model, "f", None)
     script, key = world.script, getattr(f, "__code__", model)
     script.confirmed[key] = count = script.confirmed[key] + 1
     if count > ALWAYS_CONFIRMED and count & (count - 1):
         return
-    chosen = {0}
-    for values in args[:2]:
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
-            chosen |= {int(values.argmin()), int(values.argmax())}
+    chosen = extremes([values for values in args[:2] if isinstance(values, np.ndarray)], size)
+    if count == 1 and len(script.graph.domains) <= SMALL_GRAPH:
+        chosen += range(0, size, 1 + size // SPREAD)
     if not all(script.graph.confirms(model, [item(v, at) for v in args]) for at in chosen):
         raise Restart(tracing=False)

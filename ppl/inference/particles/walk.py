@@ -206,7 +206,7 @@ class Walk:
             yield stand_in, rows, want
         rows, args = yield from self._arguments(model.args, rows)
         if len(rows):
-            functions.confirm(self.world, model, args)
+            functions.confirm(self.world, model, args, len(rows))
         return (yield from self._as(model, stand_in, rows, ANYTHING, want.value is not None))
 
     def _as(
