@@ -16,6 +16,7 @@ from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import Rows, Values, collect, spread
 from ppl.inference.particles.walk import values_of
 from ppl.inference.particles.world import Floats, World
+from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.universe import entered, scope
 
@@ -75,6 +76,9 @@ class Crowd(Protocol):
 
     def drawn(self, model: Model[Any], rows: Rows) -> NDArray[Any] | None:
         """Some particles' values of a model, if they all have one."""
+
+    def age(self) -> int:
+        """Through how many resamplings the values that were asked for have been copied."""
 
     def check(self, rows: Rows) -> None:
         """Raise any error that these particles have met."""
@@ -175,6 +179,15 @@ class Vectorised:
         store.oldest_read = reads
         return spread(some.values, len(rows)) if len(some.rows) == len(rows) else None
 
+    def age(self) -> int:
+        pending = [*self._setup.problem.names.values()]
+        ages: dict[Model[Any], int | None] = {}
+        for model in pending:
+            if model not in ages and ages.setdefault(model, self.world.store.age(model)) == 0:
+                is_scoped = isinstance(model, Scoped)
+                pending += model.args[:1] if is_scoped else self.world.script.inputs(model)
+        return max(filter(None, ages.values()), default=0)
+
     def check(self, rows: Rows) -> None:
         self.world.raise_faults(rows)
 
@@ -251,6 +264,9 @@ class OneByOne:
         old = [self.particles[parent] for parent in parents]
         self.particles = [p.copy() if again else p for p, again in zip(old, repeats, strict=True)]
         self.alive[:] = True
+
+    def age(self) -> int:
+        return 0
 
     def soften(self) -> bool:
         return False

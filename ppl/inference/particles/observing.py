@@ -140,18 +140,21 @@ def _inverted(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
     if not given or not found or unknown.shape not in (None, shape_of(given[0])):
         return (yield from plainly(model, rows, want))
     x, log_slope = found
+    if model.kind == "int" and (want.missing is not None or kind_of(x) != "int"):
+        return (yield from plainly(model, rows, want))
     shape = (len(rows), *shape_of(given[0]))
     if want.missing is not None:
         x, log_slope = np.where(want.missing, 0.0, x), np.where(want.missing, 0.0, log_slope)
     log_slope = np.broadcast_to(log_slope, shape).reshape(len(rows), -1).sum(axis=1)
     solvable = np.isfinite(np.broadcast_to(x, shape)).reshape(len(rows), -1).all(axis=1)
     solvable &= np.isfinite(log_slope) | _is_unary(model)
+    is_whole = kind_of(x) == unknown.kind == "int"
     if any(type(operand) is Many for operand in given):
-        value: Any = np.zeros((world.size, *shape[1:]))
+        value: Any = np.zeros((world.size, *shape[1:]), int if is_whole else float)
         value[rows] = x
     else:
         value = Same(plain(x))
-    some = yield unknown, rows[solvable], Want(None, value, want.missing, solved=True)
+    some = yield unknown, rows[solvable], Want(None, value, want.missing, not is_whole)
     dense = world.store.get((DENSE, unknown), some.rows)
     if len(dense.rows):
         world.weigh(dense.rows, log_slope[rows.searchsorted(dense.rows)])

@@ -68,6 +68,7 @@ class Population:
         self.heat = 1.0  # the power to which the latest piece of evidence counts
         self.stage_ess: list[float] = []  # after each piece of evidence
         self.moved = self.tempered = 0
+        self._reruns = 0  # moves that ran the model from its start
         self.watch: Callable[[float], None] | None = None  # is told the share of the evidence met
         self._tempered_from: int | None = None  # resamplings before the latest stage, if tempered
         self._before: Floats | None = None  # the log weights before the latest evidence
@@ -237,6 +238,7 @@ class Population:
 
     def _move(self, rounds: int | None, on: Chosen, local: bool) -> float:
         self.moved += 1
+        self._reruns += not local
         self._tell(len(self.stage_ess) - 1 + self.heat)
         rounds = None if rounds is None else count("rounds", rounds)
         return self.crowd.move(self.heat, rounds, on, local)
@@ -305,9 +307,10 @@ class Population:
         if self.crowd.mixed and len(rows) and founders[0] == founders[-1]:
             kin = founders  # one family took over, and may have mixed only in a corner
         counts = {"lost": self.crowd.lost, "tempered": self.tempered, "moved": self.moved}
+        counts |= {"resampled": len(self._parents), "reruns": self._reruns}
         return Swarm(
             self.size, blocks, log_weights, order, founders, kin, max(variance, self._variance),
-            narrowest, self.stage_ess, counts | {"resampled": len(self._parents)},
+            narrowest, self.stage_ess, counts,
         )  # fmt: skip
 
     def posterior(self) -> Posterior:
@@ -317,9 +320,9 @@ class Population:
     def _memory(self) -> int:
         """Through how many resamplings the particles surely still take after their ancestors."""
         if self._tempered_from is not None and self._is_local:
-            return len(self._parents) - self._tempered_from
+            return max(len(self._parents) - self._tempered_from, self.crowd.age())
         remembers = bool(self._parents) and (self.lingers or self._tempered_from is not None)
-        return len(self._parents) if remembers and not self.crowd.mixed else 0
+        return len(self._parents) if remembers and not self.crowd.mixed else self.crowd.age()
 
     def _bank(self) -> None:
         """Set aside what the weights say of the evidence, before they are made equal."""

@@ -112,7 +112,7 @@ class Runs:
         script = setup.script
         in_turn = setup.is_slow
         cells = 4 * len(script.models) if in_turn else script.cells + 3 * script.widest
-        work = cells * (1 + MOVE_COST * swarm.counts["moved"])
+        work = cells * (1 + MOVE_COST * swarm.counts["reruns"])
         held = setup.held if self.runs else sum(setup.layout.widths)
         affordable = WORK["in turn" if in_turn else "together"] // (work * (self.runs or 1))
         return min(LARGEST_SIZE, affordable, MAX_CELLS // (4 * held))

@@ -196,6 +196,12 @@ class Script:
             return model.args[1:]
         return model.args if gathers(model) else ()
 
+    def adds_counts(self, model: Model[Any]) -> bool:
+        """Whether a model is a sum or difference of whole numbers that has no table."""
+        is_sum = isinstance(model, Ufunc) and model.f.ufunc in (np.add, np.subtract)  # type: ignore[attr-defined]
+        are_whole = is_sum and all(arg.kind == "int" for arg in model.args)
+        return are_whole and model not in self.graph.tables
+
     def has_atoms(self, root: Model[Any]) -> bool:
         """Whether an observation of a model may be met by a point mass, as well as by a density."""
         if root.continuous or not self.is_diffuse(root):
@@ -269,7 +275,8 @@ class Script:
 
         def merit(at: int) -> tuple[Any, ...]:
             arg = op.args[at]
-            free = self.is_diffuse(arg) and arg not in self.observed
+            is_open = self.is_diffuse(arg) or (op.kind == "int" and not arg.fixed)
+            free = is_open and arg not in self.observed
             return free, self._is_private(arg), arg.shape == op.shape, arg.continuous, arg.serial
 
         return max(range(len(op.args)), key=merit)
@@ -288,9 +295,10 @@ class Script:
     @cached_property
     def users(self) -> Counter[Model[Any]]:
         """How many models use each one."""
-        return Counter(used for model in self.models for used in self._inputs(model))
+        return Counter(used for model in self.models for used in self.inputs(model))
 
-    def _inputs(self, model: Model[Any]) -> Sequence[Model[Any]]:
+    def inputs(self, model: Model[Any]) -> Sequence[Model[Any]]:
+        """The models that one uses, or its stand-in."""
         stand_in = self.graph.stand_ins.get(model)
         return self.graph.uses(model) if stand_in is None else (stand_in,)
 
@@ -317,7 +325,7 @@ class Script:
             if model.fixed:
                 continue
             sources: set[Model[Any]] = set()
-            for used in (uses := self._inputs(model)):
+            for used in (uses := self.inputs(model)):
                 sources.update(nearest.get(used, ()))
             is_noisy = isinstance(model, Distribution) or not noises.isdisjoint(uses)
             is_draw = isinstance(model, Distribution) or (is_noisy and len(sources) > 1)

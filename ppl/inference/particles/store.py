@@ -78,6 +78,15 @@ class Store:
             return Some(rows, take(some.values, rows))
         return some.among(rows)
 
+    def age(self, key: Hashable) -> int | None:
+        """The resamplings since a key's values were put or moved, if they differ at all."""
+        entry = self._entries.get(key)
+        if entry is None or (
+            isinstance(entry.some.values, Same) and len(entry.some.rows) == self.size
+        ):
+            return None
+        return len(self.parents) - entry.born
+
     def put(self, key: Hashable, some: Some) -> None:
         """Add values for particles that had none."""
         if len(some.rows):

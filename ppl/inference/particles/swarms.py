@@ -119,9 +119,7 @@ def _remarks(lost: int, error: float) -> list[str]:
 def _judged(problem: Problem, trace: Trace, weights: Floats, kin: Rows) -> Verdict:
     """The worst ESS of the weights, and of the means of the reported models."""
     ess, worst = float(1 / np.square(weights).sum()), None
-    if (count := effective(kin, weights)) < LEAST_FAMILIES:
-        ess = min(ess, count)
-    starts = np.flatnonzero(np.diff(kin, prepend=-1))
+    count, starts = effective(kin, weights), np.flatnonzero(np.diff(kin, prepend=-1))
     for name, model in problem.names.items():
         cells = numeric_cells(trace.values(model)[:, : len(weights)])[:, 0]
         with np.errstate(all="ignore"):
@@ -134,6 +132,8 @@ def _judged(problem: Problem, trace: Trace, weights: Floats, kin: Rows) -> Verdi
             sizes, varies = np.array([count]), np.array([True])  # all may share one ancestor's
         if varies.any() and sizes[varies].min() < ess:
             ess, worst = float(sizes[varies].min()), name
+    if count < LEAST_FAMILIES:
+        ess = min(ess, count)
     figures = f"ESS {ess:,.0f} from {trace.draws:,} weighted draws"
     if ess >= MIN_ESS and _tail(weights) > HEAVY_TAIL:
         fault = "the largest weights keep rising, so part of the posterior may have been missed"

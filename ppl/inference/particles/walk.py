@@ -132,7 +132,7 @@ class Walk:
         assert isinstance(model, Apply)
         if want.value is not None and is_where(model):
             return mixtures.observe(self.world, model, rows, want, self._apply)
-        if want.value is not None and self.script.parts(model):
+        if want.value is not None and (self.script.parts(model) or self.script.adds_counts(model)):
             return observing.through(self.world, model, rows, want, self._apply)
         return self._apply(model, rows, want)
 

@@ -338,3 +338,10 @@ def test_a_stopped_run_ends_a_job_in_the_middle_of_its_moves(engine):
     watch.stopped = True
     with pytest.raises(CancelledError):
         population.move()
+
+
+def test_an_observed_sum_of_counts_is_passed_down():
+    (ppl.Poisson(4) + (first := ppl.Poisson(3)) + (last := ppl.Poisson(1)) - 2).condition(18)
+    post = weigh(first, last)
+    has_evidence(post, stats.poisson.logpmf(20, 8))
+    assert post.mean(first) == pytest.approx(7.5, abs=0.4) and post.draws(last).dtype.kind == "i"
