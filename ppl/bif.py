@@ -1,6 +1,8 @@
 """Reads and checks the text of a Bayesian network in the Interchange Format (BIF)."""
 
 import math
+import re
+from contextlib import suppress
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, NoReturn
@@ -14,30 +16,34 @@ from ppl.errors import BadValue, LimitExceeded
 ROW_TOLERANCE = 0.02  # how far rounding may take the sum of a row from 1
 TABLE_CELLS = 2**24
 
+# KEY and NUMBERS take a plainly written run of states or numbers as one token, which is quicker.
 GRAMMAR = r"""
 start: (_network | variable | probability)*
 _network: "network" _TITLE? "{" _PROPERTY* "}"
 variable: "variable" NAME "{" _PROPERTY* "type" "discrete" "[" COUNT "]" "{" states "}" ";" _end
 probability: "probability" "(" NAME "|"? names ")" "{" (row | table | default | _PROPERTY)* "}"
-row: "(" states ")" numbers ";"
+row: (KEY | "(" states ")") numbers ";"
 table: "table" numbers ";"
 default: "default" numbers ";"
 names: (","? NAME)*
 states: STATE (","? STATE)*
-numbers: NUMBER (","? NUMBER)*
+numbers: NUMBERS (","? NUMBERS)*
 _end: _PROPERTY* "}"
 
 _TITLE: /[^\s{};][^\n{};]*/
 _PROPERTY: /property\b("[^"\n]*"|[^;"]|"(?![^"\n]*"))*;/
 NAME: /"[^"\n]*"|(?!\/[\/*])[^\s,;(){}|"]+/
 STATE: /"[^"\n]*"|(?!\/[\/*])[^\s,;(){}"]+/
+KEY.2: /\([^\s,;(){}"\/]+(, ?[^\s,;(){}"\/]+)*\)/
 COUNT: /[0-9]{1,9}/
+NUMBERS: NUMBER (/(?:[ \t]*,[ \t]*|[ \t]+)/ NUMBER)*
 NUMBER: /[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?(?![\w.])/
 %ignore /\s+/
 %ignore /\/\/[^\n]*/
 %ignore /\/\*.*?\*\//s
 """
-TERMS = {"NAME": "a name", "STATE": "a state", "COUNT": "a count", "NUMBER": "a number"}
+TERMS = {"NAME": "a name", "STATE": "a state", "COUNT": "a count", "NUMBERS": "a number"}
+TERMS |= {"KEY": "'('"}
 
 
 class Variable(NamedTuple):
@@ -56,6 +62,13 @@ def _parser() -> Lark:
 
 def _text(token: Token) -> str:
     return token.strip('"')
+
+
+def _states(key: Token) -> list[Token]:
+    found = re.finditer("[^(, )]+", key)
+    return [
+        Token("STATE", s[0], line=key.line, column=(key.column or 0) + s.start()) for s in found
+    ]
 
 
 class Reader:
@@ -98,13 +111,13 @@ class Reader:
         except UnexpectedCharacters as error:
             self._fail(error, f"{error.char!r} does not belong here. Correct or remove it.")
         except UnexpectedToken as error:
-            wanted = sorted(
+            wanted = {
                 TERMS.get(name) or repr(_parser().get_terminal(name).pattern.value)
                 for name in error.accepts
                 if name[0] not in "_$"
-            )
+            }
             found = repr(error.token.value[:40]) if error.token else "the end of the file"
-            self._fail(error, f"expected {' or '.join(wanted)}, but found {found}.")
+            self._fail(error, f"expected {' or '.join(sorted(wanted))}, but found {found}.")
 
     def _declare(self, token: Token, count: Token, listed: Any) -> None:
         name, states = _text(token), {_text(s): k for k, s in enumerate(listed.children)}
@@ -144,23 +157,33 @@ class Reader:
 
     def _fill(self, table: NDArray[np.float64], names: list[str], entry: Any) -> None:
         """Enter one row, the default row, or a whole table, where the last parent moves fastest."""
-        tokens, name = entry.children[-1].children, names[-1]
-        part = table[self._row(names, entry.children[0].children)] if entry.data == "row" else table
-        wanted = part.size if entry.data == "table" else table.shape[-1]
-        if len(tokens) != wanted:
-            self._fail(tokens[0], f"{name} needs {wanted} numbers here, not {len(tokens)}.")
-        rows = np.array([float(t) for t in tokens]).reshape(table.shape[-1], -1).T
-        totals = rows.sum(axis=1, keepdims=True)
-        for row in rows[(rows.min(axis=1) < 0) | (abs(totals[:, 0] - 1) > ROW_TOLERANCE)][:1]:
-            problem = "must sum to 1 with none negative"
-            self._fail(tokens[0], f"probabilities of {name} {problem}, but are {row.tolist()}.")
+        tokens, name, width = entry.children[-1].children, names[-1], table.shape[-1]
+        part = table[self._row(names, entry.children[0])] if entry.data == "row" else table
+        cells = [float(cell) for token in tokens for cell in token.replace(",", " ").split()]
+        wanted = part.size if entry.data == "table" else width
+        if len(cells) != wanted:
+            self._fail(tokens[0], f"{name} needs {wanted} numbers here, not {len(cells)}.")
+        count, rows = len(cells) // width, []
+        for row in (cells[at::count] for at in range(count)):
+            if min(row) < 0 or abs((total := sum(row)) - 1) > ROW_TOLERANCE:
+                problem = "must sum to 1 with none negative"
+                self._fail(tokens[0], f"probabilities of {name} {problem}, but are {row}.")
+            rows.append([cell / total for cell in row])
+        if part.ndim == 1 and math.isnan(part[0]):
+            part[:] = rows[0]
+            return
         empty = np.isnan(part[..., 0])
         if entry.data != "default" and not empty.all():
             self._fail(tokens[0], f"this row of {name} was given before. Remove one.")
-        part[empty] = rows / totals
+        part[empty] = rows
 
-    def _row(self, names: list[str], key: list[Token]) -> tuple[int, ...]:
+    def _row(self, names: list[str], given: Any) -> tuple[int, ...]:
         *parents, name = names
+        if type(given) is Token:
+            states = given[1:-1].replace(" ", "").split(",")
+            with suppress(KeyError, ValueError):
+                return tuple([self.states[p][s] for p, s in zip(parents, states, strict=True)])
+        key = _states(given) if type(given) is Token else given.children
         if len(key) != len(parents):
             self._fail(key[0], f"a row of {name} names one state for each of {parents}.")
         for parent, token in zip(parents, key, strict=True):

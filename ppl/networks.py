@@ -6,7 +6,8 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ class Network(Mapping[str, Model[str]]):
 
     def __init__(self, models: Mapping[str, Model[str]]) -> None:
         self._models = dict(models)
+        _living[id(self)] = self
 
     def __getitem__(self, name: str) -> Model[str]:
         return self._models[name]
@@ -49,6 +51,15 @@ class Network(Mapping[str, Model[str]]):
     def __repr__(self) -> str:
         names = ", ".join(itertools.islice(self, 12)) + ", …" * (len(self) > 12)
         return f"<Network of {len(self)} variables: {names}>"
+
+
+_living: WeakValueDictionary[int, Network] = WeakValueDictionary()
+
+
+def in_network_with(model: Model[Any]) -> list[Model[Any]]:
+    """All the variables of the network that a model is one of, if any."""
+    networks = [net for net in _living.values() if net._models.get(model.name or "") is model]
+    return [variable for net in networks for variable in net._models.values()]
 
 
 class Rows:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler.algebra import Algebra
+from ppl.compiler.algebra import COMPOSED_CELLS, Algebra
 from ppl.compiler.nodes import NOT_NEGATIVE, UNIT, Node, Rule, Shape, is_traced
 from ppl.compiler.values import Failed, Form, Table, argument_key, plates, shape_of
 from ppl.errors import BadValue, ModelError
@@ -82,7 +82,7 @@ class Densities:
     """Makes the nodes of densities and of bounds, sharing one function for each family."""
 
     def __init__(self, algebra: Algebra) -> None:
-        self.nodes = algebra.nodes
+        self.algebra, self.nodes = algebra, algebra.nodes
         self.functions: dict[Hashable, Density] = {}
         self.simplexes: set[int] = set()  # nodes whose rows sum to one
         self._supports: dict[Hashable, tuple[Support, Any]] = {}
@@ -140,6 +140,8 @@ class Densities:
         One array call makes all its cells. None for other arguments, and if a cell is a fault.
         """
         tables = [arg for arg in args if type(arg) is Table]
+        if type(model) is Select and len(tables) == 2:
+            return self._choices(model, *tables)
         if len(tables) != 1 or len((form := tables[0].form).cells) < ARRAY_CELLS:
             return None
         types = {*map(type, form.cells), *(type(arg) for arg in args if arg is not tables[0])}
@@ -160,6 +162,27 @@ class Densities:
                 return None
             self._tables[key] = Form(form.dims, form.codes, tuple(logs.astype(float).tolist()))
         return Table(tables[0].scope, self._tables[key])
+
+    def _choices(self, model: Distribution[Any], x: Table, rows: Table) -> Table | None:
+        """The log chance of each choice under each row of weights, as in a Bayesian network."""
+        scope, cells = x.scope + rows.scope, rows.form.cells
+        if plates(x) or plates(rows) or len(set(scope)) < len(scope):
+            return None
+        if len(x.form.codes) * len(rows.form.codes) > COMPOSED_CELLS:  # it may be cut
+            return None
+        if {*map(type, cells)} != {np.ndarray} or {*map(type, x.form.cells)} != {int}:
+            return None
+        if (key := (Select, x.form, rows.form)) not in self._tables:
+            size, choices = cells[0].size, x.form.cells
+            if any(row.shape != (size,) or row.dtype != float for row in cells):
+                return None
+            weights = np.array(cells)
+            if min(choices) < 0 or max(choices) >= size or not everywhere(model.valid(weights)):
+                return None
+            logs = _log_shares(weights).T[np.take(choices, x.form.codes)].take(rows.form.codes, 1)
+            dims = x.form.dims + rows.form.dims
+            self._tables[key] = self.algebra.form(dims, logs.ravel().tolist())
+        return Table(scope, self._tables[key])
 
     def batch_shape(self, model: Distribution[Any], x: Any, params: Sequence[Any]) -> Shape:
         """The shape of the draws, without that of each one."""

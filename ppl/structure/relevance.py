@@ -38,8 +38,11 @@ def candidates(queries: Collection[Model[Any]], universes: Iterable[Universe]) -
     return in_force(h for root, handles in groups if root in wanted for h in handles)
 
 
-def label_parts(graph: Graph) -> dict[Model[Any], int]:
-    """A number for each model of the graph, shared by those that may depend on each other."""
+def label_parts(graph: Graph, models: Iterable[Model[Any]] | None = None) -> dict[Model[Any], int]:
+    """A number for each model of the graph, shared by those that may depend on each other.
+
+    Given some `models`, each after all that it uses, the rest of the graph ties nothing.
+    """
     reachable = _explore_hidden(graph)
     labels: dict[Model[Any], int] = {}
     parent: list[int] = []
@@ -50,7 +53,7 @@ def label_parts(graph: Graph) -> dict[Model[Any], int]:
         return label
 
     uses = graph.uses
-    for model in graph.domains:
+    for model in graph.domains if models is None else models:
         mine = CERTAIN
         for child in uses(model):
             if (theirs := labels[child]) != CERTAIN:

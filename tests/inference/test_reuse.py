@@ -140,3 +140,37 @@ def test_any_series_of_edits_gives_what_a_fresh_lowering_gives(edits):
             assert post.log_evidence == pytest.approx(fresh.log_evidence)
             for model in models:
                 assert post.frequencies(model) == pytest.approx(fresh.frequencies(model))
+
+
+edits = st.tuples(st.integers(0, 5), st.sampled_from([None, False, True]), st.integers(0, 5))
+
+
+@given(st.lists(edits, max_size=8))
+def test_a_widened_program_gives_what_a_fresh_lowering_gives(edits):
+    with ppl.Universe() as universe:
+        a, b, c = ppl.Flip(0.3, name="a"), ppl.Flip(0.6), ppl.Flip(0.5, name="c")
+        noisy = ppl.If(a, ppl.Flip(0.9), ppl.Flip(0.2), name="noisy")
+        models = [a, b, c, noisy, (b & c) ^ ppl.Flip(0.1), (noisy | b) ^ ppl.Flip(0.2)]
+        for at, value, asked in edits:
+            if value is not None:
+                models[at].condition(value)
+            elif handle := universe.find(models[at], "condition"):
+                handle.remove()
+            fresh = ExactPosterior(answers.Answers(Problem.of([models[asked]]), 1000))
+            post = ppl.exact(models[asked])
+            assert post.log_evidence == pytest.approx(fresh.log_evidence)
+            assert post.prob(models[asked]) == pytest.approx(fresh.prob(models[asked]))
+
+
+def test_questions_that_wander_over_a_network_soon_need_no_lowering(monkeypatch):
+    rain, hose = ppl.Flip(0.2, name="rain"), ppl.Flip(0.5, name="hose")
+    wet, slick = (rain | hose).named("wet"), ppl.If(rain, ppl.Flip(0.9), ppl.Flip(0.1))
+    ppl.exact(wet), ppl.exact(slick)
+    forbid_lowering(monkeypatch)
+    hose.condition(False)
+    post = ppl.exact(slick)  # nothing ties it to the hose
+    assert (post.prob(slick), post.log_evidence) == pytest.approx((0.26, 0))
+    assert not post.evidence
+    wet.condition(True)
+    post = ppl.exact(slick)
+    assert (post.prob(slick), post.log_evidence) == pytest.approx((0.9, math.log(0.1)))

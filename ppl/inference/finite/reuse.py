@@ -1,11 +1,13 @@
 """Keeps the latest finite program without its observations, so that new ones need no lowering.
 
-It serves a query over the same models, under the same other evidence, while every function still
+It serves a query over those models, under the same other evidence, while every function still
 gives what it gave. Models with knobs, Chains of the user's or traced functions are not kept.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,14 +20,18 @@ from ppl.inference.finite.solution import Solution
 from ppl.inference.finite.support import Scope, with_factors
 from ppl.kernels.finite.buckets import Floats
 from ppl.model.conditions import Equals, NoneOf, OneOf
+from ppl.model.core import Model
 from ppl.model.evidence import CONDITION, Fact
 from ppl.model.universe import universes_of
+from ppl.networks import in_network_with
 from ppl.structure.graph import Graph
 from ppl.structure.naming import name_models
 from ppl.structure.problem import Problem
-from ppl.structure.relevance import candidates
+from ppl.structure.relevance import CERTAIN, candidates, label_parts
 
 KEPT_MODELS = 20_000  # a larger program is not kept
+WIDENED_MODELS = 2_000  # in two programs that are joined into one
+CHEAP_CELLS = 2**19  # to eliminate a program that may serve queries about a part of it
 # One order serves all evidence if it costs about what finding a better one for each edit would.
 PLANNING_CELLS, PLANNING_CELLS_PER_VARIABLE = 2**15, 128
 
@@ -37,9 +43,7 @@ class Kept:
         self.problem, self.explored = problem, len(problem.graph.domains)
         self.roots = {*problem.report, *(fact.model for fact in observed)}
         self.standing = set(map(id, problem.evidence)).difference(map(id, observed))
-        self.standing_parts = {
-            problem.part_labels[f.model] for f in problem.evidence if id(f) in self.standing
-        }
+        self.ends = {*problem.report, *(fact.model for fact in problem.evidence)}
         self.program = program = program_without(problem, observed)
         arrays = any(program.columns[fact.model].shape for fact in observed)
         if program.graph is None or program.failures or arrays:
@@ -49,6 +53,11 @@ class Kept:
         self._factors: dict[int, tuple[Fact, tuple[Scope, Floats]]] = {}
         self._blank = self._with_blanks()
 
+    @cached_property
+    def is_cheap(self) -> bool:
+        """Whether eliminating it all costs less than lowering a part would."""
+        return bool(self._blank or plan_ending_with(self.graph, self.graph.scope[:0], CHEAP_CELLS))
+
     def _with_blanks(self) -> Solution | None:
         """The graph with a last factor on each variable that weighs nothing, if it is cheap."""
         sizes = self.graph.cardinality.tolist()
@@ -57,12 +66,23 @@ class Kept:
         plan = plan_ending_with(graph, graph.scope[:0], budget)
         return plan and Solution(graph, plan, np.zeros_like(graph.cardinality), budget)
 
+    def bearing_on(self, queries: Collection[Model[Any]], facts: list[Fact]) -> list[Fact]:
+        """Those of some facts that a fresh exploration would find tied to the queries."""
+        graph, roots = self.problem.graph, {*queries, *[fact.model for fact in facts]}
+        if len(roots) == len(queries):
+            return facts
+        is_whole = len(roots) == len(self.ends)
+        labels = self.problem.part_labels if is_whole else label_parts(graph, graph.order(roots))
+        wanted = {CERTAIN, *[labels[model] for model in queries]}
+        return [fact for fact in facts if labels[fact.model] in wanted]
+
     def observations(self, problem: Problem) -> list[tuple[Scope, Floats]] | None:
         """What a problem's evidence adds to this program, or None if it needs another."""
         facts = [fact for fact in problem.evidence if id(fact) not in self.standing]
         if len(problem.evidence) - len(facts) != len(self.standing):
             return None
-        if self.roots != {*problem.report, *[fact.model for fact in facts]}:
+        roots = {*problem.report, *[fact.model for fact in facts]}
+        if not (roots == self.roots or (roots < self.roots and self.is_cheap)):
             return None
         known, factors = self._factors, {}
         for fact in facts:
@@ -96,13 +116,14 @@ class Kept:
 
 
 _latest: list[Kept] = []
+_too_wide: WeakValueDictionary[int, Model[Any]] = WeakValueDictionary()  # widening them failed
 
 
 def recognised(models: Sequence[Any], named: Mapping[str, Any]) -> Problem | None:
     """The problem of a query over the kept models, found without exploring them again."""
     for kept in _latest[:]:
         before = kept.problem
-        universes, labels = before.universes, before.part_labels
+        universes = before.universes
         if any(universe.interventions() for universe in universes):
             return None
         names = name_models(models, named)
@@ -112,26 +133,64 @@ def recognised(models: Sequence[Any], named: Mapping[str, Any]) -> Problem | Non
         if universes_of(queries) != universes:
             return None
         version = sum(universe.version for universe in universes)
-        problem = Problem(names, candidates(queries, universes), before.graph)
-        problem.universes, problem.version = universes, version
-        if kept.observations(problem) is None or not kept.is_current():
+        facts = candidates(queries, universes)
+        if not kept.ends.issuperset([fact.model for fact in facts]):
             return None
-        tied = kept.standing_parts.union([labels[model] for model in kept.roots - queries.keys()])
-        if not tied or tied <= {labels[model] for model in queries}:
+        facts = kept.bearing_on(queries, facts)
+        problem = Problem(names, facts, before.graph)
+        problem.universes, problem.version = universes, version
+        if kept.observations(problem) is not None and kept.is_current():
             return problem
     return None
 
 
 def answered(problem: Problem, budget: float) -> Answers:
     """A problem's elimination, by way of a kept program where it can have one."""
-    if not problem.forced:
-        for kept in _latest[:]:
-            factors = kept.observations(problem)
-            if factors is not None and (problem.graph is kept.problem.graph or kept.is_current()):
-                return kept.answers(problem, factors, budget)
-        if (fresh := _keep(problem)) and (factors := fresh.observations(problem)) is not None:
-            return fresh.answers(problem, factors, budget)
+    for kept in () if problem.forced else _offers(problem):
+        if kept and (factors := kept.observations(problem)) is not None:
+            _latest[:] = [kept]
+            return kept.answers(problem, factors, budget)
     return Answers(problem, budget)
+
+
+def _offers(problem: Problem) -> Iterator[Kept | None]:
+    """The latest program, one for its models and this problem's together, and one for these."""
+    for kept in _latest[:]:
+        if problem.graph is kept.problem.graph or kept.is_current():
+            yield kept
+            yield _widened(kept, problem)
+    yield _keep(problem)
+
+
+def _widened(kept: Kept, problem: Problem) -> Kept | None:
+    """Questions that wander over one small network soon need no more lowering."""
+    before, graph = kept.problem, problem.graph
+    if all(model.serial in _too_wide for model in problem.report):
+        return None
+    if not kept.is_cheap or kept.standing or before.universes != problem.universes:
+        return None
+    if len(before.models) + len(problem.models) > WIDENED_MODELS or not all(graph.domains.values()):
+        return None
+    if not all(_is_observation(fact, graph) for fact in problem.evidence):
+        return None
+    if {m for m in before.models if not m.fixed}.isdisjoint(problem.models):
+        return None
+    named = [m for p in (before, problem) for m in p.models if m.name and _is_single(m, p.graph)]
+    roots = {*kept.roots, *named, *problem.report, *(fact.model for fact in problem.evidence)}
+    network = in_network_with(problem.report[0])
+    roots.update(network if len(network) <= WIDENED_MODELS // 4 else ())
+    try:
+        wide = Problem.of(sorted(roots, key=lambda model: model.serial), evidence="none")
+    except ModelError:
+        return None
+    if (found := _keep(wide)) and found.is_cheap:
+        return found
+    _too_wide.update({model.serial: model for model in roots})
+    return None
+
+
+def _is_single(model: Model[Any], graph: Graph) -> bool:
+    return not model.fixed and type((graph.domains[model] or (None,))[0]) in (bool, str)
 
 
 def _keep(problem: Problem) -> Kept | None:
@@ -141,11 +200,9 @@ def _keep(problem: Problem) -> Kept | None:
     if (uses := uses_of(graph, problem.evidence)) is None:
         return None
     try:
-        kept = Kept(problem, [f for f in problem.evidence if _is_observation(f, graph)], uses)
+        return Kept(problem, [f for f in problem.evidence if _is_observation(f, graph)], uses)
     except ModelError, LookupError:  # the observations may rule the cause out
         return None
-    _latest[:] = [kept]
-    return kept
 
 
 def _is_observation(fact: Fact, graph: Graph) -> bool:
