@@ -211,6 +211,23 @@ def test_a_centred_hierarchy_mixes_whether_the_data_are_weak_or_strong(noise):
     assert_mean(post.draws(tau), np.average(grid, weights=weights))
 
 
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda k: (ppl.Gamma, k, k),
+        lambda k: (ppl.InverseGamma, k, k),
+        lambda k: (ppl.Beta, k, 3 * k),
+    ],
+)
+def test_a_hierarchy_with_a_random_concentration_has_no_funnel(family):
+    log_k = ppl.Normal(4, 1)
+    make, *params = family(np.exp(log_k))
+    ppl.Normal(make(*params, shape=40) * 1e-9 + ppl.Normal(0, 1), 0.01).condition(np.zeros(40))
+    post = ppl.sample(log_k, draws=1000, seed=1)
+    assert_mean(post.draws(log_k), 4, least_ess=1500)
+    assert_mean((post.draws(log_k) - 4) ** 2, 1)
+
+
 def test_each_level_of_a_hierarchy_takes_its_own_form():
     rng = np.random.default_rng(0)
     strong = ppl.Normal(0, ppl.HalfNormal(3), shape=(30, 1), name="strong")

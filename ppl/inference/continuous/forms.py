@@ -38,10 +38,10 @@ def better_form(written: Program, lowered: Callable[..., Program]) -> Form:
     try:
         best = Form(lowered(centred=False), written.funnels)
         cost, squared_slopes = pilot(best.program, math.inf)
-        if cost < GOOD_ENOUGH * best.program.dimension**0.25:
+        held = pinned(best.program, squared_slopes)
+        if cost < GOOD_ENOUGH * best.program.dimension**0.25 and not held:
             return best
         rivals = [(Form(written, ()), MARGIN)]
-        held = pinned(best.program, squared_slopes)
         if held and (rest := [model for model in written.funnels if model not in held]):
             rivals.insert(0, (Form(lowered(centred=held), rest), 1.0))
         for rival, margin in rivals:
