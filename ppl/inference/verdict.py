@@ -137,6 +137,8 @@ def cell_groups(trace: Trace, names: Mapping[str, Model[Any]]) -> Iterator[Group
     """The log density and every cell of the named models, as numbers."""
     if "lp" in trace.stat_names:
         yield Group([LOG_DENSITY], lambda: trace.stat("lp").round(LP_DIGITS)[None])
+    if "arrangement" in trace.stat_names:
+        yield Group(["the arrangement of the components"], lambda: trace.stat("arrangement")[None])
     blocks = trace.batches[0].blocks
     plain: list[tuple[list[str], list[int]]] = [([], []) for _ in blocks]
     ordered: dict[int, bool] = {id(None): True}

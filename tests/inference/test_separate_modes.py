@@ -142,6 +142,13 @@ def test_modes_with_four_labels_get_their_shares():
     assert_mean(post.draws(labels)[..., 0] == 2, 0.25)
 
 
+def test_shuffled_labels_do_not_hide_chains_in_modes_of_equal_height():
+    means = ppl.Normal(6, 100, shape=4)
+    ppl.Mixture(np.ones(4), ppl.Normal(means, 0.1), shape=5).condition(3.0 * np.arange(5))
+    post = ppl.sample(ppl.Normal(1e-9 * means.sum(), 1), method="hmc", draws=1000, seed=1)
+    assert not post.converged and "arrangement" in post.verdict.text
+
+
 @pytest.mark.parametrize(("alpha", "exchangeable"), [([2] * 5, True), ([2, 2, 2, 2, 3], False)])
 def test_labels_are_shuffled_with_their_weights_only_if_they_are_alike(alpha, exchangeable):
     counts = np.array([10, 20, 30, 40, 50])

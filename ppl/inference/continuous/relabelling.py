@@ -51,6 +51,7 @@ class Labels(NamedTuple):
     blocks: list[Block]
     key: Indices = UNRANKED  # a coordinate of each component, by which they are told apart
     ranks: Indices = UNRANKED  # of the key's values in a position that is aligned
+    scale: Vector | float = 1.0  # of each coordinate of such a position
 
     def reordered(self, positions: Matrix, orders: Indices) -> Matrix:
         """Each position with its labels in the order that its row of `orders` gives."""
@@ -74,7 +75,7 @@ class Labels(NamedTuple):
         """These labels with the key that tells them apart most clearly at `best`, as in `like`."""
         rows = np.vstack([b.rows for b in self.blocks if b.is_plain])
         key = rows[(np.diff(np.sort(best[rows])).min(axis=1) / scale[rows].mean(axis=1)).argmax()]
-        return self._replace(key=key, ranks=like[key].argsort().argsort())
+        return self._replace(key=key, ranks=like[key].argsort().argsort(), scale=scale)
 
     @property
     def rising(self) -> Indices:
@@ -85,10 +86,15 @@ class Labels(NamedTuple):
         """Positions with their labels in the order of the key."""
         return self.reordered(positions, positions[:, self.key].argsort()[:, self.ranks])
 
-    def copies(self, peak: Vector, scale: Vector, rng: np.random.Generator) -> float:
+    def arrangement(self, positions: Matrix) -> Vector:
+        """A number for each position that ignores the order of labels, and differs by mode."""
+        weights = np.random.default_rng(0).standard_normal(positions.shape[1]) / self.scale
+        return (self.aligned(positions) * weights).sum(axis=1)
+
+    def copies(self, peak: Vector, rng: np.random.Generator) -> float:
         """About how many separate peaks the orders make of one: fewer if components coincide."""
         images = self.shuffled(np.tile(peak, (SHUFFLES, 1)), rng)
-        return SHUFFLES / (1 + int((np.abs(images - peak) < scale).all(axis=1).sum()))
+        return SHUFFLES / (1 + int((np.abs(images - peak) < self.scale).all(axis=1).sum()))
 
 
 def find_labels(program: Program, chain: Chain, rng: np.random.Generator) -> Labels | None:

@@ -123,6 +123,8 @@ class TapeSampler(Sampler[Chain]):
         draws = join(parts)
         rows = zip(self.stat_names, draws.stats, strict=False)
         stats = {name: row.astype(TYPES[name]) if name in TYPES else row for name, row in rows}
+        if self.labels:  # shuffled values would hide chains that sit in different modes
+            stats["arrangement"] = self.labels.arrangement(draws.positions)
         return Batch(self.read(draws.positions, draws.integers), stats)
 
     def read(self, positions: Matrix, integers: Matrix) -> Blocks:

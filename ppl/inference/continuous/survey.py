@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ppl.compiler.program import Program
 from ppl.inference.continuous.approach import MAX_MEASURED
 from ppl.inference.continuous.chain import Chain, Guide, exploring, heights
 from ppl.inference.continuous.metric import colour, quiet_algebra, squares
@@ -45,11 +46,7 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
     if not 0 < program.dimension <= MAX_SEARCHED:
         return sampler
     scout = sampler.init(rng, sampler.warmup)
-    found = search(program, scout, rng, relabel=not len(scout.integers))
-    if found.labels and len(found.modes) > 1:
-        peaks, scale = (mode.peak.position for mode in found.modes), scout.metric.scale
-        if sum(found.labels.copies(peak, scale, rng) for peak in peaks) < FEW_COPIES:
-            found = search(program, scout, rng)
+    found = landscape(program, scout, rng)
     if found.labels:
         sampler.labels, part = found.labels, f"{found.labels.number} components"
         sampler.plan += (PlanStep("relabelling", "compiled", part, "they can be exchanged"),)
@@ -71,6 +68,15 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
             why = f"the posterior has {len(found.modes)} modes"
             sampler.plan += (PlanStep("reflections", "compiled", "between peaks", why),)
     return sampler
+
+
+def landscape(program: Program, scout: Chain, rng: np.random.Generator) -> Landscape:
+    """The modes, with the orders of any labels as one, unless jumps can serve all the copies."""
+    found = search(program, scout, rng, relabel=not len(scout.integers))
+    if not found.labels or len(found.modes) < 2:
+        return found
+    copies = sum(found.labels.copies(mode.peak.position, rng) for mode in found.modes)
+    return search(program, scout, rng) if copies < FEW_COPIES else found
 
 
 def guide_among(
