@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.inference.asking import count
-from ppl.inference.particles.guides import drawn_model
 from ppl.inference.particles.noise import FastGenerator
 from ppl.inference.particles.parameters import RandomWalk, Values
 from ppl.inference.particles.population import Population
 from ppl.inference.particles.setup import Setup
+from ppl.inference.particles.straight import LEAST_PARTICLES
 from ppl.inference.particles.swarms import extinction
 from ppl.inference.posterior import Posterior
 from ppl.inference.sample import sample
@@ -28,6 +28,7 @@ from ppl.structure.draws import Batch
 from ppl.structure.problem import Problem
 
 START_TRIES = 100  # filters that may die out before a chain has its start
+PARTICLES = 200  # by default, unless more would let a kernel run the filter
 PILOT = 1_000  # particles, from which the parameters get their start
 
 
@@ -52,15 +53,17 @@ class ParticleSampler(Sampler[State]):
     releases_gil = False
 
     def __init__(self, problem: Problem, method: ParticleMH) -> None:
-        self.setup = Setup(problem, method.guide, method.engine)
-        self.parameters = [
-            drawn_model(self.setup.script, m, "`parameters`") for m in method.parameters
-        ]
+        self.setup = Setup(problem, method.guide, method.engine, method.parameters)
+        self.parameters = self.setup.pinned
         self.pilot = Setup(
             problem.part(self.parameters, problem.evidence), method.guide, method.engine
         )
         self.setup.forget_past()
-        self.columns, self.particles = self.setup.layout.columns, method.particles
+        is_fused = self.setup.engine == "compiled" and any(
+            line.form for line in self.setup.lines.values()
+        )
+        self.particles = method.particles or (LEAST_PARTICLES if is_fused else PARTICLES)
+        self.columns = self.setup.layout.columns
         self.warmup = 300 if self.parameters else 10
         self.updates_per_draw = self.particles * len(problem.models)
         name = "pmmh" if self.parameters else "pimh"
@@ -128,13 +131,14 @@ class ParticleMH:
     def __init__(
         self,
         parameters: Iterable[Any] = (),
-        particles: int = 200,
+        particles: int | None = None,
         guide: Any = None,
         engine: str = "auto",
     ) -> None:
         single = isinstance(parameters, Model | str)
         self.parameters = [parameters] if single else list(parameters)
-        self.particles, self.guide, self.engine = count("particles", particles), guide, engine
+        self.particles = None if particles is None else count("particles", particles)
+        self.guide, self.engine = guide, engine
 
     def sampler(self, problem: Problem) -> ParticleSampler:
         """The sampler for a problem."""
@@ -153,7 +157,11 @@ def _with_evidence(post: Posterior) -> Posterior:
 
 
 def pimh(
-    *models: Any, particles: int = 200, guide: Any = None, engine: str = "auto", **options: Any
+    *models: Any,
+    particles: int | None = None,
+    guide: Any = None,
+    engine: str = "auto",
+    **options: Any,
 ) -> Posterior:
     """Particle independent Metropolis-Hastings. The other arguments are as for `ppl.sample`.
 
@@ -169,7 +177,7 @@ def pimh(
 def pmmh(
     *models: Any,
     parameters: Iterable[Any],
-    particles: int = 200,
+    particles: int | None = None,
     guide: Any = None,
     engine: str = "auto",
     **options: Any,

@@ -42,14 +42,14 @@ class Fused(NamedTuple):
         return workspace(self.tape)
 
     def run(
-        self, work: Floats, rng: np.random.Generator, columns: Floats, numbers: list[float]
+        self, work: Floats, rng: np.random.Generator, columns: Floats, numbers: Floats
     ) -> tuple[Floats, Floats, int]:
         """The kept values, the log weights, and how many of those rows are sound, in that order."""
         size, tape = columns.shape[1], self.tape
         values, gain = np.empty((self.height, size)), np.empty(size)
-        dart, shared = rng.random(), np.array(numbers, float)
+        dart = rng.random()
         sound = run_tiles(
-            tape.code, tape.constants, work, dart, self.is_normal, columns, shared, values, gain
+            tape.code, tape.constants, work, dart, self.is_normal, columns, numbers, values, gain
         )
         return values, gain, sound
 

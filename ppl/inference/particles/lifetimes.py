@@ -1,12 +1,13 @@
 """When a filter may let go of a value, so that its memory does not grow with the evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ppl.inference.particles.lines import LEAST_REPEATS, Line
 from ppl.inference.particles.script import Script
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
+from ppl.model.operators import Op
 
 
 class NeedsHistory(Exception):
@@ -23,12 +24,24 @@ def is_brief(script: Script, lines: Mapping[Fact, Line]) -> bool:
     return LEAST_REPEATS <= len(lines) == len(script.facts) and not (script.nested or script.hidden)
 
 
-def brief_expiries(script: Script, lines: Mapping[Fact, Line]) -> list[list[Model[Any]]] | None:
-    """The `expiries` of brief lines, if what is reported reads only the last."""
+def lasting(script: Script, pinned: Collection[Model[Any]]) -> set[Model[Any]]:
+    """The single numbers that are pinned, or are made from those alone for several users."""
+    shared = {model for model in pinned if model.shape == ()}
+    for model in script.models if shared else ():
+        is_made = isinstance(model, Op) and not model.fixed and model.shape == ()
+        if is_made and all(arg.fixed or arg in shared for arg in model.args):
+            shared.add(model)
+    return {model for model in shared if model in pinned or script.users[model] > 1}
+
+
+def brief_expiries(
+    script: Script, lines: Mapping[Fact, Line], held: Collection[Model[Any]]
+) -> list[list[Model[Any]]] | None:
+    """The `expiries` of brief lines, if what is reported reads only the last and what is `held`."""
     if not script.problem:
         return None
-    *earlier, last = (line.models for line in lines.values())
-    seen, pending = set(last), [*script.problem.report]
+    *earlier, last = ([m for m in line.models if m not in held] for line in lines.values())
+    seen, pending = {*last, *held}, [*script.problem.report]
     for model in pending:
         if model not in seen and not model.fixed:
             seen.add(model)

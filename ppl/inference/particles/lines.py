@@ -1,5 +1,6 @@
 """Finds the commonest kind of stage: draws of numbers or short vectors, and arithmetic."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -48,20 +49,22 @@ class Line:
     """The models that an observation is the first to need, causes first, and their `inputs`.
 
     Lines of one `form` differ only in what comes from outside: `columns`, and `numbers`.
+    The numbers at some places are those of `held` models, which all the particles share.
     If a sum is observed, the `noise` that is solved for comes just before it.
     """
 
-    __slots__ = ("columns", "form", "inputs", "models", "noise", "numbers")
+    __slots__ = ("columns", "form", "held", "inputs", "models", "noise", "numbers")
 
     def __init__(self, models: list[Model[Any]], inputs: list[Model[Any]]) -> None:
         self.models, self.inputs = models, inputs
         self.noise = None if isinstance(models[-1], Distribution) else models[-2]
         self.columns: list[Model[Any]] = []
         self.numbers: list[float] = []
+        self.held: dict[int, Model[Any]] = {}
         self.form: Form | None = None
 
 
-def lines(script: Script) -> dict[Fact, Line]:
+def lines(script: Script, held: Collection[Model[Any]]) -> dict[Fact, Line]:
     """The line of each observation that needs only arithmetic and draws of reals."""
     found: dict[Fact, Line] = {}
     stage_of: dict[Model[Any], int] = {}
@@ -75,7 +78,7 @@ def lines(script: Script) -> dict[Fact, Line]:
                 if (stage := stage_of.get(arg)) is None:
                     pending.append((arg, iter(arg.args)))
                     break
-                if stage < at:
+                if stage < at and arg not in held:
                     inputs.append(arg)
             else:
                 stage_of[model := pending.pop()[0]] = at
@@ -89,7 +92,7 @@ def lines(script: Script) -> dict[Fact, Line]:
                 [*(m for m in models[:-1] if m is not noise), noise, fact.model], inputs
             )
     if len(found) >= LEAST_REPEATS:
-        _find_forms(script, found)
+        _find_forms(script, found, held)
     return found
 
 
@@ -153,17 +156,17 @@ def _is_distribution(cls: type) -> bool:
     return issubclass(cls, Distribution) and not has_own_values(cls)
 
 
-def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
+def _find_forms(script: Script, found: dict[Fact, Line], held: Collection[Model[Any]]) -> None:
     """Give a form to the lines that recur."""
     alike: dict[Steps | None, list[Line]] = {}
     for fact, line in found.items():
-        alike.setdefault(_steps(script, fact, line), []).append(line)
+        alike.setdefault(_steps(script, fact, line, held), []).append(line)
     # What is kept depends on the report, which must not change the draws. So it does not count.
     alike = {steps: some for steps, some in alike.items() if steps and len(some) >= LEAST_REPEATS}
     fused = [line for some in alike.values() for line in some]
     inside = {model for line in fused for model in line.models}
     rest = [model for model in script.models if not model.fixed and model not in inside]
-    shared = {model for line in fused for model in line.columns}
+    shared = {model for line in fused for model in [*line.columns, *line.held.values()]}
     shared.update(script.problem.report if script.problem else (), *map(script.graph.uses, rest))
     for steps, some in alike.items():
         forms: dict[tuple[bool, ...], Form] = {}
@@ -172,13 +175,15 @@ def _find_forms(script: Script, found: dict[Fact, Line]) -> None:
             line.form = forms.get(kept) or forms.setdefault(kept, Form(steps or (), kept))
 
 
-def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
+def _steps(script: Script, fact: Fact, line: Line, held: Collection[Model[Any]]) -> Steps | None:
     places: dict[Model[Any], int] = {}
     steps: list[tuple[Any, ...]] = []
     step: list[Any]
     domains, observed = script.graph.domains, script.observed
     model: Any
     for model in line.models:
+        if model in held and isinstance(model, Distribution):
+            return None
         if model.fixed or not ((is_op := isinstance(model, Op)) or is_built_in(model)):
             return None  # a user's density may read what can change
         step = [model.f if is_op else model.family]
@@ -201,6 +206,10 @@ def _steps(script: Script, fact: Fact, line: Line) -> Steps | None:
                 else:
                     step.append(NUMBER)
                     line.numbers.append(value)
+            elif arg in held:
+                step.append(NUMBER)
+                line.held[len(line.numbers)] = arg
+                line.numbers.append(0.0)
             else:
                 step.append(COLUMN)
                 line.columns.append(arg)

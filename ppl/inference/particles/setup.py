@@ -1,6 +1,7 @@
 """What all the populations of one problem share."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.particles.guides import checked, drawn_model
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.lifetimes import brief_expiries, expiries, is_brief
+from ppl.inference.particles.lifetimes import brief_expiries, expiries, is_brief, lasting
 from ppl.inference.particles.lines import lines
 from ppl.inference.particles.scouts import Detours, search
 from ppl.inference.particles.script import Script, is_custom
@@ -25,9 +26,11 @@ ATOM_PILOT = 1_000  # particles that look for a way to meet observations by poin
 
 
 class Setup:
-    """A problem's script, a checked guide, and the engine with the reason for it."""
+    """A problem's script, a checked guide, `pinned` parameters, and the engine with its reason."""
 
-    def __init__(self, problem: Problem, guide: Any = None, engine: str = "auto") -> None:
+    def __init__(
+        self, problem: Problem, guide: Any = None, engine: str = "auto", pinned: Sequence[Any] = ()
+    ) -> None:
         if not isinstance(engine, str) or engine not in ENGINES:
             raise BadValue(f"engine must be one of {', '.join(ENGINES)}, but it is {engine!r}.")
         self.problem, self.script = problem, Script.of(problem)
@@ -35,7 +38,9 @@ class Setup:
         self.guides = checked(self.script, guide)
         self.engine, self.reason = "compiled", "all the particles run together"
         self.expiries: list[list[Model[Any]]] | None = None
-        self.lines = {} if self.guides else lines(self.script)
+        self.pinned = [drawn_model(self.script, model, "`parameters`") for model in pinned]
+        self._lasting = lasting(self.script, set(self.pinned))
+        self.lines = {} if self.guides else lines(self.script, self._lasting)
         self._is_brief = is_brief(self.script, self.lines)
         self.is_plain = False  # a filter of lines that forgets each stage after the next
         self.detours: Detours = {}
@@ -93,7 +98,8 @@ class Setup:
         """Let populations drop the values that no later evidence reads. They then cannot move."""
         if self.engine != "compiled" or self.guides:
             return
-        found = brief_expiries(self.script, self.lines) if self._is_brief and self.lines else None
+        are_brief = self._is_brief and self.lines
+        found = brief_expiries(self.script, self.lines, self._lasting) if are_brief else None
         self.is_plain = found is not None
         if found := found or expiries(self.script):
             arrays = self.script.arrays

@@ -63,11 +63,24 @@ def _run_fused(world: World, fact: Fact, line: Line) -> bool:
     store, (fused, work) = world.store, tape_of(world, line)
     if fused is None or store.has_any(line.models) or (columns := columns_of(world, line)) is None:
         return False
-    values, gain, sound = fused.run(work, world.rng, columns, line.numbers)
+    if (numbers := numbers_of(world, [line])) is None:
+        return False
+    values, gain, sound = fused.run(work, world.rng, columns, numbers[0])
     for step, rows in fused.rows.items():
         if rows.stop <= sound:
             put_rows(world, line.models[step], values[rows])
     return sound > len(values) and finish_line(world, fact, gain, fact.model)
+
+
+def numbers_of(world: World, lines: list[Line]) -> Floats | None:
+    """A row of numbers for each of some lines that hold the same models."""
+    numbers = np.array([line.numbers for line in lines], float)
+    for at, model in lines[0].held.items():
+        rows, values = world.store.all(model)
+        if len(rows) < world.size or type(values) is not Same or type(values.value) not in NUMBERS:
+            return None
+        numbers[:, at] = values.value
+    return numbers
 
 
 def columns_of(world: World, line: Line) -> Floats | None:

@@ -7,7 +7,13 @@ import numpy as np
 
 from ppl.inference.particles.lines import Line
 from ppl.inference.particles.stages import CHEAP_STAGES, forget_expired
-from ppl.inference.particles.straight import LEAST_PARTICLES, columns_of, put_rows, tape_of
+from ppl.inference.particles.straight import (
+    LEAST_PARTICLES,
+    columns_of,
+    numbers_of,
+    put_rows,
+    tape_of,
+)
 from ppl.inference.particles.values import Rows
 from ppl.inference.particles.world import Floats, World
 
@@ -40,6 +46,8 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
     lines, places = _alike(world)
     if len(lines) < 2 or (columns := columns_of(world, first)) is None:
         return None
+    if (numbers := numbers_of(world, lines[:-1])) is None:
+        return None
     from ppl.kernels.particles.lines import run_filter
 
     carried = np.r_[(slice(0), *[fused.rows[place] for place in places])].astype(np.intp)
@@ -49,7 +57,7 @@ def run_stretch(world: World, log_weights: Floats, least: float) -> Stretch | No
     parents = np.empty((most, size), np.min_scalar_type(size))
     done = run_filter(
         fused.tape.code, fused.tape.constants, work, fused.is_normal,
-        carried, np.array([line.numbers for line in lines[:most]], float),
+        carried, numbers,
         world.rng.random(2 * most), least, columns, both,
         np.empty((2 + fused.height, size)), np.empty(size, np.intp), parents, figures,
     )  # fmt: skip
@@ -78,6 +86,8 @@ def _alike(world: World) -> tuple[list[Line], list[int]]:
     for line in map(world.lines.__getitem__, facts[1:]):
         if not line.form or line.form is not lines[0].form:
             break
+        if (line.held or lines[0].held) and _held(line) != _held(lines[0]):
+            break
         before = lines[-1].models
         if len(lines) == 1:
             place_of = {model: place for place, model in enumerate(before)}
@@ -86,6 +96,10 @@ def _alike(world: World) -> tuple[list[Line], list[int]]:
             break
         lines.append(line)
     return lines, places
+
+
+def _held(line: Line) -> list[tuple[int, int]]:
+    return [(at, model.serial) for at, model in line.held.items()]
 
 
 def _skip(world: World, stages: int, parents: list[Rows]) -> None:

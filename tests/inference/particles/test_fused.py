@@ -8,8 +8,12 @@ from scipy import stats
 
 import ppl
 from ppl import Normal
+from ppl.inference import sequential
 from ppl.inference.particles import limits, lines, population
 from ppl.inference.particles.noise import FastGenerator
+from ppl.inference.particles.setup import Setup
+from ppl.structure.problem import Problem
+from tests.inference.particles.test_weighing import has_evidence
 
 STEPS = 40
 TURN = np.array([[0.5, 0.3, 0], [0, 0.6, -0.2], [0.1, 0, 0.4]])
@@ -138,3 +142,21 @@ def test_a_filter_of_vectors_is_not_charged_for_those_that_it_lets_go(monkeypatc
     monkeypatch.setattr(limits, "MAX_CELLS", 300_000)
     x = build(lambda x: Normal(0.5 * x, 1, shape=8), lambda x: Normal(x[0], 1), 0.5)
     assert ppl.smc(x, particles=1000, seed=1).stage_ess.shape == (STEPS,)
+
+
+def test_pinned_parameters_reach_a_fused_filter(monkeypatch):
+    keep, log_sd, x = ppl.Uniform(0, 1), Normal(0, 1), 0.0
+    sd, data = np.exp(log_sd), np.sin(np.arange(STEPS))
+    for y in data:
+        x = Normal(keep * x, sd)
+        Normal(x, 2 * keep).condition(y)
+    calls, run = [], population.Population.advance
+    monkeypatch.setattr(population.Population, "advance", lambda p: calls.append(1) or run(p))
+    setup = Setup(Problem.of([keep, sd, x]), pinned=[keep, log_sd])
+    setup.forget_past()
+    pins, rng = {keep: 0.7, log_sd: -0.5}, FastGenerator(np.random.PCG64(1))
+    post = sequential(population.Population(setup, 20_000, rng, pins), moves=0).posterior()
+    spread = np.tril(0.7 ** np.subtract.outer(range(STEPS), range(STEPS))) * math.exp(-0.5)
+    joint = stats.multivariate_normal(cov=spread @ spread.T + 1.4**2 * np.eye(STEPS))
+    has_evidence(post, joint.logpdf(data) + stats.norm.logpdf(-0.5))
+    assert len(calls) < 5 and post.mean(sd) == pytest.approx(math.exp(-0.5))
