@@ -1,17 +1,78 @@
-"""When a filter may let go of a value, so that its memory does not grow with the evidence."""
+"""How long values matter: which ones last, and when a filter may let go of the others."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ppl.inference.particles.lines import LEAST_REPEATS, Line
 from ppl.inference.particles.script import Script
 from ppl.model.core import Model
+from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
+
+MANY_CHILDREN = 4
+NEAR_STAGES, NEAR_SHARE = 16, 8  # neighbours span fewer stages than this, and than 1 in this many
 
 
 class NeedsHistory(Exception):
     """A population that has let go of its past was asked to move."""
+
+
+def has_parameters(script: Script) -> bool:
+    """Whether some model that is drawn once has a direct bearing on many that are random.
+
+    A function of some state and of noise of its own counts as a new draw, as in `x + noise`.
+    A link of a chain does not count if only a few neighbouring stages of many depend on it.
+    """
+    if not any(model.continuous and model not in script.observed for model in script.models):
+        return False
+    nearest: dict[Model[Any], Collection[Model[Any]]] = {}
+    children: dict[Model[Any], list[Model[Any]]] = {}
+    links: set[Model[Any]] = set()
+    weighed, noises = {fact.model for fact in script.facts}, set[Model[Any]]()
+    for model in script.models:
+        if model.fixed:
+            continue
+        sources: set[Model[Any]] = set()
+        for used in (uses := script.inputs(model)):
+            sources.update(nearest.get(used, ()))
+        is_noisy = isinstance(model, Distribution) or not noises.isdisjoint(uses)
+        is_draw = isinstance(model, Distribution) or (is_noisy and len(sources) > 1)
+        if is_noisy and script.users[model] == 1 and script.is_diffuse(model):
+            noises.add(model)
+        if is_draw or model in weighed or len(sources) > MANY_CHILDREN:
+            for source in sources:
+                children.setdefault(source, []).append(model)
+            is_drawn = is_draw and model not in script.observed
+            if is_drawn and sources:
+                links.update(sources, [model])
+            sources = {model} if is_drawn else set()
+        nearest[model] = sources
+    shared = [
+        m for m, some in children.items() if len(some) >= MANY_CHILDREN and script.is_diffuse(m)
+    ]
+    if not (shared and links.issuperset(shared)):
+        return bool(shared)
+    end, needed = (
+        len(script.facts),
+        _first_needed([fact.model for fact in script.facts], script.graph.uses),
+    )
+    stages = ([needed.get(child, end) for child in children[model]] for model in shared)
+    return any(max(some) - min(some) >= min(NEAR_STAGES, end // NEAR_SHARE) for some in stages)
+
+
+def _first_needed(
+    goals: Sequence[Model[Any]], causes: Callable[[Model[Any]], Iterable[Model[Any]]]
+) -> dict[Model[Any], int]:
+    """For each model, the place of the first goal that needs it."""
+    found: dict[Model[Any], int] = {}
+    for at, goal in enumerate(goals):
+        pending = [goal]
+        while pending:
+            if (model := pending.pop()) not in found:
+                found[model] = at
+                pending += causes(model)
+    return found
 
 
 def is_brief(script: Script, lines: Mapping[Fact, Line]) -> bool:
@@ -59,13 +120,8 @@ def expiries(script: Script) -> list[list[Model[Any]]] | None:
     graph, end = script.graph, len(script.facts)
     goals = [(at, fact.model) for at, fact in enumerate(script.facts)]
     goals += [(end, model) for model in script.problem.report]
-    made: dict[Model[Any], int] = {}  # when every particle has a model's value
-    for at, goal in goals:
-        pending = [goal]
-        while pending:
-            if (model := pending.pop()) not in made and model not in graph.forced:
-                made[model] = at
-                pending += model.args
+    needed = _first_needed([m for _, m in goals], lambda m: () if m in graph.forced else m.args)
+    made = {m: min(at, end) for m, at in needed.items() if m not in graph.forced}  # by everyone
     last = {model: at for at, model in goals}
     found: list[list[Model[Any]]] = [[] for _ in range(end + 1)]
     for model in reversed(script.models):

@@ -13,6 +13,7 @@ from ppl.errors import ModelError
 from ppl.inference.particles.bounds import Bounds
 from ppl.inference.particles.detours import Detour
 from ppl.inference.particles.gaps import Gaps
+from ppl.inference.particles.lifetimes import has_parameters
 from ppl.inference.particles.script import Script
 from ppl.inference.particles.spans import Span
 from ppl.inference.particles.stages import CHEAP_STAGES, advance
@@ -92,7 +93,7 @@ def search(script: Script, thorough: bool = False) -> Findings:
 def _most_halved(script: Script) -> int:
     """Each halving bounds all the evidence, and in a filter no one number can make a peak."""
     facts = len(script.facts) + len(script.nested)
-    if facts > CHEAP_STAGES and not script.has_parameters:
+    if facts > CHEAP_STAGES and not has_parameters(script):
         return 0
     return min(MOST_HALVED, BOUNDED_FACTS // max(facts, 1))
 

@@ -3,12 +3,13 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler.routes import is_call
 from ppl.errors import Unsupported
 from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import Apply
@@ -28,8 +29,6 @@ from ppl.structure.tracing import is_container
 
 WIDE = 64  # entries, from which an Op's values are computed again and not kept
 _KNOWN = (Distribution, Apply, Chain, Scoped, Constant)
-MANY_CHILDREN = 4
-NEAR_STAGES, NEAR_SHARE = 16, 8  # neighbours span fewer stages than this, and than 1 in this many
 # Cells of the widest model, for all the particles that run together. Small arrays stay in the
 # processor's cache, but a chunk has a fixed cost, so it takes several particles if it can.
 CHUNK_CELLS, LEAST_CHUNK, MAX_CHUNK_CELLS = 2**15, 32, 2**22
@@ -102,7 +101,7 @@ class Script:
         """Observations of single entries of a continuous array make one of the whole, with gaps."""
         wholes: dict[Model[Any], Fact] = {}
         for entry, fact in self.observed.items():
-            if not isinstance(entry, Op) or getattr(entry.f, "function", None) is not index:
+            if not (isinstance(entry, Op) and is_call(entry, index)):
                 continue
             whole, *key = entry.args
             is_plain = whole.shape and all(isinstance(k, Constant) for k in key)
@@ -308,58 +307,6 @@ class Script:
         report = self.problem.report if self.problem else ()
         return {*report, *(fact.model for fact in [*self.facts, *self.nested])}
 
-    @cached_property
-    def has_parameters(self) -> bool:
-        """Whether some model that is drawn once has a direct bearing on many that are random.
-
-        A function of some state and of noise of its own counts as a new draw, as in `x + noise`.
-        A link of a chain does not count if only a few neighbouring stages of many depend on it.
-        """
-        if not any(model.continuous and model not in self.observed for model in self.models):
-            return False
-        nearest: dict[Model[Any], Collection[Model[Any]]] = {}
-        children: dict[Model[Any], list[Model[Any]]] = {}
-        links: set[Model[Any]] = set()
-        weighed, noises = {fact.model for fact in self.facts}, set[Model[Any]]()
-        for model in self.models:
-            if model.fixed:
-                continue
-            sources: set[Model[Any]] = set()
-            for used in (uses := self.inputs(model)):
-                sources.update(nearest.get(used, ()))
-            is_noisy = isinstance(model, Distribution) or not noises.isdisjoint(uses)
-            is_draw = isinstance(model, Distribution) or (is_noisy and len(sources) > 1)
-            if is_noisy and self.users[model] == 1 and self.is_diffuse(model):
-                noises.add(model)
-            if is_draw or model in weighed or len(sources) > MANY_CHILDREN:
-                for source in sources:
-                    children.setdefault(source, []).append(model)
-                is_drawn = is_draw and model not in self.observed
-                if is_drawn and sources:
-                    links.update(sources, [model])
-                sources = {model} if is_drawn else set()
-            nearest[model] = sources
-        shared = (m for m, some in children.items() if len(some) >= MANY_CHILDREN)
-        return any(
-            self.is_diffuse(m) and not (m in links and self._are_near(children[m])) for m in shared
-        )
-
-    def _are_near(self, models: list[Model[Any]]) -> bool:
-        stages = [self._stages.get(model, len(self.facts)) for model in models]
-        return max(stages) - min(stages) < min(NEAR_STAGES, len(self.facts) // NEAR_SHARE)
-
-    @cached_property
-    def _stages(self) -> dict[Model[Any], int]:
-        """The first fact that may need each model."""
-        found: dict[Model[Any], int] = {}
-        for at, fact in enumerate(self.facts):
-            pending = [fact.model]
-            while pending:
-                if (model := pending.pop()) not in found:
-                    found[model] = at
-                    pending += self.graph.uses(model)
-        return found
-
 
 def is_observation(fact: Fact) -> bool:
     """Whether a fact gives its model's value."""
@@ -373,8 +320,7 @@ def gathers(model: Model[Any]) -> bool:
 
 def is_where(model: Model[Any]) -> bool:
     """Whether a model picks between two others entry by entry, as an `If` of arrays does."""
-    is_call = isinstance(model, Op) and getattr(model.f, "function", None) is np.where
-    return is_call and len(model.args) == 3 and model.shape is not None
+    return is_call(model, np.where) and len(model.args) == 3 and model.shape is not None
 
 
 def is_custom(model: Model[Any]) -> bool:

@@ -11,7 +11,13 @@ from ppl.errors import BadValue, Unsupported
 from ppl.inference.particles.guides import checked, drawn_model
 from ppl.inference.particles.hints import may_be_atom
 from ppl.inference.particles.layout import Layout
-from ppl.inference.particles.lifetimes import brief_expiries, expiries, is_brief, lasting
+from ppl.inference.particles.lifetimes import (
+    brief_expiries,
+    expiries,
+    has_parameters,
+    is_brief,
+    lasting,
+)
 from ppl.inference.particles.lines import lines
 from ppl.inference.particles.scouts import Detours, search
 from ppl.inference.particles.script import Script, is_custom
@@ -71,7 +77,7 @@ class Setup:
     @cached_property
     def has_parameters(self) -> bool:
         """Whether evidence keeps bearing on some model that is drawn once."""
-        return not self._is_brief and self.script.has_parameters
+        return not self._is_brief and has_parameters(self.script)
 
     def scout(self, tempers: bool = False) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
