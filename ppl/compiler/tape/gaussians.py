@@ -1,18 +1,28 @@
 """The two terms of a multivariate normal density, with gradients that skip the Cholesky factor.
 
-Each term is a `linearised` node: its value is its first argument's, and `data` holds its slope with
-respect to each of the others.
+Each term is a `linearised` node, unless the covariance is an inverse. Such a node's value is its
+first argument's, and `data` holds its slope with respect to each of the others.
 """
 
 import numpy as np
 
 from ppl.compiler.tape.graph import Graph, Node
-from ppl.compiler.tape.linear import product
+from ppl.compiler.tape.linear import product, transpose
 from ppl.compiler.tape.weights import known
 
 
 def _is_factor(node: Node) -> bool:
     return node.op == "cholesky" and node.active
+
+
+def _precision(graph: Graph, factor: Node) -> Node | None:
+    """The matrix P, if the node is the factor of `inv(P)`. A density then needs no inverse."""
+    n = factor.data
+    solved = transpose(graph, factor.args[0], n, n)
+    sides = solved.args[-1].value if solved.op == "solve" else None
+    if sides is not None and np.array_equal(sides, np.eye(n).ravel()):
+        return solved.args[0]
+    return None
 
 
 def _on_lower_triangle(graph: Graph, symmetric: Node, n: int, scale: float) -> Node:
@@ -44,6 +54,9 @@ def quadratic_form(graph: Graph, white: Node) -> Node | None:
     if white.op != "triangular" or white.data[1] or not _is_factor(white.args[0]):
         return None
     (factor, rows), n = white.args, white.data[0]
+    if precision := _precision(graph, factor):
+        scaled = product(graph, rows, precision, white.size // n, n, n, False, False)
+        return graph.sum(graph.apply("multiply", rows, scaled))
     solved = graph.node("triangular", (factor, white), white.size, (n, True))
     outer = product(graph, solved, solved, n, white.size // n, n, True, False)
     slopes = _on_lower_triangle(graph, outer, n, -1), graph.apply("add", solved, solved)
@@ -59,5 +72,9 @@ def log_volume(graph: Graph, logs: Node) -> Node | None:
     n = factor.data
     if not np.array_equal(diagonal.data, np.arange(n) * (n + 1)):
         return None
+    if precision := _precision(graph, factor):
+        own = graph.gather(graph.node("cholesky", (precision,), n * n, n), diagonal.data)
+        volume = log_volume(graph, graph.apply("log", own))
+        return volume and graph.apply("negative", volume)
     slope = _on_lower_triangle(graph, graph.node("invert", (factor,), n * n, n), n, 0.5)
     return graph.node("linearised", (graph.steady(graph.sum(logs)), factor.args[0]), 1, (slope,))

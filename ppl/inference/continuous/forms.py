@@ -15,6 +15,7 @@ from ppl.compiler.program import Program
 from ppl.errors import ModelError
 from ppl.inference.continuous.approach import gradients_at
 from ppl.inference.continuous.metric import quiet_algebra, squares
+from ppl.inference.continuous.price import price_of
 from ppl.inference.continuous.sampler import TapeSampler
 from ppl.kernels.continuous.target import EVALUATED, Vector
 from ppl.model.core import Model
@@ -23,6 +24,8 @@ PILOT_WARMUP, PILOT_DRAWS, STRIDE = 80, 120, 20
 PILOT_DEPTH = 7
 GOOD_ENOUGH = 20.0  # gradients for each effective draw in one dimension; no other form is tried
 PINNED = 5.0  # the precision of a standard draw above which its centred form is tried
+DEAR = 2.0  # and so it is if a gradient of the standard form costs so many times more
+STEP_PRICE = 2000  # of a step besides its gradient, in cells
 MARGIN = 2.0  # by which the centred form must win: a short run seldom meets its funnel's neck
 
 
@@ -39,13 +42,16 @@ def better_form(written: Program, lowered: Callable[..., Program]) -> Form:
         best = Form(lowered(centred=False), written.funnels)
         cost, squared_slopes = pilot(best.program, math.inf)
         held = pinned(best.program, squared_slopes)
-        if cost < GOOD_ENOUGH * best.program.dimension**0.25 and not held:
+        price = price_of(best.program.tape)
+        dear = price > DEAR * price_of(written.tape) + STEP_PRICE
+        if cost < GOOD_ENOUGH * best.program.dimension**0.25 and not (held or dear):
             return best
         rivals = [(Form(written, ()), MARGIN)]
         if held and (rest := [model for model in written.funnels if model not in held]):
             rivals.insert(0, (Form(lowered(centred=held), rest), 1.0))
         for rival, margin in rivals:
-            if (found := margin * pilot(rival.program, 2 * cost * PILOT_DRAWS)[0]) <= cost:
+            weight = (price_of(rival.program.tape) + STEP_PRICE) / (price + STEP_PRICE)
+            if (found := margin * weight * pilot(rival.program, 2 * cost * PILOT_DRAWS)[0]) <= cost:
                 best, cost = rival, found
         return best
     except ModelError:  # the run itself meets any fault of the model, and reports it as written

@@ -63,6 +63,7 @@ CASES = {
     "inverse": lambda v, m, s: np.linalg.inv(m.reshape(3, 2, 2)),
     "determinant": lambda v, m, s: np.linalg.det(m.reshape(3, 2, 2)) + np.linalg.det(m[:, :3]),
     "logdet": lambda v, m, s: np.linalg.slogdet(m[:, 1:]).logabsdet,
+    "precision": lambda v, m, s: gaussian(np.linalg.cholesky(np.linalg.inv(spd(m) * s)), m * v),
     "Gaussian": lambda v, m, s: gaussian(np.linalg.cholesky(spd(m) * s), m * v),
     "tensordot": lambda v, m, s: (
         np.tensordot(m, m, (0, 0)) + np.tensordot(m, WIDE) + np.inner(v, v)

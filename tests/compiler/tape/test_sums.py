@@ -120,6 +120,18 @@ def test_a_normal_density_needs_no_matrix_product_of_full_size():
     assert (code[code[:, 0] == Op.TRIANGULAR, 5] == 1).all() and Op.INVERT in code[:, 0]
 
 
+def test_a_covariance_that_is_an_inverse_is_never_computed():
+    ring = np.roll(np.eye(40), 1, axis=0) + np.roll(np.eye(40), -1, axis=0)
+
+    def autoregression(q):
+        precision = np.exp(q[0]) * (2 * np.eye(40) - np.tanh(q[1]) * ring)
+        factor = np.linalg.cholesky(np.linalg.inv(precision))
+        white = np.linalg.solve(factor, Y[:40] - q[2])
+        return -0.5 * np.sum(white**2) - np.sum(np.log(abs(np.diagonal(factor))))
+
+    assert Op.SOLVE not in rows(check(autoregression, 3))[:, 0]
+
+
 def test_a_recurrence_stays_a_few_instructions_a_step():
     def garch(q):
         sigma, terms = 0.5, []
