@@ -19,6 +19,7 @@ from ppl.errors import (
     SearchExhausted,
     Unsupported,
 )
+from ppl.model import habits
 from ppl.model.chain import CPD, Chain, Dist, If
 from ppl.model.compose import Apply, First, ListModel, Pair, Second
 from ppl.model.conditions import (
@@ -109,7 +110,8 @@ else:
         if name == "inference":
             return importlib.import_module("ppl.inference")
         if name not in _ON_DEMAND:
-            raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+            advice = f". Write {habits.NAMES[name]}." if name in habits.NAMES else ""
+            raise AttributeError(f"module 'ppl' has no attribute {name!r}{advice}")
         found = globals()[name] = getattr(importlib.import_module(_ON_DEMAND[name]), name)
         return found
 

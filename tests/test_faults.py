@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special, stats
 
 import ppl
 from ppl import Apply, Chain, Flip, If, Normal
@@ -424,6 +424,14 @@ def test_a_prediction_or_a_live_run_too_large_for_memory_is_refused():
         (lambda x: x.condition(np.array([1, 3], "timedelta64[ns]")), "1 nanoseconds"),
         (lambda x: ppl.Select({"a": 0.2, "b": 0.8}), "Dist"),
         (lambda x: ppl.sample(x, tune=1000), "warmup="),
+        (lambda x: ppl.Normal("y", x, 1, observed=[1, 2]), "name='y'.*condition"),
+        (lambda x: ppl.Normal(mu=x, sigma=1), r"\(mean, sd, shape=, name=\).*`mu=`"),
+        (lambda x: ppl.Gamma(2, scale=3), "1 / scale"),
+        (lambda x: special.softmax(x), "SciPy.*Apply"),
+        (lambda x: (x.constrain(stats.norm.logpdf), ppl.sample(x)), "log_constrain"),
+        (lambda x: ppl.sample(ppl.Apply(x[0], lambda a: a + x[1]).condition(1).model), "every"),
+        (lambda x: ppl.exact(ppl.Apply(ppl.Flip(0.5), ppl.Flip).condition(True).model), "Chain"),
+        (lambda x: ppl.exact(ppl.Binomial([1, 3], 0.5).condition([2, 2]).model), "up to 1"),
     ],
 )
 def test_a_habit_from_another_system_is_told_what_to_write(mistake, words):
@@ -519,3 +527,8 @@ def test_a_few_zero_inflated_counts_are_compiled_and_predicted():
     post = ppl.sample(rate, seed=1)
     assert post.plan[0].engine == "compiled"
     assert post.predict(counts).mean(axis=(0, 1)) == pytest.approx([2, 2, 2], abs=0.2)
+
+
+def test_a_name_from_another_system_is_told_what_to_write():
+    with pytest.raises(AttributeError, match="Flip"):
+        _ = ppl.Bernoulli

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import BadType
+from ppl.model.origin import user_frame
 from ppl.model.syntax import Syntax
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ class Conversions(Syntax):
         raise NotImplementedError
 
     def __bool__(self) -> NoReturn:
+        if user_frame().f_globals.get("__name__", "").startswith("scipy."):
+            raise BadType(
+                "This function of SciPy's needs plain values, but was given a model. Call it "
+                "inside a function of the value: `Apply(m, lambda value: ...)`."
+            )
         raise BadType(
             f"{self.label} is a model, so Python's `if`, `and`, `or`, `not` and `in` cannot test "
             "it. Use `If(test, a, b)` or `Chain(model, lambda value: ...)`, and `&`, `|` and `~`. "

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ppl.errors import OTHER_MODEL, BadType, BadValue, Unsupported
 from ppl.model.core import Constant, Model
+from ppl.model.habits import explaining
 from ppl.model.operators import as_numeric, broadcast
 from ppl.model.supports import Interval, Parameter, Support
 from ppl.model.values import SCALARS, Identity, everywhere, plain, show, value_key
@@ -48,6 +49,11 @@ class Distribution[T](Model[T]):
     size: Shape = ()  # the batch's shape as `shape=` or the data gave it
     expanded = False  # the data gave it
     _constructors = 1
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls) and cls.__module__.startswith("ppl."):
+            cls.__init__ = explaining(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self, *args: Any, shape: ShapeLike = None, name: str | None = None) -> None:
         owner = name or type(self).__name__

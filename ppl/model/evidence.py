@@ -55,11 +55,12 @@ class Fact(NamedTuple):
         weights = np.asarray(None if isinstance(result, ByIdentity) else result)
         if kind_of(weights) is None or not np.all((weights < math.inf) & (logged | (weights >= 0))):
             wanted = "a number below infinity" if logged else "a finite number that is not negative"
+            advice = OTHER_MODEL * isinstance(result, ByIdentity)
+            if kind_of(weights) and np.any(weights < 0) and not logged:
+                advice = " For the log of a weight, write `log_constrain`."
             raise BadValue(
                 f"The constraint on {self.model.label} gave {show(result)} for the value "
-                f"{show(value)}. Make it return {wanted}."
-                + OTHER_MODEL
-                * isinstance(result, ByIdentity)
+                f"{show(value)}. Make it return {wanted}.{advice}"
             )
         with np.errstate(divide="ignore"):
             return float(np.sum(weights if logged else np.log(weights, dtype=float)))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import BadValue, ImpossibleEvidence
+from ppl.errors import OTHER_MODEL, BadType, BadValue, ImpossibleEvidence
+from ppl.model.compose import Apply
 from ppl.model.conditions import Equals
 from ppl.model.core import Constant, Model
 from ppl.model.distribution import Distribution
@@ -15,9 +16,10 @@ from ppl.model.evidence import Fact
 from ppl.model.multivariate import MultivariateNormal
 from ppl.model.operators import Op
 from ppl.model.supports import Integers, Interval, Simplex, Support
-from ppl.model.values import SCALARS, SEQUENCES, show, value_key
+from ppl.model.values import SCALARS, SEQUENCES, kind_of, show, value_key
 from ppl.structure.graph import Graph
 from ppl.structure.replay import Examples
+from ppl.structure.tables import Domain
 
 GROSS = 0.01  # a misfit that rounding does not explain, even at a wild draw from the prior
 
@@ -30,6 +32,8 @@ def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
         if not isinstance(seen, Equals):
             continue
         domain = graph.domains[model]
+        if isinstance(model, Apply) and not model.kind and kind_of(seen.value):
+            _check_function(model, domain, graph)
         if domain is not None:
             key = (id(domain), seen.value) if type(seen.value) in SCALARS else fact
             if key not in passed and not any(map(seen, domain)) and not _may_fail(model, graph):
@@ -39,6 +43,14 @@ def check_observations(facts: Iterable[Fact], graph: Graph) -> None:
             passed.add(key)
         elif isinstance(model, Distribution) and model not in graph.opaque:
             _check_support(fact, model, seen, graph)
+
+
+def _check_function(model: Apply[Any], domain: Domain | None, graph: Graph) -> None:
+    """Refuse a function that is observed as a number, but gives models."""
+    if domain is None and model in graph.opaque:
+        domain = tuple(value for (value,) in graph.examples.of([model]))
+    if domain and all(isinstance(value, Model) for value in domain):
+        raise BadType(f"{model.label} is observed, but its function gives a model.{OTHER_MODEL}")
 
 
 def _may_fail(model: Model[Any], graph: Graph) -> bool:
@@ -67,7 +79,7 @@ def _check_support(fact: Fact, model: Distribution[Any], seen: Equals, graph: Gr
     if seen.missing is not None:
         wrong = wrong & ~seen.missing.any(axis=tuple(range(-model.event_ndim, 0)))
     if wrong is not False and np.any(wrong):
-        _refuse(fact, _first(seen, wrong), f"its values are {_in_words(support)}")
+        _refuse(fact, _first(seen, wrong), f"its values are {_in_words(support, wrong)}")
     if model.continuous and isinstance(support, Interval | Simplex):
         _check_ends(fact, model, support or (0.0, 0.0), graph)
 
@@ -100,12 +112,15 @@ def _first(seen: Equals, wrong: Any) -> str:
     return show(np.asarray(seen.value)[at]) + where
 
 
-def _in_words(support: Support) -> str:
+def _in_words(support: Support, wrong: Any) -> str:
     if not isinstance(support, Interval | Integers):
         return (type(support).__doc__ or "").strip(".").lower()
-    low, high = np.min(support.low), np.max(support.high)
-    ends = [f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if np.isfinite(end)]
-    return " ".join(ends).replace(f"from {sys.float_info.min:g}", "above 0")
+    *ends, wrong = np.broadcast_arrays(support.low, support.high, wrong)
+    low, high = (end[wrong][0] for end in ends)
+    words = [
+        f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if np.isfinite(end)
+    ]
+    return " ".join(words).replace(f"from {sys.float_info.min:g}", "above 0")
 
 
 def _refuse(fact: Fact, value: str, allowed: str) -> None:

@@ -137,6 +137,7 @@ _MATH: dict[str, Any] = {
     "pow": np.power,
     "fabs": np.abs,
     "copysign": lambda x, y: abs(x) * np.where(y < 0, -1.0, 1.0),
+    "signbit": lambda x: x < 0,
     "isnan": np.isnan,
     "isfinite": np.isfinite,
     "isinf": lambda x: abs(x) == math.inf,
