@@ -6,6 +6,7 @@ run makes the same draws and attaches the same evidence, whatever values it is g
 
 import dis
 import functools
+import math
 import operator
 import random
 import re
@@ -195,12 +196,14 @@ def _flattened(program: Model[Any], graph: Graph) -> Scoped[Any] | None:
     return flat
 
 
-def _trial(program: Model[Any], graph: Graph) -> tuple[int, Run]:
-    """One plain run, as far as it gets, after the number of its draws."""
-    run, draws = Run(program, _Drawer(graph, None), _same), 0
+def _trial(program: Model[Any], graph: Graph) -> tuple[float, Run]:
+    """One plain run, as far as it gets, after the number of its draws. A die counts by its bits."""
+    run, draws = Run(program, _Drawer(graph, None), _same), 0.0
     with suppress(ModelError, replay.Undetermined):
-        for _ in run.draws:
-            draws += 1
+        for model in run.draws:
+            is_counted = draws <= LONG and all(type(arg) is Constant for arg in model.args)
+            values = finite.known(graph, model) if is_counted else None
+            draws += math.log2(max(2, len(values or ())))
     return draws, run
 
 

@@ -177,3 +177,23 @@ def test_a_puzzle_that_is_too_wide_to_eliminate():
     assert post.log_evidence == pytest.approx(math.log(724 / 10**10))
     assert post.prob(rows[0], 0) == pytest.approx(64 / 724)
     assert post.prob(rows[0] < rows[9]) == pytest.approx(0.5)
+
+
+def test_a_short_program_with_many_paths_is_unrolled():
+    @ppl.program
+    def pull(strength):
+        is_lazy = yield ppl.Flip(0.5)
+        return strength / 2 if is_lazy else strength
+
+    @ppl.program
+    def tug():
+        ours = yield ppl.DiscreteUniform(1, 9)
+        for _ in range(3):
+            theirs = yield ppl.DiscreteUniform(1, 9)
+            pulled = yield pull(ours)
+            yield ppl.require(pulled > theirs)
+        return ours
+
+    values = np.arange(1, 10)
+    wins = np.mean(np.outer(values, [0.5, 1])[..., None] > values, axis=(1, 2)) ** 3
+    assert ppl.exact(ours := tug()).mean(ours) == pytest.approx(wins @ values / wins.sum())

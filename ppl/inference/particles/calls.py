@@ -94,6 +94,9 @@ def _elementwise(f: Elementwise, args: Sequence[Values], given: list[Any]) -> ND
     for values, operand in zip(args, given, strict=True):
         if shape_of(operand) and not isinstance(item(values, 0), np.ndarray):
             return None  # lists and tuples add and compare as wholes
+        is_converted = type(operand) is Many and operand.array is not values
+        if is_converted and operand.array.dtype.kind in "uf" and abs(operand.array).max() >= 2**53:
+            return None  # they may be Python's integers, which were rounded
     arrays = aligned(given)
     if ufunc in _DIVIDING and not np.all(arrays[1]):
         return None

@@ -64,9 +64,13 @@ def items(values: Values, size: int) -> Iterator[Any]:
 
 
 def collect(found: Sequence[Any]) -> NDArray[Any]:
-    """An array of the values, in which Booleans and whole numbers do not turn into each other."""
+    """An array of the values, in which Booleans and whole numbers do not turn into each other.
+
+    Whole numbers that are too large for NumPy stay Python's.
+    """
     types = set(map(type, found))
-    if bool in types and len(types) > 1:
+    is_huge = types == {int} and max(map(abs, found)) >= 2**63
+    if is_huge or (bool in types and len(types) > 1):
         return np.fromiter(found, object, len(found))
     return as_array(found)
 

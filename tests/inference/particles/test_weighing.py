@@ -345,3 +345,8 @@ def test_an_observed_sum_of_counts_is_passed_down():
     post = weigh(first, last)
     has_evidence(post, stats.poisson.logpmf(20, 8))
     assert post.mean(first) == pytest.approx(7.5, abs=0.4) and post.draws(last).dtype.kind == "i"
+
+
+def test_whole_numbers_past_numpys_range_stay_exact():
+    sevenfold = math.prod(ppl.DiscreteUniform(90, 99) for _ in range(12)) % 7 == 0
+    close(weigh(sevenfold), sevenfold, 1 - 0.8**12)
