@@ -65,7 +65,12 @@ def _square(graph: Graph, a: Node) -> Node | None:
 
 
 def _power(graph: Graph, a: Node, b: Node) -> Node | None:
+    """The library's loop is not vectorised, and `t ** shape` is most of a Weibull's density."""
+    if b.active and a.value is not None and a.size > 1 and ((a.value > 0) & (a.value != 1)).all():
+        return graph.apply("exp", graph.apply("multiply", b, graph.apply("log", a)))
     match b.number:
+        case -0.5:
+            return graph.apply("divide", graph.number(1), graph.apply("sqrt", a))
         case -1:
             return graph.apply("divide", graph.number(1), a)
         case 0:
