@@ -19,7 +19,7 @@ from ppl.model.program import is_program
 from ppl.model.values import same
 from ppl.objects.catalog import MAX_SHARE, Catalog
 from ppl.objects.change import grow
-from ppl.objects.charts import charts_for
+from ppl.objects.charts import charts_for, patience_for
 from ppl.objects.kernel import Kernel
 from ppl.objects.laws import Dice
 from ppl.objects.nodes import is_real, value_of
@@ -101,9 +101,10 @@ class MHSampler(Sampler[ChainState]):
         self.tops = tuple(m for m in conditioned if isinstance(m, NoRandModel) and not m.fixed)
         self.columns = self.recorder.columns
         self.plan = (PlanStep("mh", "objects", "all", "the paper's algorithm, as asked"),)
-        steps, real = self._measure()
         with running(setup), paused_collector():
             self.charts = () if setup.closed else tuple(charts_for(problem, setup))
+        setup.patience = patience_for(self.charts, problem)
+        steps, real = self._measure()
         self.reruns = not (setup.proposals or self.charts) and any(map(is_program, problem.models))
         self.updates_per_draw = max(LEAST_STEPS, steps)
         if steps > SMALL:
@@ -128,6 +129,10 @@ class MHSampler(Sampler[ChainState]):
             world = self._pilot(seed)
             sites.append(len(world.sites))
             real |= any(map(is_real, world.sites))
+        if setup.patience:  # a forward draw may run away, as no parse does
+            return min(
+                round(sum(sites) / len(sites)), 4 * sum(c.letters for c in self.charts)
+            ), real
         return round(sum(sites) / len(sites)), real
 
     def _pilot(self, seed: int) -> World:

@@ -17,7 +17,7 @@ from ppl.model.distribution import Distribution
 from ppl.model.evidence import Fact
 from ppl.model.operators import Op
 from ppl.model.values import SCALARS, plain, value_key
-from ppl.objects.binds import Bind
+from ppl.objects.binds import BIND
 from ppl.objects.expansions import Expansions
 from ppl.objects.guides import Guide
 from ppl.objects.habits import Habits
@@ -25,8 +25,9 @@ from ppl.objects.heirs import INDICES
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import is_container
 from ppl.objects.laws import Law, law_of
-from ppl.objects.nodes import Choice, Function, Index, Node, Pin, Random, UserFunction
-from ppl.objects.pausing import Gate, Pausing
+from ppl.objects.nodes import Node, Pin
+from ppl.objects.pausing import PAUSING, Gate
+from ppl.objects.roles import CHOICE, FUNCTION, INDEX, RANDOM, USER_FUNCTION
 from ppl.objects.setup import Setup, is_observation, pin_of, with_fact
 from ppl.objects.tuning import Tuning
 from ppl.objects.watch import watched, watched_facts
@@ -134,7 +135,7 @@ class Catalog:
         if not isinstance(model, NoRandModel):
             return self._random(model)
         if model in self.setup.fused:
-            choice = Choice(model, self.count)
+            choice = Node(model, self.count, CHOICE)
             choice.laws = [self._law(result) for result in choice.model.results]
             return choice
         if isinstance(model, Chain) and not own.active_args:
@@ -152,20 +153,22 @@ class Catalog:
         else:
             f = model.f if isinstance(model, Apply) and not own.values else None
         trusted = f is first or isinstance(model, Op | Switch) or is_container(model)
-        node = (Function if trusted else UserFunction)(model, self.count)
+        node = Node(model, self.count, FUNCTION if trusted else USER_FUNCTION)
         if f and not trusted:
             f = watched(self.setup, model, f)
         node.f = f or partial(model.compute_value, None)
         return node
 
     def _bind(self, chain: Chain[Any]) -> Node:
-        node = (Pausing if self.gate and chain.results is None else Bind)(chain, self.count)
+        node = Node(chain, self.count, PAUSING if self.gate and chain.results is None else BIND)
         if hooks(chain).values:
             node.f = partial(chain.compute_value, None)
         return node
 
     def _random(self, model: Model[Any]) -> Node:
-        node = (Index if type(model) is Select and not model.size else Random)(model, self.count)
+        node = Node(
+            model, self.count, INDEX if type(model) is Select and not model.size else RANDOM
+        )
         if type(model).init_rand is Model.init_rand:
             raise BadType(
                 f"{type(model).__name__} has no `init_rand`. Define it and `density_rand`, or "

@@ -11,7 +11,8 @@ from ppl.objects import guides
 from ppl.objects.guides import Guide, OwnGuide
 from ppl.objects.heirs import Heirs
 from ppl.objects.laws import NEVER, Law
-from ppl.objects.nodes import ACTIVE, FAULT, LAW, LP, PIN, RAND, VALUE, Index, Node, Pin
+from ppl.objects.nodes import ACTIVE, FAULT, LAW, LP, PIN, RAND, VALUE, Node, Pin
+from ppl.objects.roles import Index
 from ppl.objects.update import Update
 
 if TYPE_CHECKING:
@@ -99,7 +100,11 @@ class Change(Update):
 
     def _drawn(self, node: Node, law: Law, guide: Guide | None) -> Any:
         was, rand = (self.peeked or {}).get(node, (None, None))
-        if was and (was.model is law.model or type(node) is Index) and same(was.values, law.values):
+        if (
+            was
+            and (was.model is law.model or type(node.role) is Index)
+            and same(was.values, law.values)
+        ):
             log_density = guides.log_drawn(law, guide, rand, self.world.dice)
         else:
             rand, log_density = guides.draw(law, guide, self.world.dice)

@@ -7,7 +7,7 @@ proposal: where its assumptions fail it is of less use, and the posterior is the
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ WORK = 1_500_000  # combinations of values in all the passes for one chart
 NEW_WORK, CALL_WORK = 5, 100  # a new combination counts as this many more, and so does a call
 SETTLING, MOST_PASSES = 3, 60  # passes that find no new way, and passes in all
 FAILURES = 2  # charts of one problem that come to nothing, after which no more are tried
+PATIENCE = 300  # work on recursion in one move, for each letter of the sentence and five more
 NEAR = 3  # a recursion is at most this many arguments below the model that is held to a sentence
 
 
@@ -56,6 +57,7 @@ class Chart(NamedTuple):
     top: Model[Any]
     starts: dict[Hashable, Way]
     cells: dict[int, dict[Hashable, Way]]
+    letters: int  # in the longest sentence
 
 
 class _Unsuited(Exception):
@@ -243,7 +245,7 @@ def _chart(top: Model[Any], sentences: Sentences, setup: Setup) -> Chart | None:
             if number is not None and number not in cells:
                 cells[number] = builder.cells[number].ways
                 pending += cells[number].values()
-    return Chart(top, starts, cells) if starts else None
+    return Chart(top, starts, cells, max(map(len, sentences.texts))) if starts else None
 
 
 def charts_for(problem: Problem, setup: Setup) -> Iterator[Chart]:
@@ -251,7 +253,7 @@ def charts_for(problem: Problem, setup: Setup) -> Iterator[Chart]:
     hidden, failures = problem.graph.hidden, 0
     programs = [model for model in problem.models if model in hidden and is_program(model)]
     for top in dict.fromkeys([*setup.facts, *programs]):
-        is_tried = failures < FAILURES and _is_near(top, hidden, NEAR)
+        is_tried = failures < FAILURES and bool(_near(top, hidden))
         if is_tried and (sentences := Sentences(top, setup.facts.get(top, ()))).texts:
             if chart := _chart(top, sentences, setup):
                 yield chart
@@ -259,7 +261,21 @@ def charts_for(problem: Problem, setup: Setup) -> Iterator[Chart]:
                 failures += 1
 
 
-def _is_near(model: Model[Any], hidden: Any, depth: int) -> bool:
-    if model in hidden or not depth or not isinstance(model, Apply):
-        return model in hidden
-    return any(_is_near(arg, hidden, depth - 1) for arg in model.args[:8])
+def patience_for(charts: Sequence[Chart], problem: Problem) -> int | None:
+    """If every recursion has a chart, the work on one past which a move is rejected.
+
+    Rules with random weights may recurse for ever, though no such run gives the sentence.
+    """
+    hidden = problem.graph.hidden
+    charted = {model for chart in charts for model in _near(chart.top, hidden)}
+    if not charts or any(model in hidden and model not in charted for model in problem.models):
+        return None
+    return PATIENCE * (5 + max(chart.letters for chart in charts))
+
+
+def _near(model: Model[Any], hidden: Any, depth: int = NEAR) -> list[Model[Any]]:
+    """The recursions that a model is, or is computed from."""
+    if model in hidden:
+        return [model]
+    args = model.args[:8] if depth and isinstance(model, Apply) else ()
+    return [found for arg in args for found in _near(arg, hidden, depth - 1)]

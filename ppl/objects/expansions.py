@@ -1,5 +1,6 @@
 """The results of Chains' functions: a bounded cache, and what is known of the models in them."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -85,6 +86,8 @@ class Expansions:
             return found[0]
         mark = self.mark_of(chain)
         depth = mark.depth if mark else 0
+        if depth >= SHALLOW and update.recursion > (self.catalog.setup.patience or math.inf):
+            raise OverflowError(f"the recursion in {_name(chain)} is too long for its sentence")
         if depth >= SHALLOW and update.recursion > RECURSION_WORK:
             raise LimitExceeded(
                 f"The recursion in {_name(chain)} is {depth:,} calls deep and has not ended. "

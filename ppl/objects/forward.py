@@ -9,7 +9,6 @@ from ppl.errors import Restart
 from ppl.model.chain import Scoped
 from ppl.model.core import Model
 from ppl.model.evidence import Fact
-from ppl.objects.binds import Bind
 from ppl.objects.catalog import Catalog, first
 from ppl.objects.change import Change, grow, is_free
 from ppl.objects.inverters import is_container
@@ -213,7 +212,7 @@ def _weighers(roots: Iterable[Node]) -> Iterable[Node]:
             continue
         if isinstance(node, Check):
             below = (node.parents[1], *(goal.node for goal in node.parents[0].rand))
-        elif isinstance(node, Bind):
+        elif node.is_bind:
             below = node.parents[-1:]
         else:
             below = node.parents if node.f is first or is_container(node.model) else ()

@@ -25,7 +25,7 @@ class Judge:
         self._heat = 0.0
 
     def _accepts(self, log_ratio: float) -> bool:
-        if log_ratio >= 0 or (log_ratio > NEVER and self.world.dice.random() < exp(log_ratio)):
+        if log_ratio >= 0.0 or (log_ratio > NEVER and self.world.dice.random() < exp(log_ratio)):
             return True
         self.rejected += 1
         return False

@@ -62,6 +62,8 @@ class Kernel(Judge):
     def sweep(self, steps: int) -> None:
         """Make this many steps, or a move that stands for them."""
         world, reruns = self.world, self.reruns
+        if not (reruns or self.charts or self.censuses):
+            return self._steps(steps)
         if steps and self.records is None and self.heat is None and not self.on:
             if self.charts and self._parse():
                 return
@@ -122,7 +124,7 @@ class Kernel(Judge):
                 accepted = self._alone(node, new, log_ratio, shortcut)
             elif shortcut.switched or shortcut.heirs:
                 accepted = self._finish(shortcut, log_ratio + gain)
-            elif not (accepted := log_ratio + gain >= 0 or self._accepts(log_ratio + gain)):
+            elif not (accepted := log_ratio + gain >= 0.0 or self._accepts(log_ratio + gain)):
                 shortcut.undo()
             if adapting:
                 node.tuning.walled |= gain is None or gain == NEVER
@@ -211,7 +213,7 @@ class Kernel(Judge):
     def _swap_share(self) -> float:
         if not (self.adapting or self.swapped.tried):
             return 0.0
-        return min(MOST_SWAPS, max(CALM, 20 * self.swapped.value**2))
+        return min(MOST_SWAPS, max(CALM, 20.0 * (rate := self.swapped.value) * rate))
 
     def _swap(self, site: Node) -> None:
         """A switch that takes the parameters of its results along."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.errors import BadValue, Unsupported
 from ppl.model.conditions import Condition
+from ppl.model.continuous import Uniform
 from ppl.model.core import Model
 from ppl.model.discrete import DiscreteUniform, Flip, Select
 from ppl.model.distribution import Distribution
@@ -172,20 +173,20 @@ class Single(Family):
         self.model, self.values, self.formulas = model, values, formulas
 
     def draw(self, dice: Dice) -> Any:
+        if self.formulas.family is Uniform:  # a call of NumPy costs several times this
+            low, high = self.values
+            return low + (high - low) * dice.random()
         drawn = self.model.draw(dice.rng, None, *self.values)
         return drawn if type(drawn) is float else plain(drawn)
 
     def log_density(self, rand: Any) -> float:
-        if rand is self._latest[0]:
-            return self._latest[1]
         if type(rand) not in NUMBERS:
             return super().log_density(rand)
         try:
             total = self.formulas.log_density(rand, *self.values)
         except ValueError, ArithmeticError:
             return super().log_density(rand)
-        self._latest = rand, (total := total if total < math.inf else NEVER)
-        return total
+        return total if total < math.inf else NEVER
 
     log_drawn = log_density
 

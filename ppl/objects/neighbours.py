@@ -10,7 +10,8 @@ from ppl.objects.catalog import first
 from ppl.objects.change import is_free
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import invert
-from ppl.objects.nodes import Fault, Function, Node
+from ppl.objects.nodes import Fault, Node
+from ppl.objects.roles import Function
 from ppl.objects.routes import Check
 
 HUB = 64  # a walk does not fan out through a node with more links than this
@@ -99,7 +100,7 @@ def _passed_up(node: Node, condition: Condition | None) -> list[tuple[Node, Any]
         return [(parent, condition if at == 1 else None) for at, parent in enumerate(parents)]
     routes = [(route, None) for route, _ in node.claims if route]
     values = [parent.value for parent in parents]
-    plain = isinstance(node, Function | Bind) and not hooks(node.model).active_args
+    plain = isinstance(node.role, Function | Bind) and not hooks(node.model).active_args
     if condition is None or not plain or any(type(value) is Fault for value in values):
         return [(parent, None) for parent in parents] + routes
     count = len(node.model.args)

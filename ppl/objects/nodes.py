@@ -1,17 +1,14 @@
 """Nodes: the state of one model in one world."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from ppl.errors import BadValue, ModelError
-from ppl.model.chain import Switch
+from ppl.errors import ModelError
 from ppl.model.evidence import CONDITION, CONSTRAINT
-from ppl.model.values import kind_of, plain, show, unshared
+from ppl.model.values import kind_of
 from ppl.objects.laws import NEVER, NUMBERS, Law, law_of
 
 if TYPE_CHECKING:
@@ -53,11 +50,48 @@ def weigh(facts: tuple[Any, ...], value: Any) -> float:
         if kind == CONDITION:
             if not result:
                 return NEVER
-        elif kind == CONSTRAINT and type(result) in NUMBERS and 0 < result < INF:
+        elif kind == CONSTRAINT and type(result) in NUMBERS and 0.0 < result < INF:
             total += math.log(result)
         else:
             total += fact.log_of(result, value)
     return total
+
+
+class Role:
+    """What the nodes of one kind of model do.
+
+    Nodes hold a role, and do not derive from it, because Python reads attributes several times
+    faster where all the objects are of one class.
+    """
+
+    is_random = is_bind = False
+
+    def needs(self, node: Node, update: Update) -> Iterator[Node]:
+        """The same as `Node.needs`."""
+        if node.dynamic:
+            return _active_args(node, update)
+        return iter(node.inputs or update.world.inputs_of(node))
+
+    def evaluate(self, node: Node, update: Update) -> None:
+        """The same as `Node.evaluate`."""
+        raise NotImplementedError
+
+    def find_law(self, node: Node) -> Law:
+        """A random node's law for its parents' present values."""
+        return law_of(node.model, tuple(map(value_of, node.parents)))
+
+
+def _active_args(node: Node, update: Update) -> Iterator[Node]:
+    values: list[Any] = []
+    while len(args := node.model.active_args(*values)) > len(values):
+        for arg in args[len(values) :]:
+            yield (parent := update.world.node_of(arg))
+            if type(parent.value) is Fault:
+                return
+            values.append(parent.value)
+
+
+NO_ROLE = Role()
 
 
 class Node:
@@ -80,13 +114,13 @@ class Node:
         "guide",
     )
     __slots__ += ("dynamic", "inputs", "f", "address", "key", "size", "slots", "tuning", "fixed")
-    __slots__ += ("place", "handed", "table", "is_bare")
+    __slots__ += ("place", "handed", "table", "is_bare", "role", "is_random", "is_bind")
+    __slots__ += ("by", "known", "laws")
 
-    is_random = False
-
-    def __init__(self, model: Any, uid: int) -> None:
-        self.model, self.uid = model, uid
-        self.active = self.root = self.queued = self.dynamic = False
+    def __init__(self, model: Any, uid: int, role: Role = NO_ROLE) -> None:
+        self.model, self.uid, self.role = model, uid, role
+        self.is_random, self.is_bind, self.dynamic = role.is_random, role.is_bind, role.is_bind
+        self.active = self.root = self.queued = False
         self.is_bare = False  # random, and with no evidence, address or function of its randomness
         self.value: Any = None
         self.rand: Any = None
@@ -111,32 +145,29 @@ class Node:
         self.slots: tuple[int, ...] = ()  # its places in the world's list of sites
         self.tuning: Any = None
         self.fixed: Any = None  # what its constant arguments settle
+        self.laws: Sequence[Law] = ()  # of the results of a `Choice`
+        self.by: type | None = None
+        self.known: Any = None  # a Chain's results for some single values, all of the type `by`
 
     def needs(self, update: Update) -> Iterator[Node]:
         """Its parents, one by one. Each has a value by the time that the next is asked for."""
-        if self.dynamic:
-            return self._active_args(update)
-        return iter(self.inputs or update.world.inputs_of(self))
-
-    def _active_args(self, update: Update) -> Iterator[Node]:
-        values: list[Any] = []
-        while len(args := self.model.active_args(*values)) > len(values):
-            for arg in args[len(values) :]:
-                yield (node := update.world.node_of(arg))
-                if type(node.value) is Fault:
-                    return
-                values.append(node.value)
+        return self.role.needs(self, update)
 
     def evaluate(self, update: Update) -> None:
         """Set `value` and `lp` from the parents' values."""
-        raise NotImplementedError
+        self.role.evaluate(self, update)
 
     def retire(self, update: Update) -> None:
         """Tidy up on becoming inactive."""
+        if self.is_bind:
+            self.rand = self.law = None
 
     def fail(self, update: Update) -> None:
         """Take the value that goes with `fault`."""
         self.value = self.fault
+        if self.is_random:
+            before = update.saved[self]
+            self.law, self.value = None, before[VALUE] if before[ACTIVE] else self.fault
 
     def relink(self, parents: tuple[Node, ...]) -> None:
         """Become the child of these nodes, and of no others."""
@@ -155,7 +186,7 @@ class Node:
 
     def forget(self) -> None:
         """Let go of the nodes that it does not use now."""
-        self.inputs = self.inputs and None
+        self.inputs, self.by, self.known = self.inputs and None, None, None
 
     def fields(self) -> tuple[Any, ...]:
         """Everything that this node holds."""
@@ -178,6 +209,8 @@ class Node:
             self.claims = tuple([(twins.get(route), pin) for route, pin in self.claims])
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.children is None:
+            return fixed_node, (self.model, self.value)
         return _blank, (type(self),)  # the world fills it in, so nothing recurses
 
 
@@ -195,113 +228,15 @@ def _getter(cls: type) -> Any:
     return attrgetter(*_names(cls))
 
 
-class Fixed(Node):
-    """A constant, or a model that is set by force. It keeps no list of its children."""
-
-    __slots__ = ()
-
-    def __init__(self, model: Any, value: Any) -> None:
-        self.model, self.value, self.handed = model, value, None
-        self.active, self.height, self.children, self.parents = True, -1, None, ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fixed, (self.model, self.value)
-
-
-class Function(Node):
-    """A model whose value is `f` of its parents' values."""
-
-    __slots__ = ()
-
-    def evaluate(self, update: Update) -> None:
-        parents = self.parents
-        if len(parents) == 1:
-            value = self.f(parents[0].value)
-        elif len(parents) == 2:
-            value = self.f(parents[0].value, parents[1].value)
-        else:
-            value = self.f(*map(value_of, parents))
-        self.value = value
-        self.lp = weigh(self.facts, value) if self.facts else 0.0
-
-
-class UserFunction(Function):
-    """A user's function, from which a NaN is an error."""
-
-    __slots__ = ()
-
-    def evaluate(self, update: Update) -> None:
-        self.value = value = plain(self.f(*[unshared(parent.value) for parent in self.parents]))
-        if has_nan(value):
-            raise BadValue(
-                f"{self.model.label} is NaN for {show([p.value for p in self.parents])}. "
-                "Mend its function, or rule that case out."
-            )
-        self.lp = weigh(self.facts, value) if self.facts else 0.0
+def fixed_node(model: Any, value: Any) -> Node:
+    """The node of a constant, or of a model that is set by force. It keeps no list of children."""
+    node = object.__new__(Node)
+    node.model, node.value, node.handed, node.role = model, value, None, NO_ROLE
+    node.active, node.height, node.children, node.parents = True, -1, None, ()
+    node.is_random = node.is_bind = False
+    return node
 
 
 def is_real(node: Node) -> bool:
     """Whether a node's randomness is a real number, or an array of them."""
     return node.is_random and kind_of(node.rand) == "real"
-
-
-def has_nan(value: Any) -> bool:
-    """Whether a number, or an entry of an array, is NaN."""
-    if isinstance(value, float):
-        return value != value
-    return type(value) is np.ndarray and value.dtype.kind == "f" and bool(np.isnan(value).any())
-
-
-class Random(Node):
-    """A model with randomness, `rand`, whose `law` depends on its parents' values."""
-
-    __slots__ = ()
-    is_random = True
-
-    def find_law(self) -> Law:
-        """The law for the parents' present values."""
-        return law_of(self.model, tuple(map(value_of, self.parents)))
-
-    def evaluate(self, update: Update) -> None:
-        self.law = law = self.fixed or self.find_law()
-        self.rand = self.value = rand = update.randomness(self, law)
-        lp = law.log_density(rand)
-        if self.f:
-            self.value = self.f(rand, *law.values)
-        if self.claims and self.pin:
-            lp += self.pin.log_jacobian
-        self.lp = lp + weigh(self.facts, self.value) if self.facts and lp > NEVER else lp
-
-    def fail(self, update: Update) -> None:
-        before = update.saved[self]
-        self.law, self.value = None, before[VALUE] if before[ACTIVE] else self.fault
-
-
-class Index(Random):
-    """A single `Select` with random weights. Those of one model of weights share its table."""
-
-    __slots__ = ()
-
-    def find_law(self) -> Law:
-        weights = self.parents[0]
-        if weights.children is None or len(weights.children) < 2:
-            return super().find_law()
-        if weights.table is None or weights.table[0] is not weights.value:
-            weights.table = weights.value, super().find_law()
-        return weights.table[1]
-
-
-class Choice(Random):
-    """An `If`, `Dist` or `CPD` of like distributions that nothing else uses, as a single node.
-
-    `inputs` are the nodes of its arguments, and `laws` those of its results.
-    """
-
-    __slots__ = ("laws",)
-    model: Switch[Any]
-    laws: list[Law]
-
-    def find_law(self) -> Law:
-        if len(parents := self.parents) == 1:
-            return self.laws[self.model.pick(parents[0].value)]
-        return self.laws[self.model.pick(*map(value_of, parents))]

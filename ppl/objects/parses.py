@@ -8,7 +8,7 @@ from typing import Any
 
 from ppl.model.values import value_key
 from ppl.objects.assignments import Assignment
-from ppl.objects.binds import Bind
+from ppl.objects.binds import result_for
 from ppl.objects.change import Change
 from ppl.objects.charts import Chart, Way
 from ppl.objects.nodes import Node
@@ -93,6 +93,6 @@ def _key(world: World, node: Node, is_start: bool) -> Hashable:
 
 
 def _result(world: World, node: Node, values: tuple[Any, ...], change: Change | None) -> Node:
-    if not isinstance(node, Bind):
+    if not node.is_bind:
         return world.node_of(node.model.expand(*values))
-    return node.result_for(list(values), change)[2] if change else node.parents[-1]
+    return result_for(node, list(values), change)[2] if change else node.parents[-1]

@@ -30,19 +30,20 @@ class Gate:
 class Pausing(Bind):
     """A Chain with a function, which may wait."""
 
-    __slots__ = ()
-
-    def needs(self, update: Update) -> Iterator[Node]:
-        gate, is_new = update.world.catalog.gate, self.law is None
+    def needs(self, node: Node, update: Update) -> Iterator[Node]:
+        gate, is_new = update.world.catalog.gate, node.law is None
         assert gate
-        if gate.is_shut and not self.parents:
+        if gate.is_shut and not node.parents:
             raise Suspended
-        for parent in super().needs(update):
-            gate.is_shut |= gate.pauses and is_new and type(self.law) is Scoped
+        for parent in super().needs(node, update):
+            gate.is_shut |= gate.pauses and is_new and type(node.law) is Scoped
             yield parent
+
+
+PAUSING = Pausing()
 
 
 def waiting(world: World) -> list[Node]:
     """The Chains at which a world is suspended."""
-    stopped = (node for node in world.broken if type(node) is Pausing and not node.parents)
+    stopped = (node for node in world.broken if type(node.role) is Pausing and not node.parents)
     return [node for node in stopped if node.fault and type(node.fault.error) is Suspended]

@@ -15,7 +15,7 @@ from ppl.model.core import Model
 from ppl.model.evidence import Fact
 from ppl.model.operators import Ufunc
 from ppl.objects import blends, solvable
-from ppl.objects.binds import Bind
+from ppl.objects.binds import result_of
 from ppl.objects.goals import Goal, as_numbers, count_miss, inverse, meets, parts_of
 from ppl.objects.inverters import is_container, is_copy
 from ppl.objects.laws import NEVER
@@ -130,9 +130,9 @@ class Route(Node):
             elif (stand_in := solvable.stand_in(model, self.stand_ins)) is not None:
                 pending.append((world.node_of(stand_in), (Step(model, None, True), path)))
             elif isinstance(model, Chain):
-                if isinstance(node, Bind) and not node.f:
+                if node.is_bind and not node.f:
                     yield from _values(world.inputs_of(node))
-                    pending.append((node.result(update)[2], path))
+                    pending.append((result_of(node, update)[2], path))
             elif is_copy(model):
                 pending.append((world.node_of(model.args[0]), path))
             else:

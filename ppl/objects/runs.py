@@ -12,7 +12,7 @@ from ppl.model.evidence import Evidence, Fact
 from ppl.model.program import is_program
 from ppl.model.universe import Scope, scope
 from ppl.model.values import SCALARS, plain, unshared
-from ppl.objects.binds import Bind
+from ppl.objects.binds import result_for
 from ppl.objects.drafts import SEEN, Draft, Drafts, Notes
 from ppl.objects.hooks import hooks
 from ppl.objects.laws import NEVER, Law, law_of
@@ -136,9 +136,9 @@ class Walk(_Reading):
     def result(self, chain: Any, values: list[Any]) -> Model[Any]:
         if chain.results is not None:
             return chain.expand(*values)  # type: ignore[no-any-return]
-        if not isinstance(node := self.update.world.node_of(chain), Bind):
+        if not (node := self.update.world.node_of(chain)).is_bind:
             raise Void
-        return node.result_for(values, self.update)[1]
+        return result_for(node, values, self.update)[1]
 
 
 class Run(_Reading):

@@ -13,15 +13,15 @@ from ppl.model.core import Model
 from ppl.model.move import Move
 from ppl.model.values import show
 from ppl.objects import walks
-from ppl.objects.binds import Bind
 from ppl.objects.change import Change, is_free
 from ppl.objects.guides import Guide
 from ppl.objects.heirs import Heirs
 from ppl.objects.hooks import hooks
 from ppl.objects.inverters import constants, invert
 from ppl.objects.laws import NEVER, Family
-from ppl.objects.nodes import ACTIVE, Choice, Node
+from ppl.objects.nodes import ACTIVE, Node
 from ppl.objects.proposals import conformed, own_walk, walk_by, with_ratio
+from ppl.objects.roles import Choice
 from ppl.objects.world import World
 
 NEARBY = 32  # the nodes that are searched for shared models, and that a renewal draws afresh
@@ -113,7 +113,7 @@ class Selection(Move):
 
     def propose_any_arg(self, condition: Any = None) -> None:
         node, model = self.node, self.node.model
-        parents = node.parents[: len(model.args)] if isinstance(node, Bind) else node.parents
+        parents = node.parents[: len(model.args)] if node.is_bind else node.parents
         if places := [at for at, parent in enumerate(parents) if parent.children is not None]:
             at = places[self.pick(len(places))]
             passed = None
@@ -156,7 +156,7 @@ class Selection(Move):
     def propose_result(self, condition: Any = None) -> None:
         if (result := self._result()) is not self.node:
             self._pending.append((result, _optional(condition)))
-        elif isinstance(result, Choice):
+        elif isinstance(result.role, Choice):
             self.propose_this(condition)
 
     def renew_result(self, condition: Any = None) -> None:

@@ -47,6 +47,7 @@ class Setup:
         self.handed: dict[Model[Any], Fact] = {}  # observed Chains, and results that stand for them
         self.blends: set[Model[Any]] = set()  # observed `If`s by entry, and their random branches
         self.coins: dict[Model[Any], Fact] = {}  # the arrays that only pick among those
+        self.patience: int | None = None  # recursion past which no sentence can come of a move
         self.proposals: dict[Model[Any], Any] = {}  # the user's, in place of the default
         self.purity = Purity()  # for the functions of a problem that is not closed
         if problem:

@@ -4,7 +4,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from ppl.objects import guides
-from ppl.objects.binds import Bind
+from ppl.objects.binds import result_of
 from ppl.objects.heirs import INDICES, Heirs
 from ppl.objects.laws import NEVER, Law
 from ppl.objects.nodes import Node, state_of, weigh
@@ -76,34 +76,41 @@ class Shortcut:
         node.lp, weight, trail = lp, 0.0, self.trail
         heap: list[tuple[int, int, Node]] = []
         children = node.children
-        while True:
-            for child in children:
-                if child not in trail:
-                    trail[child] = child.value, child.rand, child.law, child.lp
-                    heappush(heap, (child.height, child.uid, child))
-            while heap:
-                node = heappop(heap)[2]
-                old, lp = node.value, node.lp
-                if node.dynamic:
-                    if not isinstance(node, Bind):
-                        raise Detour
-                    if len(parents := node.parents) != 2 or parents[0] in trail:
-                        self._follow(node)
-                node.evaluate(self)
-                weight += node.lp - lp
-                if not (children := node.children) or (new := node.value) is old:
-                    continue
-                if type(new) is not type(old) or type(new) not in PLAIN or new != old:
+        while children or heap:
+            if not heap and len(children) == 1:  # a line of nodes needs no queue
+                [node] = children
+                if node in trail:
                     break
+                trail[node] = node.value, node.rand, node.law, node.lp
             else:
-                self.weight += weight
-                return
+                for child in children:
+                    if child not in trail:
+                        trail[child] = child.value, child.rand, child.law, child.lp
+                        heappush(heap, (child.height, child.uid, child))
+                if not heap:
+                    break
+                node = heappop(heap)[2]
+            old = node.value
+            if node.is_bind:
+                if len(parents := node.parents) != 2 or parents[0] in trail:
+                    self._follow(node)
+            elif node.dynamic:
+                raise Detour
+            if node.is_bind and node.f is None and not node.facts:
+                node.value = new = node.parents[-1].value
+            else:
+                lp = node.lp
+                node.role.evaluate(node, self)
+                weight, new = weight + (node.lp - lp), node.value
+            is_same = new is old or (type(new) is type(old) and type(new) in PLAIN and new == old)
+            children = () if is_same else node.children
+        self.weight += weight
 
-    def _follow(self, node: Bind) -> None:
+    def _follow(self, node: Node) -> None:
         """Give a Chain the result for its arguments' values."""
         parents = node.parents
         found = type(value := parents[0].value) is node.by and node.known.get(value)
-        node.rand, node.law, result = found or node.result(self)
+        node.rand, node.law, result = found or result_of(node, self)
         if result is (old := parents[-1]):
             return
         if node.handed and result.handed is not node.handed:
@@ -138,9 +145,9 @@ class Shortcut:
             else:
                 parent = None
                 if node.dynamic:
-                    if not isinstance(node, Bind):
+                    if not node.is_bind:
                         raise Detour
-                    key, model, result = node.result(self)
+                    key, model, result = result_of(node, self)
                     if not result.active:
                         parent = result
                     elif result.height >= ceiling and result not in born:
@@ -161,13 +168,13 @@ class Shortcut:
                     users[node] = True
             self.sites += node.size
             if node.is_bare and not (node.pin or node.guide):
-                node.law = law = node.fixed or node.find_law()
+                node.law = law = node.fixed or node.role.find_law(node)
                 node.rand = node.value = rand = law.draw(self.world.dice)
                 node.lp, self.drawn[node] = law.log_density(rand), (law, rand)
                 if node.lp == NEVER or not law.proper:
                     raise Detour
             else:
-                node.evaluate(self)
+                node.role.evaluate(node, self)
                 self.weight += node.lp
             if not waiting:
                 return
@@ -226,7 +233,7 @@ class Shortcut:
             sites += node.size
             if node.is_bare and not (node.pin or node.guide) and node.law.proper:
                 continue  # its density and that of drawing it cancel
-            if node.dynamic and not isinstance(node, Bind):
+            if node.dynamic and not node.is_bind:
                 raise Detour
             weight += node.lp
             if node.pin:

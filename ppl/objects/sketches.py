@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.model.values import SCALARS
-from ppl.objects.binds import Bind
 from ppl.objects.laws import Family, Table
-from ppl.objects.nodes import Choice, Function, Node
+from ppl.objects.nodes import Node
+from ppl.objects.roles import Choice, Function
 from ppl.objects.shortcut import Shortcut
 from ppl.objects.world import World
 
@@ -64,7 +64,12 @@ class _Reader:
 
     def form(self, node: Node, at: int | None) -> Form:
         """The form of a single draw, which may use the attributes of the object at one place."""
-        if not isinstance(node.law, Family) or node.law.shape or type(node) is Choice or node.facts:
+        if (
+            not isinstance(node.law, Family)
+            or node.law.shape
+            or type(node.role) is Choice
+            or node.facts
+        ):
             raise _Unsuited
         if node.fixed:
             return Form(node.model, tuple(Term(value=value) for value in node.law.values))
@@ -75,9 +80,9 @@ class _Reader:
             return Term(value=node.value)
         if not depth or node.children is None or node.key in self.moved:
             raise _Unsuited
-        if isinstance(node, Bind) and not node.f:
+        if node.is_bind and not node.f:
             return self._term(node.parents[-1], at, depth - 1)
-        if isinstance(node, Function):
+        if isinstance(node.role, Function):
             return Term(node.f, tuple(self._term(parent, at, depth - 1) for parent in node.parents))
         if not node.is_random:
             raise _Unsuited

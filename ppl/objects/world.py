@@ -11,7 +11,8 @@ from ppl.model.evidence import Fact
 from ppl.model.program import Alias
 from ppl.objects.catalog import Catalog, first
 from ppl.objects.laws import NEVER, Dice
-from ppl.objects.nodes import Fixed, Function, Node
+from ppl.objects.nodes import Node, fixed_node
+from ppl.objects.roles import FUNCTION
 from ppl.objects.routes import Check, Route
 from ppl.objects.update import Update
 from ppl.objects.watch import watched_facts
@@ -47,9 +48,9 @@ class World:
         while type(model) is Alias:
             model = model.args[0]
         if model in self.forced:
-            return Fixed(model, self.forced[model])
+            return fixed_node(model, self.forced[model])
         if isinstance(model, Constant):
-            return Fixed(model, model.value)
+            return fixed_node(model, model.value)
         if not isinstance(model, Model):
             return self.node_of(as_model(model))
         if model not in self.nodes:
@@ -88,7 +89,7 @@ class World:
                 self.nodes[fact, Route] = Route(fact, catalog.count - 1, scoped)
                 node = Check(fact, catalog.count)
             else:
-                node = Function(fact.model, catalog.count)
+                node = Node(fact.model, catalog.count, FUNCTION)
                 node.f, node.facts, node.key = first, watched_facts(setup, (fact,)), fact
             self.nodes[fact] = node
         return self.nodes[fact]
