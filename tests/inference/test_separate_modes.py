@@ -169,6 +169,17 @@ def test_like_values_with_two_roots_each_are_not_taken_for_labels():
     assert_mean(ppl.sample(x, seed=1).draws(x)[..., 0] > 0, 1 / (1 + np.exp(-0.4)))
 
 
+@pytest.mark.parametrize("seen", [5.0, -0.5])
+def test_like_effects_beside_two_modes_are_not_taken_for_labels(seen):
+    x, test, share = two_roots()
+    ppl.Normal(x, 1).condition(seen)
+    ppl.Normal(ppl.Normal(1e-9 * x, 1, shape=10), 1).condition(np.zeros(10))
+    post = ppl.sample(x, seed=1)
+    assert post.converged and "relabelling" not in [step.method for step in post.plan]
+    odds = share / (1 - share) * normal(seen, 7) / normal(seen, 3)
+    assert test(post.draws(x)).mean() == pytest.approx(odds / (1 + odds), abs=0.05)
+
+
 def test_modes_beside_a_funnel_each_get_a_chain():
     x, test, _ = beside_a_hierarchy()
     assert 0.1 < test(ppl.sample(x, method="hmc", draws=100, seed=1).draws(x)).mean() < 0.9

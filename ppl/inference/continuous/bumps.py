@@ -99,6 +99,8 @@ def fit_bumps(
     rounds = MAX_ROUNDS if modes > 1 or program.dimension <= MOST_SPLIT else 1
     for turn in range(rounds):
         pool.draw(mixture(parts)._replace(rising=rising), each * modes)
+        if not np.isfinite(pool.log_evidence):  # every draw was out of order, or had no weight
+            return Fitted(mixture(parts), 0.0)
         bumps = mixture(parts, pool.split(mixture(parts)).sum(axis=1))
         fitted = Fitted(bumps, pool.efficiency(bumps))
         may_split = modes * program.dimension <= MOST_SPLIT and len(parts) == modes

@@ -73,10 +73,13 @@ def surveyed(sampler: TapeSampler, thrifty: bool) -> TapeSampler:
 def landscape(program: Program, scout: Chain, rng: np.random.Generator) -> Landscape:
     """The modes, with the orders of any labels as one, unless jumps can serve all the copies."""
     found = search(program, scout, rng, relabel=not len(scout.integers))
-    if not found.labels or len(found.modes) < 2:
+    if not found.labels:
         return found
-    copies = sum(found.labels.copies(mode.peak.position, rng) for mode in found.modes)
-    return search(program, scout, rng) if copies < FEW_COPIES else found
+    peaks = [mode.peak for mode in found.modes] or found.peaks[:1]
+    copies = [found.labels.copies(peak.position, rng) for peak in peaks]
+    if max(copies) < 1.5:  # like values that coincide at every peak, as idle effects do
+        return found._replace(labels=None)
+    return search(program, scout, rng) if len(peaks) > 1 and sum(copies) < FEW_COPIES else found
 
 
 def guide_among(
