@@ -36,8 +36,7 @@ class Fit:
         self, points: Floats, merits: Floats, sides: Sequence[NDArray[np.bool_]] = ()
     ) -> None:
         self.parts, inner = [_part(points)], []
-        if sides:
-            total = int(np.sum(sides)) / (1 - INNER_CHANCE)
+        if total := int(np.sum(sides)) / (1 - INNER_CHANCE):
             groups = [(points[side], int(side.sum()) / total) for side in sides]
         else:
             best, depths = (
