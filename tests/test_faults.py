@@ -532,3 +532,12 @@ def test_a_few_zero_inflated_counts_are_compiled_and_predicted():
 def test_a_name_from_another_system_is_told_what_to_write():
     with pytest.raises(AttributeError, match="Flip"):
         _ = ppl.Bernoulli
+
+
+@pytest.mark.parametrize("method", ["auto", "mh", "importance"])
+def test_data_in_an_iterator_is_not_taken_for_no_data(method):
+    rows, slope = zip([1.0, 2.0], [2.0, 4.0], strict=True), ppl.Normal(0, 1)
+    slope.log_constrain(lambda b: -sum((y - b * x) ** 2 for x, y in rows))
+    for _ in range(2):
+        with pytest.raises(ppl.BadValue, match=r"zip.*list"):
+            METHODS[method](slope)

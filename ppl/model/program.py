@@ -5,9 +5,10 @@ other runs it again from the start with the values drawn so far. The models that
 again become aliases of the originals, and its evidence is dropped, so that each counts once.
 """
 
+import copy
 import functools
 import inspect
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple, ParamSpec
 
@@ -18,11 +19,13 @@ from ppl.model.chain import Chain, Scoped, Switch
 from ppl.model.compose import gather
 from ppl.model.conditions import Between, Equals
 from ppl.model.core import Constant, Model, as_model
+from ppl.model.data import is_array
 from ppl.model.distribution import Distribution
 from ppl.model.evidence import Evidence
 from ppl.model.operators import Op, as_operand
+from ppl.model.origin import describe
 from ppl.model.universe import Scope, entered, scope
-from ppl.model.values import SCALARS, unshared
+from ppl.model.values import SCALARS, show, unshared
 
 P = ParamSpec("P")
 Steps = Generator[Any, Any, Any]
@@ -160,8 +163,8 @@ class Continuation:
                 again = made[count:]
                 if drawn is None or list(map(type, again)) != list(map(type, stretch.made)):
                     raise ran_differently(self.function)
-                for copy, original in zip(again, stretch.made, strict=True):
-                    become(copy, Alias, (original,))
+                for twin, original in zip(again, stretch.made, strict=True):
+                    become(twin, Alias, (original,))
                 sent = unshared(stretch.value)
         _hand_up(made)
         return steps, sent
@@ -169,9 +172,11 @@ class Continuation:
 
 def ran_differently(function: Callable[..., Steps]) -> ModelError:
     """The error for a program that is no function of its draws."""
+    code = function.__code__
     return BadValue(
-        f"The program {function.__name__} ran differently with the same draws. "
-        "It must keep no state, and take random numbers only by `yield`."
+        f"The program {function.__name__} ({describe((code.co_filename, code.co_firstlineno))}) "
+        "ran differently with the same draws, so it keeps state or draws its own random numbers. "
+        "Keep its variables inside it, and take random numbers only by `yield`."
     )
 
 
@@ -246,6 +251,21 @@ def run_to_draw(steps: Steps, sent: Any) -> tuple[Model[Any] | None, Any]:
     return as_model(gather(step)), None
 
 
+def _kept(function: Callable[..., Steps], arg: Any) -> Any:
+    """An argument as every run of a program is to see it. The user's data is copied."""
+    if type(arg) in SCALARS:
+        return arg
+    if isinstance(arg, Iterator):
+        raise BadType(
+            f"The program {function.__name__} was given {show(arg)}, which its first run would use "
+            "up. Pass `list(...)` of it."
+        )
+    if scope.get().branch is not None:
+        return arg
+    is_data = is_array(arg) or (type(arg) is list and arg and all(map(np.isscalar, arg)))
+    return copy.copy(arg) if is_data else arg
+
+
 def program[T, **P](function: Callable[P, Generator[Any, Any, T]]) -> Callable[P, Model[T]]:
     """Make a generator function return a model: `x = yield m` draws from `m`.
 
@@ -263,7 +283,8 @@ def program[T, **P](function: Callable[P, Generator[Any, Any, T]]) -> Callable[P
 
     @functools.wraps(function)
     def build(*args: P.args, **kwargs: P.kwargs) -> Model[T]:
-        start = functools.partial(function, *args, **kwargs)
+        options = {key: _kept(function, value) for key, value in kwargs.items()}
+        start = functools.partial(function, *[_kept(function, arg) for arg in args], **options)
         start()  # runs none of its body, but refuses arguments that do not fit
         return Chain(Constant(None), Continuation(start, None, None))
 

@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ _LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
 }
 REPEATS, MANY_REPEATS = 4, 1_000
 _GENERATORS = frozenset({"default_rng", "RandomState", "Random", "SystemRandom", "secrets"})
+_ITERATORS = (zip, map, filter, enumerate, reversed, GeneratorType)
 _FAILED = object()
 
 
@@ -161,6 +162,21 @@ def _random_states(f: Any) -> list[Any]:
     return states
 
 
+def _iterators(f: Any) -> list[Any]:
+    """The iterators that a function loops over. Once they are empty, no call would show them."""
+    if type(f) is not FunctionType or "next" in names_in(f.__code__):
+        return []
+    held = [*captured(f), *map(f.__globals__.get, _globals_in(f.__code__))]
+    return [value for value in held if type(value) in _ITERATORS]
+
+
+@lru_cache(maxsize=4096)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    inner = (_globals_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(own).union(*inner)
+
+
 def _contents(values: Sequence[Any]) -> list[Any]:
     return [value_key(v) for v in values if isinstance(v, np.ndarray | list | dict | set)]
 
@@ -172,6 +188,11 @@ def impurity(
 
     The first case is called several times, and the others too if a random generator moves.
     """
+    if used_up := _iterators(f):
+        return BadValue(
+            f"A function on {owner.label} keeps state: it reads {show(used_up[0])}, which its "
+            "first call uses up. Make a `list(...)` of that outside the function."
+        )
     before, results = _random_states(f), []
     for values in cases:
         given = _contents(values)

@@ -161,13 +161,13 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     """
     try:
         draws, first = _trial(program, graph)
-        second = _trial(program, graph)[1] if draws > LONG or first.evidence else first
+        again, second = _trial(program, graph)
         if len(second.evidence) < len(first.evidence):
             graph.faults[program] = _forgetful(program.f.function)
-        elif draws > LONG and agree(first.result, second.result):
-            return _flattened(program, graph)
-        elif draws > LONG:
+        elif again != draws or not agree(first.result, second.result):
             graph.faults[program] = ran_differently(program.f.function)
+        elif draws > LONG:
+            return _flattened(program, graph)
     except _TooLong:
         graph.faults[program] = endless(program.f.function, MAX_DRAWS)
     except Exception:  # as nested Chains it runs on plain values, and any error is then its own

@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import ppl
@@ -80,3 +81,31 @@ def test_a_continuous_program_has_a_gradient():
     mean = regression()
     post = ppl.sample(mean, method="nuts", seed=1)
     assert post.mean(mean) == pytest.approx(1, abs=4 * math.sqrt(2 / 3 / 1000))
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_program_does_not_use_up_an_iterator_unnoticed(passed):
+    pairs = zip([1, 2], [3, 4], strict=True)
+
+    @ppl.program
+    def weighted(given):
+        total = 0
+        for a, b in given or pairs:
+            total += a * b * (yield ppl.Flip(0.5))
+        return total
+
+    with pytest.raises(ppl.ModelError, match="list" if passed else "state"):
+        ppl.exact(weighted(pairs if passed else None))
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_a_program_keeps_the_data_that_it_was_given(form):
+    @ppl.program
+    def biased(data):
+        trick = yield ppl.Flip(0.5)
+        yield ppl.Flip(0.9 if trick else 0.1).condition(data)
+        return trick
+
+    trick = biased(data := form([1, 1]))
+    data[0] = 0
+    assert ppl.exact(trick).prob(trick) == pytest.approx(81 / 82)
