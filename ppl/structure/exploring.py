@@ -246,6 +246,7 @@ class Explorer:
             self.graph.results[chain] = [only] * math.prod(map(len, given))
             self.graph.used[chain] = (*chain.args, only)
             return self.domains[only]
+        began = next(serials)
         for values in itertools.product(*given):
             try:
                 results.append(chain.expand(*values))
@@ -254,7 +255,7 @@ class Explorer:
         if not isinstance(chain, Switch):
             self.graph.functions.check(chain, chain.f, chain.expand, spread(given))
             if not self.graph.forced:
-                self._recurring.note(chain, given, results)
+                self._recurring.note(chain, given, results, began)
         models = dict.fromkeys(result for result in results if isinstance(result, Model))
         nest = None if isinstance(chain, Switch) else self._nests[-1]
         fan = max(1, sum(_continues(model, nest.began) for model in models)) if nest else 1

@@ -65,12 +65,14 @@ class Recurring:
         made.origin, made.home = first.origin, chain.home
         return made
 
-    def note(self, chain: Chain[Any], given: Sequence[Domain], results: Sequence[Any]) -> None:
-        """Count an expansion, and keep its pattern if it has one and has recurred."""
+    def note(
+        self, chain: Chain[Any], given: Sequence[Domain], results: Sequence[Any], began: int
+    ) -> None:
+        """Count the expansion that `began` at a serial, and keep its pattern if it has recurred."""
         if len(results) < LEAST_RESULTS or not isinstance(results[0], Distribution):
             return
         self._counts[key := _key(chain, given)] += 1
-        if self._counts[key] == EXPANDED and _are_alike(chain, results):
+        if self._counts[key] == EXPANDED and _are_alike(chain, results, began):
             columns = zip(*[result.args for result in results], strict=True)
             parameters = [c[0] if _is_even(c) else _Lookup(given, c) for c in columns]
             for lookup in parameters:
@@ -87,7 +89,7 @@ def _is_even(column: Sequence[Constant[Any]]) -> bool:
     return all(np.array_equal(entry.value, column[0].value) for entry in column)
 
 
-def _are_alike(chain: Chain[Any], results: Sequence[Any]) -> bool:
+def _are_alike(chain: Chain[Any], results: Sequence[Any], began: int) -> bool:
     """Whether these are new, nameless single draws of one built-in family, from constants."""
     first = results[0]
     if type(chain) is not Chain or not type(first).__module__.startswith("ppl."):
@@ -95,7 +97,7 @@ def _are_alike(chain: Chain[Any], results: Sequence[Any]) -> bool:
     for result in results:
         if type(result) is not type(first) or result.family != first.family or result.shape != ():
             return False
-        if result.name or result.serial < chain.serial:
+        if result.name or result.serial < began:  # an older one is shared, as by a cache
             return False
         for arg, model in zip(result.args, first.args, strict=True):
             if type(arg) is not Constant or arg.name or not arg.kind or arg.shape != model.shape:

@@ -61,6 +61,7 @@ class Run:
         self.evidence: list[Evidence] = []
         self.made: list[Model[Any]] = []
         self.inlined: set[Model[Any]] = set()
+        self.yielded: set[Model[Any]] = set()
         self.result: Any = None
         self._scope = Scope(program.home or current_universe(), 0, None, self.evidence, self.made)
         self.draws = self._run(program, give, patch)
@@ -84,6 +85,7 @@ class Run:
                 calls.append(patch(drawn.f.start)())
                 sent = None
             else:
+                self.yielded.add(drawn)
                 yield drawn
                 sent = drawn.value if isinstance(drawn, Constant) else give(drawn)
         raise _TooLong
@@ -162,6 +164,8 @@ def unrolled(program: Any, graph: Graph) -> Model[Any] | None:
     try:
         draws, first = _trial(program, graph)
         again, second = _trial(program, graph)
+        if not first.inlined.isdisjoint(second.yielded):  # a cache or a lazy attribute has kept it
+            (draws, first), (again, second) = (again, second), _trial(program, graph)
         if len(second.evidence) < len(first.evidence):
             graph.faults[program] = _forgetful(program.f.function)
         elif again != draws or not agree(first.result, second.result):

@@ -1,5 +1,7 @@
 """Chains that repeat one function share its expansion."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -50,3 +52,12 @@ def test_the_draws_of_like_chains_are_independent():
     effects = [Chain(cause, lambda k: ppl.Flip(MOVES[1, k])) for _ in range(EXPANDED + 2)]
     both = effects[-1] & effects[-2]
     assert ppl.exact(both, effects).prob(both) == pytest.approx(np.mean(MOVES[1] ** 2))
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_chains_that_pick_the_same_model_share_its_value(cached):
+    coin = functools.cache(lambda k: ppl.Flip(0.5)) if cached else lambda k: coins[k]
+    picks = [Chain(Select([1, 1, 1]), coin) for _ in range(EXPANDED + 3)]
+    coins = [ppl.Flip(0.5) for _ in range(3)]
+    same = picks[-1] == picks[-2]
+    assert ppl.exact(picks, same).prob(same) == pytest.approx(2 / 3)

@@ -337,3 +337,27 @@ def test_a_draw_may_choose_what_is_observed_or_weighted():
 
     count, odds = mixture(), np.exp(3 * data - 4.5 - 1.5)
     assert ppl.exact(count).mean(count) == pytest.approx((odds / (1 + odds)).sum())
+
+
+@pytest.mark.parametrize("turns", [2, 12])
+def test_a_program_may_yield_one_that_a_lazy_attribute_keeps(turns):
+    class Patient:
+        @ppl.lazy
+        def ill(self):
+            return diagnosis()
+
+    @ppl.program
+    def diagnosis():
+        ill = yield Flip(0.5)
+        yield Flip(0.9 if ill else 0.3).condition(True)
+        return ill
+
+    @ppl.program
+    def bill(patient):
+        total = 0
+        for _ in range(turns):
+            total += yield patient.ill
+        return total
+
+    total = bill(Patient())
+    assert ppl.exact(total).frequencies(total) == pytest.approx({0: 0.25, turns: 0.75})
