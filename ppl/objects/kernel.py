@@ -33,6 +33,7 @@ FAIR = 0.03  # they are made less often if fewer than this are accepted
 SKETCHES = 100  # the first births and deaths, after each of which a census is looked for
 MOST_SWAPS = 0.4  # the greatest share of a switch's steps in which its results swap parameters
 MOST_PARSED = 0.9  # the greatest share of sweeps that only draw parses
+SPARED = 0.97  # the share of single rules' steps that are left out, where those may run away
 OWN = 0.9  # the share of a model's steps that use its class's own proposal or scheme
 
 
@@ -55,6 +56,7 @@ class Kernel(Judge):
         self.counts: dict[Any, int] = {}  # by key, the sites that set rows' lengths, and their way
         self.censuses: dict[Any, Census] = {}  # by the keys of counts
         self.jumped, self.swapped, self.parsed = Rate(), Rate(), Rate()
+        self.spared = 0.0
         self.adapting = False
         self.everything = 0.05  # the share of joint moves that draw all sites afresh
         self._shortcut = Shortcut(world)
@@ -75,6 +77,8 @@ class Kernel(Judge):
                 return
         made = world.catalog.expansions.made
         self._steps(steps)
+        if self.adapting and self.failed and world.catalog.setup.patience:
+            self.spared = SPARED
         if reruns and self.adapting and steps:
             reruns.watch((world.catalog.expansions.made - made) / steps)
 
@@ -84,6 +88,7 @@ class Kernel(Judge):
         shortcut = self._shortcut if self.records is None and self.heat is None else None
         other = 1.0 if self.on else self.block.share + (FROM_THE_TOP if self.tops else 0.0)
         jumps = self._jump_share(steps) if self.counts and shortcut else 0.0
+        spared = self.spared if shortcut else 0.0
         if self.heat:
             self._heat = self.heat()
         for _ in range(steps if sites else 0):
@@ -94,6 +99,8 @@ class Kernel(Judge):
                 self._from_outside(other)
                 continue
             node = sites[int(random() * len(sites))]
+            if spared and node.place and node.law.finite and random() < spared:
+                continue
             if adapting and node.key not in world.catalog.tunings:
                 self._start_tuning(node)
             law, old = node.law, node.rand

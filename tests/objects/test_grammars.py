@@ -110,3 +110,14 @@ def test_a_chart_that_misses_most_states_leaves_the_posterior_alone():
     length = Apply(said, len)
     assert start(length)[0].charts
     assert_mean(draws(length, n=1_500, chains=1)[0], 3.0, 40)
+
+
+def test_rule_weights_under_which_the_recursion_may_never_end():
+    split = ppl.Beta(2, 2)
+
+    def phrase():
+        return ppl.Chain(ppl.Flip(split), lambda two: phrase() + phrase() if two else "a")
+
+    phrase().condition("aa")
+    (found,) = draws(split, n=200, warmup=40, chains=1)
+    assert_mean(found, 3 / 7, least_ess=25)  # Beta(3, 4), after one split and two words
