@@ -209,7 +209,7 @@ class Node:
             self.claims = tuple([(twins.get(route), pin) for route, pin in self.claims])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.children is None:
+        if getattr(self, "children", ()) is None:  # one that the world has dropped stays blank
             return fixed_node, (self.model, self.value)
         return _blank, (type(self),)  # the world fills it in, so nothing recurses
 

@@ -10,6 +10,7 @@ from scipy import stats
 import ppl
 from ppl import Dist, Flip, Normal, Select
 from ppl.objects import runs
+from tests.objects.open_worlds import aircraft
 from tests.objects.running import assert_mean, start
 
 pdf = stats.norm.pdf
@@ -84,9 +85,12 @@ def test_runs_that_weigh_wrongly_are_corrected(monkeypatch):
     assert_mean(values, mean, least_ess=20)
 
 
-def test_a_copy_of_a_chain_makes_the_same_draws():
-    sampler, state = start(walk(), warmup=40)
+@pytest.mark.parametrize("build", [walk, lambda: aircraft((-4.0, 3.0, 2.0))[0]])
+def test_a_copy_of_a_copy_of_a_chain_makes_the_same_draws(build):
+    sampler, state = start(build(), warmup=40)
     sampler.advance(state, 30)
     with ppl.Universe():
-        twin, copied = pickle.loads(cloudpickle.dumps((sampler, state)))
+        twin, copied = pickle.loads(
+            cloudpickle.dumps(pickle.loads(cloudpickle.dumps((sampler, state))))
+        )
     assert np.array_equal(sampler.advance(state, 30).blocks[0], twin.advance(copied, 30).blocks[0])
