@@ -163,6 +163,20 @@ def test_labels_are_shuffled_with_their_weights_only_if_they_are_alike(alpha, ex
         assert_mean(post.draws(means).argmax(axis=-1) == 0, 0.2)
 
 
+@pytest.mark.parametrize("fault", ["wall", "other mode"])
+def test_labels_are_not_shuffled_if_they_differ_only_away_from_the_peak(fault):
+    y = np.random.default_rng(0).normal(np.repeat(12 * np.arange(4), 10))
+    means, top = ppl.Normal(18, 20, shape=4), y[30:].mean() + 0.8
+    ppl.Mixture(np.ones(4) / 4, ppl.Normal(means, 1), shape=40).condition(y)
+    if fault == "wall":
+        (means[0] < top).condition(True)
+    else:
+        root = ppl.Normal(0, 1)
+        ppl.Normal(root * root, 0.05).condition(1.0)
+        (np.maximum(root, 0) * means[0]).log_constrain(lambda v: -v * v / 200)
+    assert "relabelling" not in [step.method for step in plan(Problem.of([means])).plan]
+
+
 def test_like_values_with_two_roots_each_are_not_taken_for_labels():
     x = ppl.Normal(0.2, 1, shape=4)
     ppl.Normal(x * x, 0.01).condition(np.ones(4))

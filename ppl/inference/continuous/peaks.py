@@ -12,7 +12,7 @@ from ppl.inference.continuous.chain import Chain, exploring, heights
 from ppl.inference.continuous.metric import colour, dense, diagonal, log_volume
 from ppl.inference.continuous.mirrors import mirrors_to
 from ppl.inference.continuous.probes import BESIDE, first_count, leads, scan
-from ppl.inference.continuous.relabelling import Labels, find_labels
+from ppl.inference.continuous.relabelling import Labels, are_exchangeable, find_labels
 from ppl.kernels.continuous.climb import Effort
 from ppl.kernels.continuous.metric import Metric
 from ppl.kernels.continuous.target import Matrix, Vector
@@ -105,6 +105,9 @@ def climb_widely(
         peaks = distinct(program, chain, ends, results[1], results[2] > 0)
         if relabel and len(peaks) > 1:
             relabel, labels = False, find_labels(program, chain, rng)
+        tops = np.array([peak.position for peak in peaks])
+        if labels and peaks and not are_exchangeable(program, chain, labels, tops, rng):
+            labels = None
         if labels and peaks:
             labels = labels.ranked(peaks[0].position, ends[0], chain.metric.scale)
             ends = labels.aligned(ends)

@@ -18,6 +18,7 @@ from ppl.model.multivariate import Dirichlet
 
 FEWEST_LABELS, MOST_LABELS = 4, 20  # with fewer, jumps serve
 TRIALS = 8  # random orders, for each label, that must leave the density as it is
+SPREADS = (1.0, 2.0, 4.0, 8.0)  # of the points where that is tried, in scales, so tails count too
 SHUFFLES = 2000  # by which the copies of a peak are counted
 
 Indices = NDArray[np.intp]
@@ -98,7 +99,12 @@ class Labels(NamedTuple):
 
 
 def find_labels(program: Program, chain: Chain, rng: np.random.Generator) -> Labels | None:
-    """The labels, if there is a length such that all axes and lists of it can be reordered."""
+    """The labels, if there is a length such that all axes and lists of it can be reordered.
+
+    Trials could miss a wall or a step that tells the labels apart, so a rough density has none.
+    """
+    if program.rough is not None:
+        return None
     alike: dict[tuple[Any, ...], list[Indices]] = defaultdict(list)
     for model, place in sorted(program.slots.items(), key=lambda item: item[0].serial):
         shape, is_simplex = model.shape or (), isinstance(model, Dirichlet)
@@ -119,17 +125,23 @@ def find_labels(program: Program, chain: Chain, rng: np.random.Generator) -> Lab
                 labels.blocks.append(
                     Block(places, axes, is_simplex and places.shape[-1] == number - 1)
                 )
-        if any(block.is_plain for block in labels.blocks) and all(
-            _changes_nothing(program, chain, labels, count, rng) for count in (1, TRIALS * number)
-        ):
+        has_plain = any(block.is_plain for block in labels.blocks)
+        if has_plain and are_exchangeable(program, chain, labels, chain.position[None], rng):
             return labels
     return None
 
 
-def _changes_nothing(
-    program: Program, chain: Chain, labels: Labels, count: int, rng: np.random.Generator
+def are_exchangeable(
+    program: Program, chain: Chain, labels: Labels, centres: Matrix, rng: np.random.Generator
 ) -> bool:
-    points = chain.position + chain.metric.scale * rng.standard_normal((count, program.dimension))
-    with exploring(chain):
-        lps = heights(program, chain, np.vstack([points, labels.shuffled(points, rng)]))
-    return bool(np.isfinite(lps).any() and np.allclose(lps[:count], lps[count:], 1e-10, 1e-8))
+    """Whether the order of the labels leaves the density as it is, at and around some points."""
+    rounds = (1, 1.0), *((max(TRIALS * labels.number, len(centres)), each) for each in SPREADS)
+    for count, spread in rounds:
+        noise = spread * chain.metric.scale * rng.standard_normal((count, program.dimension))
+        points = centres[np.arange(count) % len(centres)] + noise
+        with exploring(chain):
+            lps = heights(program, chain, np.vstack([points, labels.shuffled(points, rng)]))
+        is_same = np.allclose(lps[:count], lps[count:], 1e-10, 1e-8)
+        if not is_same or (count > 1 and spread == 1 and not np.isfinite(lps).any()):
+            return False
+    return True
