@@ -17,7 +17,7 @@ from ppl.inference.particles.script import is_custom, is_where
 from ppl.inference.particles.site import Site
 from ppl.inference.particles.sites import total, with_sites
 from ppl.inference.particles.values import NONE, Rows, Some, Values, spread, take
-from ppl.inference.particles.world import DENSE, Floats, Visit, Want, World
+from ppl.inference.particles.world import DENSE, PARTLY, Floats, Visit, Want, World
 from ppl.model.core import Model
 from ppl.model.discrete import Flip
 from ppl.model.distribution import Distribution
@@ -49,6 +49,7 @@ def observe(world: World, model: Model[Any], rows: Rows, want: Want, plainly: Pl
         world.store.put(drawn, Some(rows, values))
     counts = weighed.is_dense.reshape(len(rows), -1).sum(axis=1)
     world.store.put((DENSE, model), Some(rows, counts).where(counts > 0))
+    world.store.put((PARTLY, model), Some(rows, weighed.is_dense))
     world.weigh(rows, total(weighed.logs))
     rows = world.awake(rows)
     return (yield from plainly(model, rows, Want())) if len(rows) else NONE

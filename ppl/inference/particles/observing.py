@@ -22,7 +22,7 @@ from ppl.inference.particles.values import (
     spread,
     take,
 )
-from ppl.inference.particles.world import DENSE, Visit, Want, World
+from ppl.inference.particles.world import DENSE, PARTLY, Visit, Want, World
 from ppl.model.compose import Apply
 from ppl.model.conditions import Between, Equals
 from ppl.model.core import Model
@@ -97,6 +97,23 @@ def count_densities(world: World, fact: Fact, rows: Rows) -> None:
         world.densities[dense.rows] += spread(dense.values, len(dense.rows))
 
 
+def pass_on(world: World, model: Model[Any], source: Model[Any], rows: Rows) -> None:
+    """Note that a model was observed by the same densities as its `source`."""
+    for key in (DENSE, PARTLY):
+        world.store.put((key, model), world.store.get((key, source), rows))
+
+
+def _dense_entries(
+    world: World, model: Model[Any], rows: Rows, shape: tuple[int, ...]
+) -> NDArray[np.bool_]:
+    """Which entries of each particle's value were observed by a density."""
+    found = np.zeros((len(rows), *shape), bool)
+    found[rows.searchsorted(world.store.get((DENSE, model), rows).rows)] = True
+    if len((partly := world.store.get((PARTLY, model), rows)).rows):
+        found[rows.searchsorted(partly.rows)] = spread(partly.values, len(partly.rows))
+    return found
+
+
 def through(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: Plainly) -> Visit:
     """Pass an observation through an invertible function, or to the parts of a container."""
     if gathers(model):
@@ -122,6 +139,9 @@ def _to_parts(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
         if len(dense.rows):
             counts[some.rows.searchsorted(dense.rows)] += spread(dense.values, len(dense.rows))
     world.store.put((DENSE, model), Some(some.rows, counts).where(counts > 0))
+    if model.shape and (counts < math.prod(model.shape)).any():
+        parts = [_dense_entries(world, part, some.rows, model.shape[1:]) for part in model.args]
+        world.store.put((PARTLY, model), Some(some.rows, np.stack(parts, axis=1)))
     return some
 
 
@@ -145,7 +165,8 @@ def _inverted(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
     shape = (len(rows), *shape_of(given[0]))
     if want.missing is not None:
         x, log_slope = np.where(want.missing, 0.0, x), np.where(want.missing, 0.0, log_slope)
-    log_slope = np.broadcast_to(log_slope, shape).reshape(len(rows), -1).sum(axis=1)
+    log_slopes = np.broadcast_to(log_slope, shape)
+    log_slope = log_slopes.reshape(len(rows), -1).sum(axis=1)
     solvable = np.isfinite(np.broadcast_to(x, shape)).reshape(len(rows), -1).all(axis=1)
     solvable &= np.isfinite(log_slope) | _is_unary(model)
     is_whole = kind_of(x) == unknown.kind == "int"
@@ -157,8 +178,12 @@ def _inverted(world: World, model: Apply[Any], rows: Rows, want: Want, plainly: 
     some = yield unknown, rows[solvable], Want(None, value, want.missing, not is_whole)
     dense = world.store.get((DENSE, unknown), some.rows)
     if len(dense.rows):
-        world.weigh(dense.rows, log_slope[rows.searchsorted(dense.rows)])
-        world.store.put((DENSE, model), dense)
+        places = rows.searchsorted(dense.rows)
+        if (PARTLY, unknown) in world.store:  # a point mass is not stretched
+            is_dense = _dense_entries(world, unknown, dense.rows, shape[1:])
+            log_slope[places] = total(np.where(is_dense, log_slopes[places], 0.0))
+        world.weigh(dense.rows, log_slope[places])
+        pass_on(world, model, unknown, dense.rows)
     if want.missing is None:
         some = Some(some.rows, take(want.value, some.rows))
     else:

@@ -210,7 +210,8 @@ def observe(world: World, site: Site, rows: Rows, want: Want) -> Some:
         if world.proposal and not world.proposal.scored:
             values = world.proposal.old.get(model, rows).values
     if model.continuous:
-        world.store.put((DENSE, model), Some(rows, Same(1)))
+        gaps = 0 if missing is None else int(np.count_nonzero(missing)) // site.size
+        world.store.put((DENSE, model), Some(rows, Same(math.prod(site.shape) - gaps)))
         if np.fmax.reduce(log_weights) == math.inf:
             spikes = log_weights == math.inf
             message = f"{model.label} has infinite density at {show(item(values, 0))}."

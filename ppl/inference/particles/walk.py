@@ -27,7 +27,6 @@ from ppl.inference.particles.values import (
     without,
 )
 from ppl.inference.particles.world import (
-    DENSE,
     FAILED,
     FAULT,
     RESULT,
@@ -215,7 +214,7 @@ class Walk:
         """Take another model's value, and with it the way that it was observed."""
         some = yield other, rows, want
         if observed or want.value is not None:
-            self.store.put((DENSE, model), self.store.get((DENSE, other), some.rows))
+            observing.pass_on(self.world, model, other, some.rows)
         return some
 
     def _chain(self, chain: Chain[Any], rows: Rows, want: Want) -> Visit:

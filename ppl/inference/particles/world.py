@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 # Besides each model's values, a store holds these under (tag, model), and finished facts.
-DENSE = "dense"  # by how many densities the model was observed
+DENSE = "dense"  # how many of the model's entries were observed by a density
+PARTLY = "partly"  # which those are, where point masses may have met the others
 FAILED = "failed"  # it has no value, because of an error
 RESULT = "result"  # it is the result of a Chain that was expanded during the run
 SCORE = "score"  # the log density of each draw, under what it was drawn from

@@ -87,3 +87,25 @@ def test_a_bad_parameter_of_a_side_is_raised():
     If(Flip(0.5, shape=2), 0, Normal(0, sd, shape=2)).condition([0, 1.0])
     with pytest.raises(ppl.BadValue, match="sd must be positive"):
         ppl.importance(sd, seed=1)
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_scale_does_not_stretch_the_point_masses(stacked):
+    data, p = np.array([0, 2.0, 0, 1]), ppl.Beta(1, 1)
+    if stacked:
+        amounts = [If(Flip(p), 0.0, Normal(2, 1)) for _ in data]
+    else:
+        amounts = If(Flip(p, shape=4), 0.0, Normal(2, 1, shape=4))
+    ((1 + 3 * p) * amounts).condition(data)
+    share, scale = GRID[:, None], 1 + 3 * GRID[:, None]
+    densities = (1 - share) * stats.norm.pdf(data, 2 * scale, scale)
+    evidence, weights = over_grid(np.where(data == 0, share, densities))
+    has_evidence(post := ppl.importance(p, seed=1), evidence)
+    close(post, p, weights @ GRID)
+
+
+@pytest.mark.parametrize(("data", "chance"), [([0.1, 2, -1, 1], 16 / 17), ([0, 2.0, 0, 1], 0)])
+def test_a_whole_array_counts_as_many_densities_as_it_has_entries(data, chance):
+    hurdle = If(Flip(0.5, shape=4), 0.0, Normal(0, 1, shape=4))
+    If(is_plain := Flip(0.5), Normal(0, 1, shape=4), hurdle).condition(data)
+    assert ppl.importance(is_plain, seed=1).prob(is_plain) == pytest.approx(chance, abs=0.02)
