@@ -16,13 +16,14 @@ from ppl.inference.particles.stages import advance
 from ppl.inference.particles.values import Rows, Values, collect, spread
 from ppl.inference.particles.walk import values_of
 from ppl.inference.particles.world import Floats, World
-from ppl.model.chain import Scoped
+from ppl.model.chain import Chain, Scoped
 from ppl.model.core import Model
 from ppl.model.universe import entered, scope
 
 LINGERING = 3  # resamplings, after which a value that is still read is taken for a parameter
 OBJECT_ROUNDS = 3  # on the object engine, a round is a step for each random value
 MOST_STEPS, TUNING_STEPS = 20, 200
+WITNESSES = 16  # particles that show which models the object engine has drawn so far
 
 Chosen = Collection[Model[Any]] | None
 
@@ -85,6 +86,16 @@ class Crowd(Protocol):
 
     def report(self, rows: Rows) -> list[Values]:
         """The reported models' values, after a `check`."""
+
+
+def _oldest(setup: Setup, age_of: Callable[[Model[Any]], int | None]) -> int:
+    """The greatest age among the named models, and among the inputs of any that are new."""
+    pending = [*setup.problem.names.values()]
+    ages: dict[Model[Any], int | None] = {}
+    for model in pending:
+        if model not in ages and ages.setdefault(model, age_of(model)) == 0:
+            pending += model.args[:1] if isinstance(model, Scoped) else setup.script.inputs(model)
+    return max(filter(None, ages.values()), default=0)
 
 
 class Vectorised:
@@ -180,13 +191,7 @@ class Vectorised:
         return spread(some.values, len(rows)) if len(some.rows) == len(rows) else None
 
     def age(self) -> int:
-        pending = [*self._setup.problem.names.values()]
-        ages: dict[Model[Any], int | None] = {}
-        for model in pending:
-            if model not in ages and ages.setdefault(model, self.world.store.age(model)) == 0:
-                is_scoped = isinstance(model, Scoped)
-                pending += model.args[:1] if is_scoped else self.world.script.inputs(model)
-        return max(filter(None, ages.values()), default=0)
+        return _oldest(self._setup, self.world.store.age)
 
     def check(self, rows: Rows) -> None:
         self.world.raise_faults(rows)
@@ -226,7 +231,8 @@ class OneByOne:
         self.particles = [self.forward.start() for _ in range(size)]
         self.alive, self.stages, self.lingers = np.ones(size, bool), 0, setup.has_parameters
         self._values: list[Any] = []
-        self._pulse = pulse
+        self._pulse, self._setup, self._resamplings = pulse, setup, 0
+        self._born: dict[Model[Any], int] = {}  # the resamplings before each model was first drawn
         self._is_suspended = False  # some particles are part of the way through a stage
         self._is_split = False  # this stage has taken more than one step
 
@@ -264,9 +270,17 @@ class OneByOne:
         old = [self.particles[parent] for parent in parents]
         self.particles = [p.copy() if again else p for p, again in zip(old, repeats, strict=True)]
         self.alive[:] = True
+        for particle in self.particles[:: -(-len(parents) // WITNESSES)]:
+            for model, node in particle.world.nodes.items():
+                if node.active and not (
+                    particle.is_suspended and isinstance(model, Chain | Scoped)
+                ):
+                    self._born.setdefault(model, self._resamplings)
+        self._resamplings += 1
 
     def age(self) -> int:
-        return 0
+        now = self._resamplings
+        return _oldest(self._setup, lambda m: None if m.fixed else now - self._born.get(m, now))
 
     def soften(self) -> bool:
         return False

@@ -415,13 +415,14 @@ def test_a_hop_makes_the_draws_that_the_walk_would(monkeypatch, by_chain):
     has_evidence(quick, ppl.exact(state).log_evidence)
 
 
-def test_a_state_from_before_a_bottleneck_counts_only_its_ancestors():
+@pytest.mark.parametrize(("engine", "size"), [("compiled", 6000), ("objects", 150)])
+def test_a_state_from_before_a_bottleneck_counts_only_its_ancestors(engine, size):
     coins, x = [], 0.0
     for y in [0.3, -0.2, 2.9, 5.1, 4.6, 4.9, 1.0, 1.2, 1.1, 0.9]:
         coins.append(jumps := ppl.Flip(0.2))
         x = ppl.Normal(x, ppl.If(jumps, 2.0, 0.2))
         ppl.Normal(x, 0.5).condition(y)
-    posts = [ppl.smc(coins[4], particles=6000, moves=0, seed=seed) for seed in range(12)]
+    posts = [ppl.smc(coins[4], particles=size, moves=0, engine=engine, seed=s) for s in range(12)]
     means = np.array([post.mean(coins[4]) for post in posts])
     claimed = np.mean([post.std(coins[4]) ** 2 / post.effective_draws for post in posts])
     assert means.var(ddof=1) < 3 * claimed
