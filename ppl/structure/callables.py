@@ -2,6 +2,7 @@
 
 import dis
 import random
+import re
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
@@ -14,6 +15,7 @@ from ppl.errors import BadValue, LimitExceeded, ModelError
 from ppl.model.core import Model
 from ppl.model.values import SCALARS, show, value_key
 
+_UNSEEN = re.compile("^MATCH_|^IS_OP$|_NONE$")  # the names of instructions
 _LIBRARIES = sys.stdlib_module_names - {"__main__", "test"} | {
     *("ppl", "ppl_widgets", "numpy", "scipy", "pandas", "numba", "matplotlib", "IPython")
 }
@@ -26,6 +28,15 @@ _FAILED = object()
 def is_library(module: str | None) -> bool:
     """Whether a module is Python's or a known library's, and so holds none of the user's models."""
     return (module or "").partition(".")[0] in _LIBRARIES
+
+
+@lru_cache(maxsize=256)
+def tests_unseen(code: CodeType) -> bool:
+    """Whether code has a `match`, a call of `type`, or an `is`, which no stand-in can follow."""
+    steps = {step.opname for step in dis.get_instructions(code)}
+    if "type" in code.co_names or any(map(_UNSEEN.search, steps)):
+        return True
+    return any(tests_unseen(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 @lru_cache(maxsize=4096)

@@ -19,7 +19,7 @@ from ppl.model.operators import Op
 from ppl.model.universe import serials
 from ppl.model.values import kind_of, plain
 from ppl.structure import replay
-from ppl.structure.callables import agree, captured, is_library
+from ppl.structure.callables import agree, captured, is_library, tests_unseen
 from ppl.structure.graph import Graph
 from ppl.structure.patching import Rebound
 from ppl.structure.stacking import Column, Unlike, constant, drawn, operation
@@ -42,6 +42,8 @@ def template(members: Any, args: list[Column], graph: Graph) -> Template:
     `graph` draws the examples that the trace is checked on.
     """
     began, data = next(serials), _captured_data([member.f for member in members])
+    if data and isinstance(members[0], Chain) and tests_unseen(members[0].f.__code__):
+        raise Unlike  # Chains are checked on a few turns only
     given = [*args, *data.values()]
     inputs = [column.model if column.shared else _holder(column) for column in given]
     probe, root = _traced(members, inputs, data, graph)

@@ -4,16 +4,14 @@ As nested Chains, a program of n finite draws is a tree of all its paths. This w
 run makes the same draws and attaches the same evidence, whatever values it is given.
 """
 
-import dis
 import functools
 import math
 import operator
 import random
-import re
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from itertools import zip_longest
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -30,7 +28,7 @@ from ppl.model.program import endless, is_program, is_sealed, ran_differently, r
 from ppl.model.universe import Scope, current_universe, entered, serials
 from ppl.model.values import SCALARS, unshared
 from ppl.structure import finite, replay
-from ppl.structure.callables import agree, is_library
+from ppl.structure.callables import agree, is_library, tests_unseen
 from ppl.structure.merging import Merger
 from ppl.structure.patching import Patcher
 from ppl.structure.tracing import Cases, Fork, Traced, Tracer, is_container, unwrapped
@@ -41,8 +39,6 @@ if TYPE_CHECKING:
 LONG = 10  # a program with more draws than this is unrolled
 MAX_DRAWS = 50_000
 CHECKS, MOST_CHECKS = 2, 16  # plain runs that the unrolled models must agree with
-
-_UNSEEN = re.compile("^MATCH_|^IS_OP$|_NONE$")  # the names of instructions
 
 
 class _TooLong(Exception):
@@ -107,18 +103,9 @@ class _Patcher(Patcher):
     def __call__(self, thing: Any) -> Any:
         new = _is_instance if thing is isinstance else super().__call__(thing)
         is_users = type(new) is FunctionType and not is_library(new.__module__)
-        if is_users and _tests_unseen(new.__code__):
+        if is_users and tests_unseen(new.__code__):
             raise Unsupported("it makes a test that no stand-in notices")
         return new
-
-
-@functools.lru_cache(256)
-def _tests_unseen(code: CodeType) -> bool:
-    """Whether code has a `match`, a call of `type`, or an `is` that was not rewritten."""
-    steps = {step.opname for step in dis.get_instructions(code)}
-    if "type" in code.co_names or any(map(_UNSEEN.search, steps)):
-        return True
-    return any(_tests_unseen(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def _is_instance(value: Any, classes: Any) -> bool:

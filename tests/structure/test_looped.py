@@ -385,3 +385,12 @@ def test_a_loop_in_which_some_turns_differ_from_the_array_form_stays_as_written(
     for i, x in enumerate(np.linspace(-1, 1, 30).tolist()):
         turn(slope, 0 if i == 17 else x).condition(x)
     assert not isinstance(Looped.of([slope]), Looped)
+
+
+def test_a_loop_of_chains_that_test_their_data_by_identity_is_not_rolled():
+    mean, odd = ppl.Normal(0, 10), 17
+    for i in range(50):
+        ppl.Chain(mean, lambda m, i=i: ppl.Normal(m, 0.01 if i is odd else 1)).condition(
+            3.0 * (i == odd)
+        )
+    assert ppl.sample(mean, seed=1).mean(mean) == pytest.approx(3 * 1e4 / (1e4 + 49.01), abs=0.002)
