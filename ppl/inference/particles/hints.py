@@ -16,10 +16,12 @@ from ppl.inference.particles.values import Rows, Some, codes_in, groups
 from ppl.model.chain import Chain, If, Scoped
 from ppl.model.conditions import Between, Condition, OneOf
 from ppl.model.core import Constant, Model
+from ppl.model.distribution import Distribution
 from ppl.model.operators import Op, Ufunc
 from ppl.model.values import same
 
 MAX_HINTED = 4096  # values of a model, or combinations of its arguments, that are tried
+MAX_SEARCHED = 64  # models under a test, among which numbers are looked for
 _TRUE, _BOTH = OneOf([True]), (np.bitwise_and, np.logical_and)
 _BELOW = {np.less: True, np.less_equal: True, np.greater: False, np.greater_equal: False}
 
@@ -96,6 +98,9 @@ def for_argument(
     if options.all() or not len(rows):
         yield rows, None
         return
+    if any(_is_graded(script, arg) for arg in model.args[:at]):
+        yield rows, _among(script, domains[at], options.any(axis=0))
+        return
     prefix: Any = 0
     for some, domain in zip(earlier, domains, strict=False):
         codes = codes_in(some.at(rows), domain, graph.shared.codes(domain))
@@ -106,6 +111,29 @@ def for_argument(
     masks, mask_of = np.unique(options, axis=0, return_inverse=True)
     for mask, group in zip(masks, groups(mask_of.ravel()[prefix], len(masks)), strict=True):
         yield rows[group], _among(script, domains[at], mask)
+
+
+def _is_graded(script: Script, root: Model[Any]) -> bool:
+    """Whether a finite model is made of tests on numbers, which particles may meet only by degrees.
+
+    A hint that makes up for its failure would hide the weight of the side where it holds.
+    """
+    if (key := (_is_graded, root)) not in script.memo:
+        graph, pending, seen = script.graph, [root], {root}
+        while pending and graph.domains.get(pending[-1]) is not None and len(seen) < MAX_SEARCHED:
+            if not isinstance(model := pending.pop(), Distribution):
+                pending += (new := [used for used in graph.uses(model) if used not in seen])
+                seen.update(new)
+        script.memo[key] = any(graph.domains.get(model) is None for model in pending), None
+    return script.memo[key][0]  # type: ignore[no-any-return]
+
+
+def is_either(script: Script, hint: Condition, chain: Model[Any]) -> bool:
+    """Whether an `If` meets a hint as an `or` does, with a graded test as its first side."""
+    if not (isinstance(chain, If) and chain.kind == "bool" and _is_graded(script, chain.args[0])):
+        return False
+    truths = (settled(script, chain, way) for way in (True, False))
+    return any(truth is not None and _meets(hint, truth) for truth in truths)
 
 
 def _among(script: Script, domain: tuple[Any, ...], mask: NDArray[np.bool_]) -> Condition | None:

@@ -26,6 +26,7 @@ MAX_DRAWN, MAX_CELLS = 64, 4096  # distributions, and values, in a model that is
 RARE, MATTERS = 2e-3, 0.02  # a place has under this share of the prior, and over this of the weight
 SOUGHT = 1.5  # a detour led there if it made the place likelier by this much, in logs
 RELIABLE = 3  # effective scouts in such a place, below which a detour through numbers is no help
+MOST = 0.9  # of the prior: comparisons that fail in so much of it are tightened by degrees
 FLOOR = 10  # effective scouts, from which the weights have a floor that may hide a peak
 HALVINGS, MOST_HALVED = 48, 4  # in the search for a model's peak, and the models searched
 BOUNDED_FACTS = 48  # pieces of evidence, times the models searched
@@ -39,7 +40,7 @@ class Findings(NamedTuple):
 
     detours: Detours
     least_evidence: float = -math.inf
-    has_sides: bool = False  # a stage compares several numbers, and detours may meet only one
+    has_sides: bool = False  # a stage fails by several comparisons, and detours may meet only one
 
 
 class _Party(NamedTuple):
@@ -49,6 +50,7 @@ class _Party(NamedTuple):
     tilts: dict[Model[Any], Floats]
     detours: Detours
     has_sides: bool
+    compares: bool  # some condition compares numbers
 
     @property
     def tilt(self) -> Floats:
@@ -65,8 +67,11 @@ class _Party(NamedTuple):
         return np.where(self.log_weights > -math.inf, self.log_weights - self.tilt, -math.inf)
 
 
-def search(script: Script, thorough: bool = False) -> Findings:
-    """What scouts find. They are the same in every run. More measure the evidence better."""
+def search(script: Script, thorough: bool = False, is_slow: bool = False) -> Findings:
+    """What scouts find. They are the same in every run.
+
+    More measure the evidence better, and find the thin layer of weight beyond a threshold.
+    """
     if script.cells > MAX_CELLS or len(script.models) > 16 * MAX_DRAWN:
         return Findings({})
     informed = script.graph.order(fact.model for fact in script.facts)
@@ -75,11 +80,14 @@ def search(script: Script, thorough: bool = False) -> Findings:
     if len(drawn) > MAX_DRAWN or not all(model.proper for model in drawn):
         return Findings({})
     drawn = [m for m in drawn if m.shape is not None and not m.event_ndim]
-    size = MORE_SCOUTS if thorough and script.cells + script.widest <= SMALL else SCOUTS
+    more = MORE_SCOUTS if not is_slow and script.cells + script.widest <= SMALL else SCOUTS
+    size = more if thorough else SCOUTS
     with np.errstate(all="ignore"):
         bounds = Bounds(script)
         if not drawn or (party := _sent(script, size, _detours(bounds, drawn, {}))) is None:
             return Findings({})
+        if party.compares and size < more:
+            party = _sent(script, size := more, _detours(bounds, drawn, {})) or party
         goal = party.merits.max() + _AT_LEAST
         most = _most_halved(script) if 1 / np.square(party.weights).sum() > FLOOR else 0
         if most and bounds.log_weight()[1] > goal:
@@ -116,17 +124,22 @@ def _sent(script: Script, size: int, detours: Detours) -> _Party | None:
     """None if no scout comes back, or their weights cannot be compared."""
     world, log_weights = World(script, size, np.random.default_rng(0)), np.zeros(size)
     world.detours, world.tilts = detours, {}
-    tilts, unmatched, has_sides = world.tilts, world.unmatched, False
+    tilts, unmatched, has_sides, compares = world.tilts, world.unmatched, False, False
     try:
         while world.has_more:
             log_weights += (gain := advance(world))
-            has_sides = has_sides or len(Gaps(world, gain).graded) > 1
+            compares |= bool((gaps := Gaps(world, gain)).graded)
+            if len(gaps.graded) > 1:
+                prior = np.exp(sum(tilts.values(), np.zeros(size)))
+                has_sides |= any(prior[rows].sum() > MOST * prior.sum() for _, rows in gaps.missed)
     except ModelError:  # the run itself will tell whether this is a fault
         return None
     log_weights[world.store.all(FAULT).rows] = -math.inf
     if world.densities is not None or any(unmatched.values()) or not log_weights.max() > -math.inf:
         return None
-    return _Party(log_weights, tilts, {model: detours[model] for model in tilts}, has_sides)
+    return _Party(
+        log_weights, tilts, {model: detours[model] for model in tilts}, has_sides, compares
+    )
 
 
 def _peak(bounds: Bounds, model: Model[Any], detour: Detour, goal: float) -> list[float]:

@@ -82,7 +82,7 @@ class Setup:
     def scout(self, tempers: bool = False) -> None:
         """Search for weight that the prior's draws would miss, and let particles go there."""
         may_detour = self._may_detour and self.engine == "compiled"
-        found = search(self.script, not (may_detour or self.is_slow))
+        found = search(self.script, not may_detour, self.is_slow)
         detours, self.least_evidence = found.detours, found.least_evidence
         is_numeric = all(detour.options is None for detour in detours.values())
         if tempers and found.has_sides and is_numeric:  # tightening serves every side alike

@@ -221,6 +221,8 @@ class Walk:
         rows, args = yield from self._hinted_arguments(chain, rows, want.hint)
         if not len(rows):
             return NONE
+        if want.hint and hints.is_either(self.script, want.hint, chain):
+            want = want._replace(hint=None)
         if (only := self.script.only_result(chain)) is not None:
             return (yield from self._as(chain, only, rows, want))
         if want.value is None and (picked := tabled.of_constants(self.script, chain, args)):

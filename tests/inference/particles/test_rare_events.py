@@ -91,6 +91,18 @@ def test_a_side_that_detours_can_reach_does_not_crowd_out_the_other():
     assert post.prob(high) == pytest.approx(SF(5.5) / total, abs=0.1)
 
 
+def test_a_side_that_can_be_drawn_exactly_does_not_hide_the_other():
+    ((first := Normal(0, 1) > 5) | (Normal(0, 1) > 5)).condition(True)
+    post = ppl.smc(first, particles=2000, seed=1)
+    has_evidence(post, math.log(2 * SF(5)))
+    close(post, first, 0.5)
+
+
+def test_a_branch_behind_a_far_threshold_is_found():
+    ppl.If(far := Normal(0, 1) > 5, Normal(0, 1) > 0, Normal(0, 1) > 5).condition(True)
+    close(ppl.smc(far, seed=1), far, 1 / 3)
+
+
 def test_a_threshold_out_of_reach_is_soon_given_up(monkeypatch):
     steps, step = [], Mover.tighten
     monkeypatch.setattr(Mover, "tighten", lambda mover: steps.append(1) or step(mover))
