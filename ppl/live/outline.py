@@ -33,11 +33,12 @@ class Outline:
         for fact in (*problem.evidence, *problem.interventions):
             self.facts.setdefault(fact.model, []).append(fact)
         self._catalogue = catalogue
-        names = {m: catalogue.name(m) for m in problem.models if self._is_drawn(m)}
+        models = _in_steady_order(problem)
+        names = {m: catalogue.name(m) for m in models if self._is_drawn(m)}
         self.keys = _folded(names)
         self.arrows: dict[tuple[str, str], None] = {}
         self.ties: dict[tuple[str, str], None] = {}
-        self._connect(problem)
+        self._connect(problem, models)
 
     def _is_drawn(self, model: Model[Any]) -> bool:
         if model in self._catalogue.ids or isinstance(model, Knob):
@@ -55,10 +56,10 @@ class Outline:
     def _is_named(self, model: Model[Any]) -> bool:
         return bool(model.name) and not (model.name or "").startswith(HELPERS)
 
-    def _connect(self, problem: Problem) -> None:
+    def _connect(self, problem: Problem, models: list[Model[Any]]) -> None:
         """Follow each model back through those that are not drawn."""
         nearest: dict[Model[Any], tuple[str, ...]] = {}
-        for model in problem.models:
+        for model in models:
             uses = problem.graph.uses(model)
             sources = tuple(dict.fromkeys(key for used in uses for key in nearest[used]))
             if key := self.keys.get(model):
@@ -101,6 +102,14 @@ class Outline:
                 found.add(key)
                 queue += neighbours.get(key, ())
         return found
+
+
+def _in_steady_order(problem: Problem) -> list[Model[Any]]:
+    """Causes first, and otherwise as they were made, so that an edit does not move the nodes."""
+    places: dict[Model[Any], int] = {}
+    for model in problem.models:
+        places[model] = max([model.serial, *(places[u] + 1 for u in problem.graph.uses(model))])
+    return sorted(places, key=lambda model: (places[model], model.serial))
 
 
 def _folded(names: Mapping[Model[Any], str]) -> dict[Model[Any], str]:

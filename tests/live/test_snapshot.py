@@ -161,6 +161,19 @@ def test_evidence_inside_a_program_has_its_weight_shown(runs):
         assert (likelihood(run.epoch) or {}).get("text") == shown
 
 
+def test_an_observation_moves_no_node(runs, settled, reference):
+    net = ppl.read_network(reference / "networks" / "alarm.bif")
+    run = runs(net, method="exact")
+
+    def places():
+        graph = settled(run, panels=["graph"])["graph"]
+        return [(node["name"], node["x"], node["y"]) for node in graph["nodes"]], graph["edges"]
+
+    before = places()
+    run.edit.observe(net["BP"], "LOW")
+    assert places() == before
+
+
 def test_a_large_graph_shows_the_neighbours_of_the_selected_model(runs, settled):
     names = ["".join(letters) for letters in itertools.product("abcdef", repeat=3)]
     chain = [ppl.Flip(0.5, name=names[0])]
